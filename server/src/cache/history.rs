@@ -1,0 +1,155 @@
+//! The recent changes of one informer, shared by all of its subscribers.
+
+use std::{collections::VecDeque, ops::Range, sync::Arc};
+
+use super::{DeletionCause, Digest, Mark, Object, Version};
+
+/// The place of an entry in the order of all that an informer ever recorded.
+pub(crate) type Seq = u64;
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Added(Arc<Object>),
+    Modified {
+        old: Arc<Object>,
+        new: Arc<Object>,
+    },
+    /// `old` is what subscribers hold, and `last` is the body that they are sent.
+    Deleted {
+        old: Arc<Object>,
+        last: Arc<Object>,
+        cause: DeletionCause,
+    },
+}
+
+impl Change {
+    /// The states before and after, where there is one.
+    pub fn states(&self) -> impl Iterator<Item = &Arc<Object>> + Clone {
+        let (old, new) = match self {
+            Self::Added(new) => (None, Some(new)),
+            Self::Modified { old, new } => (Some(old), Some(new)),
+            Self::Deleted { old, .. } => (Some(old), None),
+        };
+        old.into_iter().chain(new)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Record {
+    /// A change that the watch delivered.
+    Watched(Change),
+    /// Part of a difference between two states. The store was never at the point just after it.
+    Difference(Change),
+    /// The end of a relist's differences.
+    Relisted,
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub record: Record,
+    /// The state after this entry; for a `Difference`, after the last of them.
+    pub mark: Mark,
+}
+
+impl Entry {
+    pub fn change(&self) -> Option<&Change> {
+        match &self.record {
+            Record::Watched(change) | Record::Difference(change) => Some(change),
+            Record::Relisted => None,
+        }
+    }
+
+    /// A modification's other state is counted by the store, or by the next entry for its key.
+    fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self.change() {
+                Some(Change::Added(new)) => new.size(),
+                Some(Change::Modified { old, new }) => old.size().max(new.size()),
+                Some(Change::Deleted { old, last, .. }) => old.size() + last.size(),
+                None => 0,
+            }
+    }
+}
+
+pub(super) struct History {
+    entries: VecDeque<Arc<Entry>>,
+    first: Seq,
+    bytes: usize,
+    max_bytes: usize,
+    /// The oldest state that a replay can start from, and the entry that follows it. Versions
+    /// never decrease from there on, so they can be searched.
+    horizon: (Mark, Seq),
+}
+
+impl History {
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            entries: VecDeque::new(),
+            first: 0,
+            bytes: 0,
+            max_bytes,
+            horizon: Default::default(),
+        }
+    }
+
+    /// Sets the state that the first entry will follow.
+    pub fn start_at(&mut self, mark: Mark) {
+        self.horizon = (mark, self.end());
+    }
+
+    pub fn end(&self) -> Seq {
+        self.first + self.entries.len() as Seq
+    }
+
+    /// Appends an entry and drops old ones. The newest always stays, whatever its size.
+    pub fn push(&mut self, entry: Arc<Entry>) -> Seq {
+        let seq = self.end();
+        let newest = self.entries.back().map_or(&self.horizon.0, |entry| &entry.mark);
+        if entry.mark.version.may_precede(&newest.version) {
+            self.horizon = (entry.mark.clone(), seq + 1);
+        }
+        self.bytes += entry.size();
+        self.entries.push_back(entry);
+        while self.bytes > self.max_bytes
+            && self.entries.len() > 1
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.bytes -= oldest.size();
+            self.first += 1;
+            if self.first > self.horizon.1 {
+                self.horizon = (oldest.mark.clone(), self.first);
+            }
+        }
+        seq
+    }
+
+    /// The store's digest as of a version that the informer has reached, and the entry that
+    /// follows. `None` if that is too long ago.
+    pub fn state_at(&self, version: &Version) -> Option<(Digest, Seq)> {
+        let (oldest, mut low) = (&self.horizon.0, self.horizon.1);
+        if version.may_precede(&oldest.version) {
+            return None;
+        }
+        let (mut digest, mut high) = (oldest.digest, self.end());
+        while low < high {
+            let middle = low.midpoint(high);
+            let mark = &self.entries.get(self.offset(middle)?)?.mark;
+            if mark.version <= *version {
+                (digest, low) = (mark.digest, middle + 1);
+            } else {
+                high = middle;
+            }
+        }
+        Some((digest, low))
+    }
+
+    /// `None` if the start of the range has been dropped.
+    pub fn read(&self, range: Range<Seq>) -> Option<Vec<Arc<Entry>>> {
+        let (start, end) = (self.offset(range.start)?, self.offset(range.end)?);
+        Some(self.entries.range(start..end).cloned().collect())
+    }
+
+    fn offset(&self, seq: Seq) -> Option<usize> {
+        usize::try_from(seq.checked_sub(self.first)?).ok()
+    }
+}

@@ -1,0 +1,136 @@
+//! Where each subscriber stands in the history, and how it is woken.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+    sync::Arc,
+};
+
+use slab::Slab;
+
+use super::{
+    Change, Selection, Seq, Store,
+    index::{Bucket, Index},
+};
+
+pub(crate) type SlotId = usize;
+
+/// Tells a stream that one of its subscribers has something to look at. It is called under the
+/// cache's lock, and at most once between two looks.
+pub(crate) trait Wake: Send + Sync {
+    fn wake(&self, token: u32);
+}
+
+pub(super) struct Slot {
+    selection: Arc<Selection>,
+    bucket: Bucket,
+    /// The part of the history that has all its unread matches. While that is empty, the history
+    /// can move on without it.
+    pub unread: Range<Seq>,
+    waker: Arc<dyn Wake>,
+    token: u32,
+    woken: bool,
+}
+
+impl Slot {
+    fn wake(&mut self) {
+        if !std::mem::replace(&mut self.woken, true) {
+            self.waker.wake(self.token);
+        }
+    }
+
+    fn include(&mut self, seq: Seq) {
+        self.unread = if self.unread.is_empty() { seq } else { self.unread.start }..seq + 1;
+        self.wake();
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Slots {
+    slots: Slab<Slot>,
+    index: Index,
+    /// Those that wait for the informer to reach a version, and so care about every change.
+    seeking: HashSet<SlotId>,
+    /// Kept here because a blocked stream is not polled, and so could not give its own up.
+    snapshots: HashMap<SlotId, HeldSnapshot>,
+}
+
+struct HeldSnapshot {
+    store: Store,
+    idle_sweeps: u32,
+}
+
+impl Slots {
+    pub fn add(&mut self, selection: Arc<Selection>, waker: Arc<dyn Wake>, token: u32) -> SlotId {
+        let bucket = self.index.insert(self.slots.vacant_key(), &selection);
+        self.slots.insert(Slot { selection, bucket, unread: 0..0, waker, token, woken: false })
+    }
+
+    pub fn remove(&mut self, id: SlotId) {
+        if let Some(slot) = self.slots.try_remove(id) {
+            self.index.remove(id, &slot.selection, slot.bucket);
+            self.seeking.remove(&id);
+            self.snapshots.remove(&id);
+        }
+    }
+
+    /// The slot, for its subscriber to look at. Whatever happens next wakes it again.
+    pub fn look(&mut self, id: SlotId) -> &mut Slot {
+        let slot = &mut self.slots[id];
+        slot.woken = false;
+        slot
+    }
+
+    pub fn dispatch(&mut self, seq: Seq, change: &Change) {
+        for object in change.states() {
+            self.index.candidates(object, |id| {
+                let slot = &mut self.slots[id];
+                if slot.unread.end <= seq && slot.selection.matches(object) {
+                    slot.include(seq);
+                }
+            });
+        }
+    }
+
+    pub fn dispatch_to_all(&mut self, seq: Seq) {
+        self.slots.iter_mut().for_each(|(_, slot)| slot.include(seq));
+    }
+
+    pub fn wake_all(&mut self) {
+        self.slots.iter_mut().for_each(|(_, slot)| slot.wake());
+    }
+
+    pub fn set_seeking(&mut self, id: SlotId, seeking: bool) {
+        match seeking {
+            true => self.seeking.insert(id),
+            false => self.seeking.remove(&id),
+        };
+    }
+
+    pub fn wake_seekers(&mut self) {
+        self.seeking.iter().for_each(|id| self.slots[*id].wake());
+    }
+
+    pub fn hold_snapshot(&mut self, id: SlotId, store: Store) {
+        self.snapshots.insert(id, HeldSnapshot { store, idle_sweeps: 0 });
+    }
+
+    /// `None` if it was given up.
+    pub fn read_snapshot(&mut self, id: SlotId) -> Option<Store> {
+        let held = self.snapshots.get_mut(&id)?;
+        held.idle_sweeps = 0;
+        Some(held.store.clone())
+    }
+
+    pub fn release_snapshot(&mut self, id: SlotId) {
+        self.snapshots.remove(&id);
+    }
+
+    /// Gives up the snapshots that went unread for more than this many calls.
+    pub fn sweep_snapshots(&mut self, most_idle_sweeps: u32) {
+        self.snapshots.retain(|_, held| {
+            held.idle_sweeps += 1;
+            held.idle_sweeps <= most_idle_sweeps
+        });
+    }
+}

@@ -1,0 +1,131 @@
+//! Shorthands for tests that drive a cache by hand.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::*;
+use crate::{
+    error::{Error, Reason},
+    kinds::Resource,
+    selector::LabelSelector,
+};
+
+pub fn config_maps() -> Resource {
+    let (version, kind, plural) = ("v1".into(), "ConfigMap".into(), "configmaps".into());
+    Resource { group: "".into(), version, kind, plural, namespaced: true }
+}
+
+/// `key` is `namespace/name`, optionally followed by `#uid`; `labels` is `k=v,k=v`.
+pub fn object(key: &str, version: u64, labels: &str) -> Arc<Object> {
+    let (key, uid) = key.split_once('#').unwrap_or((key, "1"));
+    let (namespace, name) = key.split_once('/').unwrap();
+    let labels: serde_json::Map<_, _> = labels
+        .split(',')
+        .filter_map(|l| l.split_once('='))
+        .map(|(k, v)| (k.into(), v.into()))
+        .collect();
+    let metadata = json!({
+        "namespace": namespace, "name": name, "uid": uid,
+        "resourceVersion": version.to_string(), "labels": labels,
+    });
+    Arc::new(Object::parse(&json!({ "metadata": metadata }).to_string(), &config_maps()).unwrap())
+}
+
+pub fn selecting(labels: &str) -> Selection {
+    Selection { labels: LabelSelector::parse(labels).unwrap(), ..Selection::default() }
+}
+
+pub fn version(number: u64) -> Version {
+    Version::new(&number.to_string())
+}
+
+pub fn outage() -> Error {
+    Error::new(Reason::UpstreamUnavailable, "down")
+}
+
+pub fn loaded(history_bytes: usize, objects: &[Arc<Object>], at: u64) -> SharedCache {
+    let cache = Arc::new(Mutex::new(Cache::new(history_bytes)));
+    relist(&cache, objects, at);
+    cache
+}
+
+pub fn store(objects: &[Arc<Object>]) -> Store {
+    let mut store = Store::default();
+    objects.iter().for_each(|object| drop(store.insert(object.clone())));
+    store
+}
+
+pub fn relist(cache: &SharedCache, objects: &[Arc<Object>], at: u64) {
+    let mut cache = cache.lock();
+    let check = cache.begin_check();
+    cache.replace(store(objects), version(at), &check);
+}
+
+/// Records the tokens that it is woken with.
+#[derive(Default)]
+pub struct Wakes(pub Mutex<Vec<u32>>);
+
+impl Wake for Wakes {
+    fn wake(&self, token: u32) {
+        self.0.lock().push(token);
+    }
+}
+
+pub struct Client {
+    pub subscriber: Subscriber,
+    pub wakes: Arc<Wakes>,
+}
+
+impl Client {
+    pub fn new(cache: &SharedCache, labels: &str, start: Start, cursor: Cursor) -> Self {
+        let (selection, wakes) = (Arc::new(selecting(labels)), Arc::new(Wakes::default()));
+        let query = QueryHash::of(&config_maps(), &selection);
+        let reader = Reader { start, cursor, told: Told::default() };
+        let subscriber = Subscriber::new(cache.clone(), selection, query, reader, wakes.clone());
+        Self { subscriber, wakes }
+    }
+
+    pub fn fresh(cache: &SharedCache, labels: &str) -> Self {
+        Self::new(cache, labels, Start::Cursor(SnapshotReason::Initial), Cursor::default())
+    }
+
+    pub fn resuming(cache: &SharedCache, labels: &str, cursor: &Cursor) -> Self {
+        let cursor = Cursor::decode(&cursor.encode()).unwrap();
+        Self::new(cache, labels, Start::Cursor(SnapshotReason::CursorUnusable), cursor)
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.subscriber.reader().cursor.clone()
+    }
+
+    /// Everything that is ready, in a word each, and the last step unless that is `Idle`.
+    pub fn read(&mut self) -> String {
+        let mut words = Vec::new();
+        loop {
+            match self.subscriber.step() {
+                Step::Send(batch) => words.extend(batch.events.iter().map(describe)),
+                Step::Idle => return words.join(" "),
+                other => {
+                    words.push(format!("{other:?}"));
+                    return words.join(" ");
+                }
+            }
+        }
+    }
+}
+
+fn describe(event: &Event) -> String {
+    match event {
+        Event::Snapshot(reason) => format!("snapshot:{reason:?}"),
+        Event::Synced(version) => format!("synced@{version}"),
+        Event::Added(object) => format!("+{object:?}"),
+        Event::Modified(object) => format!("~{object:?}"),
+        Event::Deleted(object, cause) => format!("-{object:?}:{cause:?}"),
+        Event::Condition(Condition::Pending(_)) => "pending".into(),
+        Event::Condition(Condition::Stale(_)) => "stale".into(),
+        Event::Condition(Condition::Loaded) => "loaded".into(),
+        Event::Condition(Condition::Relisted) => "relisted".into(),
+    }
+}

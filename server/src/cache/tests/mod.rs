@@ -1,0 +1,5 @@
+mod following;
+mod model;
+mod resuming;
+
+const ROOMY: usize = 1 << 20;

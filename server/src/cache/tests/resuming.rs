@@ -1,0 +1,136 @@
+//! Cursors and versions, across replicas and restores.
+
+use super::ROOMY;
+use crate::cache::{testing::*, *};
+
+fn cursor_of(cache: &SharedCache) -> Cursor {
+    let mut client = Client::fresh(cache, "");
+    client.read();
+    client.cursor()
+}
+
+fn judge(cache: &SharedCache, objects: &[std::sync::Arc<Object>], at: u64) -> Verdict {
+    let mut cache = cache.lock();
+    let check = cache.begin_check();
+    cache.judge(&Mark { version: version(at), digest: store(objects).digest() }, &check)
+}
+
+#[test]
+fn a_stored_cursor_still_replays() {
+    let text = r#"{"metadata":{"name":"a","namespace":"n","resourceVersion":"1"}}"#;
+    let cache = loaded(ROOMY, &[Object::parse(text, &config_maps()).unwrap().into()], 5);
+    cache.lock().apply(object("n/b", 6, "x=1"));
+    let stored = Cursor::decode("AQFfHCm7bueY56n2QtQZopTZiHkePmoorg07XGK9gVQEKzU").unwrap();
+    assert_eq!(Client::resuming(&cache, "x=1", &stored).read(), "+n/b@6 synced@6");
+}
+
+#[test]
+fn a_cursor_replays_on_a_replica_that_came_another_way() {
+    let (a, b) = (object("n/a", 1, ""), object("n/b", 6, ""));
+    let (listed, watched) = (loaded(ROOMY, &[a.clone(), b.clone()], 7), loaded(ROOMY, &[a], 5));
+    watched.lock().apply(b);
+    watched.lock().apply(object("n/c", 8, ""));
+    assert_eq!(Client::resuming(&watched, "", &cursor_of(&listed)).read(), "+n/c@8 synced@8");
+}
+
+#[test]
+fn any_other_cursor_gets_a_snapshot() {
+    let cache = loaded(ROOMY, &[object("n/a", 1, "")], 5);
+    let good = cursor_of(&cache);
+    let too_old = cursor_of(&loaded(ROOMY, &[object("n/a", 1, "")], 4));
+    let other_cluster = cursor_of(&loaded(ROOMY, &[object("n/a#2", 1, "")], 5));
+    let inexact = Cursor { exact: false, ..good.clone() };
+    for (labels, cursor) in [("!x", good), ("", too_old), ("", other_cluster), ("", inexact)] {
+        let events = Client::resuming(&cache, labels, &cursor).read();
+        assert_eq!(events, "snapshot:CursorUnusable +n/a@1 synced@5");
+    }
+}
+
+#[test]
+fn a_lagging_replica_waits_rather_than_go_back() {
+    let (old, new) = (object("n/a", 1, ""), object("n/a", 6, ""));
+    let ahead = cursor_of(&loaded(ROOMY, std::slice::from_ref(&new), 6));
+    for (exact, expected) in
+        [(true, "synced@6"), (false, "snapshot:CursorUnusable +n/a@6 synced@6")]
+    {
+        let lagging = loaded(ROOMY, std::slice::from_ref(&old), 5);
+        let mut client = Client::resuming(&lagging, "", &Cursor { exact, ..ahead.clone() });
+        assert_eq!(client.read(), "Behind");
+        assert_eq!(judge(&lagging, std::slice::from_ref(&new), 6), Verdict::Lagging);
+        lagging.lock().apply(new.clone());
+        assert_eq!(client.wakes.0.lock().len(), 1);
+        assert_eq!(client.read(), expected);
+    }
+}
+
+#[test]
+fn a_replica_behind_a_cursor_stays_stale_while_the_upstream_is_down() {
+    let lagging = loaded(ROOMY, &[], 5);
+    lagging.lock().report(outage());
+    let ahead = cursor_of(&loaded(ROOMY, &[object("n/a", 6, "")], 6));
+    assert_eq!(Client::resuming(&lagging, "", &ahead).read(), "stale Behind");
+}
+
+#[test]
+fn equal_digests_resume_at_once_and_seen_changes_are_not_repeated() {
+    let lagging = loaded(ROOMY, &[], 5);
+    let mut client = Client::resuming(&lagging, "", &cursor_of(&loaded(ROOMY, &[], 9)));
+    assert_eq!(client.read(), "synced@9");
+    lagging.lock().apply(object("n/brief", 6, ""));
+    assert_eq!(client.read(), "Behind");
+    lagging.lock().delete(object("n/brief", 7, ""));
+    assert_eq!(client.read(), "");
+    assert_eq!(client.cursor().mark.version, version(9));
+    lagging.lock().apply(object("n/new", 10, ""));
+    assert_eq!(client.read(), "+n/new@10");
+}
+
+#[test]
+fn a_write_after_a_restore_is_not_mistaken_for_one_already_seen() {
+    let restored = loaded(ROOMY, &[], 5);
+    let mut client = Client::resuming(&restored, "", &cursor_of(&loaded(ROOMY, &[], 9)));
+    client.read();
+    let written = object("n/a", 6, "");
+    restored.lock().apply(written.clone());
+    assert_eq!(client.read(), "Behind");
+    assert_eq!(judge(&restored, &[written], 6), Verdict::Agrees);
+    assert_eq!(client.read(), "snapshot:CursorUnusable +n/a@6 synced@6");
+}
+
+#[test]
+fn a_check_finds_a_restore_that_the_watch_missed() {
+    let cache = loaded(ROOMY, &[object("n/a", 9, "")], 9);
+    assert_eq!(judge(&cache, &[object("n/a", 9, "")], 8), Verdict::Diverged);
+    assert_eq!(judge(&cache, &[object("n/b", 9, "")], 9), Verdict::Diverged);
+}
+
+#[test]
+fn a_check_lets_a_quiet_kind_reach_a_version_and_disturbs_nobody() {
+    let objects = [object("n/a", 1, "")];
+    let cache = loaded(ROOMY, &objects, 5);
+    let mut bystander = Client::fresh(&cache, "");
+    bystander.read();
+    let mut read = Client::new(&cache, "", Start::AtLeast(version(8)), Cursor::default());
+    assert_eq!(read.read(), "Behind");
+    assert_eq!(judge(&cache, &objects, 9), Verdict::Agrees);
+    assert_eq!(read.read(), "snapshot:Initial +n/a@1 synced@9");
+    assert!(bystander.wakes.0.lock().is_empty());
+}
+
+#[test]
+fn a_version_follows_kubernetes_rules() {
+    let cache = loaded(ROOMY, &[], 5);
+    cache.lock().apply(object("n/a", 6, ""));
+    let after = |text| Client::new(&cache, "", Start::After(Version::new(text)), Cursor::default());
+    assert_eq!(after("4").read(), "Detach(Expired)");
+    assert_eq!(after("x").read(), "Detach(BadVersion)");
+    let (mut covered, mut future) = (after("5"), after("7"));
+    assert_eq!(covered.read(), "+n/a@6 synced@6");
+    assert_eq!(future.read(), "synced@7");
+
+    cache.lock().apply(object("n/a", 7, ""));
+    cache.lock().apply(object("n/a", 8, ""));
+    relist(&cache, &[], 9);
+    assert_eq!(covered.read(), "~n/a@7 ~n/a@8 Detach(Expired)");
+    assert_eq!(future.read(), "~n/a@8 Detach(Expired)");
+}

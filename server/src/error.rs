@@ -1,0 +1,114 @@
+//! The errors that callers see, free of any transport.
+
+use std::fmt;
+
+/// Why a request failed. The names are part of the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    InvalidQuery,
+    UnknownKind,
+    Expired,
+    GatewayForbidden,
+    LimitExceeded,
+    NotCaughtUp,
+    UpstreamUnavailable,
+    Draining,
+}
+
+impl Reason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InvalidQuery => "INVALID_QUERY",
+            Self::UnknownKind => "UNKNOWN_KIND",
+            Self::Expired => "EXPIRED",
+            Self::GatewayForbidden => "GATEWAY_FORBIDDEN",
+            Self::LimitExceeded => "LIMIT_EXCEEDED",
+            Self::NotCaughtUp => "NOT_CAUGHT_UP",
+            Self::UpstreamUnavailable => "UPSTREAM_UNAVAILABLE",
+            Self::Draining => "DRAINING",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Error {
+    pub reason: Reason,
+    pub message: String,
+    pub violations: Vec<Violation>,
+}
+
+impl Error {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        // Errors travel in HTTP/2 trailers, which many clients cap at 8 KiB.
+        const LONGEST_MESSAGE: usize = 900;
+        let mut message = message.into();
+        if message.len() > LONGEST_MESSAGE {
+            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+            message.push_str("...");
+        }
+        Self { reason, message, violations: Vec::new() }
+    }
+
+    pub fn invalid(field: &'static str, problem: impl Into<String>) -> Self {
+        Violations(vec![Violation { field, problem: problem.into() }]).into_error()
+    }
+}
+
+/// What is wrong with one field of a request.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Violation {
+    pub field: &'static str,
+    pub problem: String,
+}
+
+/// Collects a request's bad fields, so that the caller hears of them all at once.
+#[derive(Debug, Default)]
+pub(crate) struct Violations(Vec<Violation>);
+
+impl Violations {
+    pub fn add(&mut self, field: &'static str, problem: impl Into<String>) {
+        self.0.push(Violation { field, problem: problem.into() });
+    }
+
+    /// Records a failure and stands in for its value, so that checking can go on.
+    pub fn check<T: Default>(&mut self, field: &'static str, result: Result<T, String>) -> T {
+        result.unwrap_or_else(|problem| {
+            self.add(field, problem);
+            T::default()
+        })
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<T, Error> {
+        if self.0.is_empty() { Ok(value) } else { Err(self.into_error()) }
+    }
+
+    fn into_error(mut self) -> Error {
+        self.0.sort();
+        let lines: Vec<String> =
+            self.0.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
+        Error { violations: self.0, ..Error::new(Reason::InvalidQuery, lines.join("; ")) }
+    }
+}
+
+/// Shows a caller's text in a message: quoted, escaped and cut short.
+pub(crate) struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shown, rest) = self.0.split_at(self.0.floor_char_boundary(80));
+        write!(f, "{shown:?}{}", if rest.is_empty() { "" } else { "..." })
+    }
+}
+
+/// An error and its causes on one line, without those that a wrapper already repeats.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |error| error.source()) {
+        let cause = cause.to_string();
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}

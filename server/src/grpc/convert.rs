@@ -1,0 +1,36 @@
+//! The small parts of responses as protobuf messages. Objects are written by [`super::wire`].
+
+use watchgate_proto::v1 as pb;
+
+use crate::cache::{Condition, DeletionCause, SnapshotReason};
+
+pub(super) fn snapshot(reason: SnapshotReason) -> pb::Snapshot {
+    let reason = match reason {
+        SnapshotReason::Initial => "INITIAL",
+        SnapshotReason::CursorUnusable => "CURSOR_UNUSABLE",
+        SnapshotReason::FellBehind => "FELL_BEHIND",
+        SnapshotReason::KindReturned => "KIND_RETURNED",
+    };
+    pb::Snapshot { reason: reason.into() }
+}
+
+pub(super) fn condition(condition: &Condition) -> pb::Condition {
+    let (state, reason, message) = match condition {
+        Condition::Pending(error) => (pb::State::Pending, error.reason.as_str(), &*error.message),
+        Condition::Stale(error) => (pb::State::Stale, error.reason.as_str(), &*error.message),
+        Condition::Loaded => (pb::State::Live, "LOADED", "following the cluster"),
+        Condition::Relisted => {
+            (pb::State::Live, "RELISTED", "listed again and sent the differences")
+        }
+    };
+    pb::Condition { state: state.into(), reason: reason.into(), message: message.into() }
+}
+
+pub(super) fn deletion_cause(cause: DeletionCause) -> pb::DeletionCause {
+    match cause {
+        DeletionCause::Deleted => pb::DeletionCause::Deleted,
+        DeletionCause::Unselected => pb::DeletionCause::Unselected,
+        DeletionCause::Inferred => pb::DeletionCause::Inferred,
+        DeletionCause::Unserved => pb::DeletionCause::Unserved,
+    }
+}

@@ -1,0 +1,71 @@
+//! A gRPC response body made of messages that are already encoded.
+//!
+//! tonic's encoder is bypassed for two reasons. It needs owned messages, which would copy every
+//! object twice. And its buffer never shrinks, so each stream would keep its largest message for
+//! life; here a message's memory is freed as soon as it is written.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::{BufMut, Bytes};
+use futures::{Stream, StreamExt, stream::BoxStream};
+use http::{HeaderMap, HeaderValue, header};
+use http_body::Frame;
+use tonic::Status;
+
+/// One message with its gRPC prefix.
+pub(super) struct Message(Bytes);
+
+impl Message {
+    /// `write` must append exactly `len` bytes.
+    pub fn build(len: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut buffer = Vec::with_capacity(5 + len);
+        buffer.put_u8(0); // not compressed
+        buffer.put_u32(len as u32);
+        write(&mut buffer);
+        debug_assert_eq!(buffer.len(), 5 + len);
+        Self(buffer.into())
+    }
+
+    #[cfg(test)]
+    pub fn payload(&self) -> &[u8] {
+        &self.0[5..]
+    }
+}
+
+pub(super) fn response(
+    messages: impl Stream<Item = Result<Message, Status>> + Send + 'static,
+) -> http::Response<tonic::body::Body> {
+    let mut response = http::Response::new(tonic::body::Body::new(Body(Some(messages.boxed()))));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
+
+struct Body(Option<BoxStream<'static, Result<Message, Status>>>);
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let Some(messages) = &mut self.0 else { return Poll::Ready(None) };
+        let status = match ready!(messages.poll_next_unpin(cx)) {
+            Some(Ok(Message(bytes))) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
+            Some(Err(status)) => status,
+            None => Status::ok(""),
+        };
+        self.0 = None;
+        let mut trailers = HeaderMap::new();
+        // This fails only after it has set the code, which is the part that matters.
+        status.add_header(&mut trailers).ok();
+        Poll::Ready(Some(Ok(Frame::trailers(trailers))))
+    }
+}

@@ -1,0 +1,50 @@
+//! The gRPC face of the gateway.
+
+mod convert;
+mod framed;
+mod service;
+mod status;
+mod wire;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic_health::{ServingStatus, server::HealthReporter};
+use watchgate_proto::v1::watch_service_server::SERVICE_NAME;
+
+use crate::session::Gateway;
+
+/// Sets what gRPC health checks answer.
+pub(crate) struct Health(HealthReporter);
+
+impl Health {
+    pub async fn set_serving(&self, serving: bool) {
+        let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in ["", SERVICE_NAME] {
+            self.0.set_service_status(service, status).await;
+        }
+    }
+}
+
+/// All services. Streams end with `DRAINING` once `draining` is cancelled.
+pub(crate) async fn routes(
+    gateway: Arc<Gateway>,
+    draining: CancellationToken,
+) -> Result<(Routes, Health), tonic_reflection::server::Error> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(watchgate_proto::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // Lets grpcurl print an error's details.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    let (reporter, health_service) = tonic_health::server::health_reporter();
+    let health = Health(reporter);
+    health.set_serving(false).await;
+    let routes = Routes::new(service::WatchService { gateway, draining })
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    Ok((routes.prepare(), health))
+}

@@ -1,0 +1,120 @@
+//! Checks a caller's query: first its syntax, then, once the kind is known, its meaning.
+
+use prost::Message;
+use smol_str::SmolStr;
+use watchgate_proto::v1 as pb;
+
+use crate::{
+    cache::Selection,
+    error::{Error, Quoted, Violations},
+    kinds::{Resource, SelectableFields, Spelling},
+    names,
+    selector::{FieldSelector, LabelSelector},
+};
+
+const MAX_QUERY_BYTES: usize = 64 * 1024;
+
+/// A well-formed query whose kind is not resolved yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub kind: Spelling,
+    /// Empty for all namespaces.
+    pub namespace: SmolStr,
+    /// Empty for any name.
+    pub name: SmolStr,
+    pub labels: LabelSelector,
+    pub fields: FieldSelector,
+}
+
+impl Query {
+    /// The result means something only if nothing was added to `violations`.
+    pub fn parse(query: Option<&pb::Query>, violations: &mut Violations) -> Self {
+        let Some(query) = query else {
+            violations.add("query", "is required");
+            return Self::everything(Spelling::Kubectl(SmolStr::default()));
+        };
+        if query.encoded_len() > MAX_QUERY_BYTES {
+            violations.add("query", format!("is over the limit of {MAX_QUERY_BYTES} bytes"));
+            return Self::everything(Spelling::Kubectl(SmolStr::default()));
+        }
+        Self {
+            kind: spelling(query, violations),
+            namespace: violations.check("query.namespace", namespace(&query.namespace)),
+            name: violations.check("query.name", name(&query.name)),
+            labels: violations
+                .check("query.label_selector", LabelSelector::parse(&query.label_selector)),
+            fields: violations
+                .check("query.field_selector", FieldSelector::parse(&query.field_selector)),
+        }
+    }
+
+    pub fn everything(kind: Spelling) -> Self {
+        Self {
+            kind,
+            namespace: SmolStr::default(),
+            name: SmolStr::default(),
+            labels: LabelSelector::default(),
+            fields: FieldSelector::default(),
+        }
+    }
+
+    /// `declared` holds the selectable fields from a custom kind's schema.
+    pub fn select(&self, resource: &Resource, declared: &[SmolStr]) -> Result<Selection, Error> {
+        let fields = match self.fields.0.is_empty() {
+            true => Box::default(),
+            false => (SelectableFields::of(resource, declared).bind(&self.fields))
+                .map_err(|problem| Error::invalid("query.field_selector", problem))?,
+        };
+        Ok(Selection {
+            namespace: if resource.namespaced {
+                self.namespace.clone()
+            } else {
+                SmolStr::default()
+            },
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            fields,
+        })
+    }
+}
+
+fn spelling(query: &pb::Query, violations: &mut Violations) -> Spelling {
+    let pb::Query { api_version, kind, resource, .. } = query;
+    if !resource.is_empty() {
+        if !api_version.is_empty() || !kind.is_empty() {
+            violations.add("query.resource", "cannot be combined with api_version and kind");
+        } else if resource.contains(['/', ',']) {
+            let problem = format!("{} must be one kind, without a name", Quoted(resource));
+            violations.add("query.resource", problem);
+        }
+        return Spelling::Kubectl(resource.into());
+    }
+    match (api_version.is_empty(), kind.is_empty()) {
+        (true, true) => violations.add("query.resource", "is required, or api_version and kind"),
+        (true, false) => violations.add("query.api_version", "is required with kind"),
+        (false, true) => violations.add("query.kind", "is required with api_version"),
+        (false, false) => {}
+    }
+    if api_version.matches('/').count() > 1 {
+        let problem = format!("{} must be VERSION or GROUP/VERSION", Quoted(api_version));
+        violations.add("query.api_version", problem);
+    }
+    Spelling::Manifest { api_version: api_version.into(), kind: kind.into() }
+}
+
+fn namespace(text: &str) -> Result<SmolStr, String> {
+    match text {
+        "" | "*" => Ok(SmolStr::default()),
+        _ if names::is_dns_label(text) => Ok(text.into()),
+        _ => Err(format!(
+            "{} is not a namespace: use at most 63 lowercase letters, digits and inner '-'",
+            Quoted(text)
+        )),
+    }
+}
+
+fn name(text: &str) -> Result<SmolStr, String> {
+    names::is_object_name(text).then(|| text.into()).ok_or_else(|| {
+        format!("{} cannot be a name: none has '/' or '%', or is \".\" or \"..\"", Quoted(text))
+    })
+}

@@ -1,0 +1,203 @@
+//! One watch, from its query to its batches, across whatever informers it takes.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, Stream};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use super::{Gateway, HEARTBEAT, informer_aborted};
+use crate::{
+    cache::{
+        Batch, Condition, Detach, QueryHash, Reader, SnapshotReason, Start, Step, Subscriber, Wake,
+    },
+    error::{Error, Reason},
+    kinds::Resource,
+    query::Query,
+    upstream::{Answer, Handle},
+};
+
+/// How long an informer gets to catch up by itself, before the apiserver is asked.
+const CATCH_UP_GRACE: Duration = Duration::from_millis(250);
+const SCHEMA_RETRY: Duration = Duration::from_secs(1);
+
+/// A checked request for a feed.
+pub(crate) struct Subscription {
+    pub(super) query: Query,
+    pub(super) reader: Reader,
+    pub(super) wait_for_kind: bool,
+    /// It must name at most one object.
+    pub(super) single: bool,
+}
+
+pub(crate) struct Feed {
+    gateway: Arc<Gateway>,
+    /// Its reader is out of date while there is an attachment.
+    subscription: Subscription,
+    attachment: Option<Attachment>,
+    /// The answer from discovery that lacked the kind.
+    lacking: Option<Box<Answer>>,
+    /// The gateway may not watch the kind cluster-wide.
+    refused: bool,
+    wakes: Arc<Notify>,
+}
+
+struct Attachment {
+    subscriber: Subscriber,
+    informer: Handle,
+    has_namespace: bool,
+    ask_upstream_at: Option<Instant>,
+}
+
+impl Wake for Notify {
+    fn wake(&self, _token: u32) {
+        self.notify_one();
+    }
+}
+
+impl Feed {
+    pub fn new(gateway: Arc<Gateway>, subscription: Subscription) -> Self {
+        let wakes = Arc::default();
+        Self { gateway, subscription, attachment: None, lacking: None, refused: false, wakes }
+    }
+
+    /// Batches and heartbeats, up to and including the first error.
+    pub fn into_stream(self) -> impl Stream<Item = Result<Batch, Error>> + Send {
+        futures::stream::try_unfold(Box::new(self), |mut feed| async move {
+            Ok(Some((feed.next_or_heartbeat().await?, feed)))
+        })
+    }
+
+    pub(super) async fn next_or_heartbeat(&mut self) -> Result<Batch, Error> {
+        if let Ok(next) = timeout(HEARTBEAT, self.next()).await {
+            return next;
+        }
+        // One more look moves the cursor past the changes that did not match.
+        self.next().now_or_never().unwrap_or_else(|| Ok(Batch::new(self.reader().cursor.clone())))
+    }
+
+    /// The next batch that has events. Cancel-safe.
+    pub(super) async fn next(&mut self) -> Result<Batch, Error> {
+        loop {
+            let Some(attachment) = &mut self.attachment else {
+                // Boxed, so that an idle stream does not carry this future's size.
+                match Box::pin(self.attach()).await? {
+                    Some(pending) => return Ok(pending),
+                    None => continue,
+                }
+            };
+            tokio::task::consume_budget().await;
+            match attachment.subscriber.step() {
+                Step::Send(batch) if batch.events.is_empty() => {}
+                Step::Send(batch) => return Ok(batch),
+                Step::Idle => {
+                    attachment.ask_upstream_at = None;
+                    self.wakes.notified().await;
+                }
+                Step::Behind => {
+                    let due =
+                        attachment.ask_upstream_at.get_or_insert(Instant::now() + CATCH_UP_GRACE);
+                    if timeout_at(*due, self.wakes.notified()).await.is_err() {
+                        attachment.ask_upstream_at = None;
+                        attachment.informer.request_check();
+                    }
+                }
+                Step::Detach(why) => self.detach(why)?,
+            }
+        }
+    }
+
+    fn reader(&self) -> &Reader {
+        self.attachment.as_ref().map_or(&self.subscription.reader, |a| a.subscriber.reader())
+    }
+
+    /// Makes one attempt to find an informer. Returns the condition to send if it has to wait.
+    async fn attach(&mut self) -> Result<Option<Batch>, Error> {
+        let (discovery, kind) = (&self.gateway.discovery, &self.subscription.query.kind);
+        let mut answer = match &self.lacking {
+            Some(known) => discovery.change_from(known).await,
+            None => discovery.latest(),
+        };
+        if self.lacking.is_none() && !answer.has(kind) {
+            answer = discovery.fresh().await;
+        }
+        let error = match answer.resolve(kind) {
+            Ok(resource) => {
+                self.lacking = None;
+                match self.subscribe(&resource).await {
+                    Err(error) if error.reason == Reason::UpstreamUnavailable => {
+                        sleep(SCHEMA_RETRY).await;
+                        error
+                    }
+                    done => return done.map(|()| None),
+                }
+            }
+            Err(error)
+                if error.reason == Reason::UnknownKind && !self.subscription.wait_for_kind =>
+            {
+                return Err(error);
+            }
+            Err(error) => {
+                self.lacking = Some(Box::new(answer));
+                error
+            }
+        };
+        let reader = &mut self.subscription.reader;
+        // The client drops its objects on this reason, so it can no longer take a replay.
+        reader.cursor.exact &= error.reason != Reason::UnknownKind;
+        Ok(reader.announce(Condition::Pending(error.into())))
+    }
+
+    async fn subscribe(&mut self, resource: &Arc<Resource>) -> Result<(), Error> {
+        let Subscription { query, reader, single, .. } = &self.subscription;
+        if *single && resource.namespaced && query.namespace.is_empty() {
+            let problem = format!("is required, as {} is namespaced", resource.kind);
+            return Err(Error::invalid("query.namespace", problem));
+        }
+        let selection = Arc::new(self.gateway.select(query, resource).await?);
+        let informer = self.gateway.informers.acquire(resource, &selection.namespace, self.refused);
+        let (hash, has_namespace) =
+            (QueryHash::of(resource, &selection), !selection.namespace.is_empty());
+        let cache = informer.cache().clone();
+        let subscriber =
+            Subscriber::new(cache, selection, hash, reader.clone(), self.wakes.clone());
+        self.attachment =
+            Some(Attachment { subscriber, informer, has_namespace, ask_upstream_at: None });
+        Ok(())
+    }
+
+    /// Leaves the informer, and fails unless another may serve.
+    fn detach(&mut self, why: Detach) -> Result<(), Error> {
+        let Some(Attachment { subscriber, informer, has_namespace, .. }) = self.attachment.take()
+        else {
+            return Ok(());
+        };
+        let Subscription { reader, wait_for_kind, .. } = &mut self.subscription;
+        *reader = subscriber.reader().clone();
+        match why {
+            Detach::Unserved if subscriber.has_started() => {
+                reader.start = Start::Cursor(SnapshotReason::KindReturned);
+                (*wait_for_kind, self.refused) = (true, false);
+            }
+            Detach::Unserved => {}
+            Detach::Refused(_) if has_namespace && informer.is_cluster_wide() => {
+                self.refused = true
+            }
+            Detach::Refused(error) => return Err(Arc::unwrap_or_clone(error)),
+            Detach::Expired => {
+                let message = "the changes after that resource_version are not all known; \
+                               list again, or resume by cursor";
+                return Err(Error::new(Reason::Expired, message));
+            }
+            Detach::BadVersion => {
+                let by_list = matches!(reader.start, Start::AtLeast(_));
+                let field = if by_list { "min_resource_version" } else { "resource_version" };
+                return Err(Error::invalid(field, "must be a decimal number for this kind"));
+            }
+            Detach::Aborted => return Err(informer_aborted()),
+        }
+        Ok(())
+    }
+}

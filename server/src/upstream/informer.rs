@@ -1,0 +1,218 @@
+//! Keeps one cache equal to the cluster: list, watch, and list again whenever in doubt.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    api::Failure,
+    backoff::Backoff,
+    list::list,
+    registry::{Informer, Upstream},
+    watch::{Watch, WatchEvent},
+};
+use crate::{
+    cache::{Closure, Digest, Mark, Store, Verdict, Version},
+    error::{Error, Reason},
+};
+
+/// A first list this slow is reported as pending, though it goes on.
+const SLOW_FIRST_LIST: Duration = Duration::from_secs(20);
+/// A new CRD answers 404 or 429 for a moment, which is not worth telling anyone.
+const QUIET_FIRST_FAILURES: u32 = 2;
+const OPEN_PATIENCE: Duration = Duration::from_secs(15);
+/// A slower reconnect may have been held by a load balancer while the cluster was restored.
+const REOPEN_PATIENCE: Duration = Duration::from_secs(2);
+/// A watch that lasted this long ends a run of failures.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// How long the watch gets to deliver what a check found, before it is given up.
+const LAG_PATIENCE: Duration = Duration::from_secs(2);
+const SHORTEST_CHECK_GAP: Duration = Duration::from_secs(1);
+
+pub(super) struct Driver<'a> {
+    upstream: &'a Upstream,
+    informer: &'a Informer,
+    backoff: Backoff,
+    /// The last attempt was refused, by an apiserver that was ready.
+    was_refused: bool,
+}
+
+enum Interruption {
+    Unserved,
+    Failed(Failure),
+    Refused,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(upstream: &'a Upstream, informer: &'a Informer) -> Self {
+        Self { upstream, informer, backoff: Backoff::default(), was_refused: false }
+    }
+
+    /// Returns only when the kind is no longer served.
+    pub async fn run(mut self) {
+        let (cache, scope) = (&self.informer.cache, &self.informer.scope);
+        loop {
+            let Err(interruption) = self.list_and_watch().await;
+            let (error, retry_after) = match interruption {
+                Interruption::Unserved => {
+                    let message = format!("the cluster no longer serves {}", scope.resource);
+                    tracing::info!("the kind is no longer served");
+                    let error = Error::new(Reason::UnknownKind, message);
+                    return cache.lock().close(Closure::Unserved(error.into()));
+                }
+                Interruption::Refused => (scope.missing_rule(), None),
+                Interruption::Failed(failure) if failure.code() == Some(410) => {
+                    (Error::new(Reason::Expired, format!("listing again, as {failure}")), None)
+                }
+                Interruption::Failed(failure) => (failure.clone().into(), failure.retry_after()),
+            };
+            let delay = self.backoff.next(retry_after);
+            tracing::warn!(%error, retry_in = ?delay, "lost the upstream");
+            let persistent = self.backoff.failures() > QUIET_FIRST_FAILURES;
+            if persistent || error.reason == Reason::GatewayForbidden || cache.lock().is_loaded() {
+                cache.lock().report(error);
+            }
+            sleep(delay).await;
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Result<Infallible, Interruption> {
+        let (watch, version) = self.load().await?;
+        let started = Instant::now();
+        let Err(failure) = tokio::select! {
+            ended = self.follow(watch, version) => ended,
+            ended = self.check_on_request() => ended,
+        };
+        if started.elapsed() >= STABLE_AFTER {
+            self.backoff.reset();
+        }
+        Err(Interruption::Failed(failure))
+    }
+
+    /// Lists into a store of its own, so that an interrupted list leaves no trace.
+    async fn load(&mut self) -> Result<(Result<Watch, Failure>, Version), Interruption> {
+        let (cache, resource) = (&self.informer.cache, &self.informer.scope.resource);
+        let check = cache.lock().begin_check();
+        let mut staged = Store::default();
+        let (listed, discovered) =
+            tokio::join!(self.list_into(&mut staged), self.upstream.discovery.fresh());
+        let catalog = discovered.catalog();
+        let missing = matches!(listed.as_ref().map_err(Failure::code), Err(Some(403 | 404)));
+        if catalog.is_some_and(|c| c.has_replaced(resource) || (missing && c.rules_out(resource))) {
+            return Err(Interruption::Unserved);
+        }
+
+        // The right to list is not the right to watch, so nothing is served before both are known.
+        let opened = match listed {
+            Ok(version) => match self.open(&version, OPEN_PATIENCE).await {
+                Err(failure) if failure.code() == Some(403) => Err(failure),
+                watch => Ok((watch, version)),
+            },
+            Err(failure) => Err(failure),
+        };
+        // A starting apiserver refuses everything, so it takes two refusals to be sure.
+        let refused = opened.as_ref().is_err_and(|failure| failure.code() == Some(403))
+            && catalog.is_some_and(|catalog| !catalog.provisional);
+        if std::mem::replace(&mut self.was_refused, refused) && refused {
+            return Err(Interruption::Refused);
+        }
+        let (watch, version) = opened.map_err(Interruption::Failed)?;
+        tracing::info!(objects = staged.len(), %version, "listed");
+        cache.lock().replace(staged, version.clone(), &check);
+        Ok((watch, version))
+    }
+
+    async fn list_into(&self, staged: &mut Store) -> Result<Version, Failure> {
+        let Informer { cache, scope, .. } = self.informer;
+        let known = cache.lock().store().clone();
+        let listing = list(&self.upstream.api, scope, |object| {
+            // Keeping the old copy of what did not change spares a relist most of its memory.
+            let same = known.get(object.key()).filter(|old| old.digest() == object.digest());
+            staged.insert(same.cloned().unwrap_or_else(|| Arc::new(object)));
+        });
+        let mut listing = std::pin::pin!(listing);
+        if let Ok(listed) = timeout(SLOW_FIRST_LIST, &mut listing).await {
+            return listed;
+        }
+        let message = format!("the list of {} is taking long", scope.resource);
+        cache.lock().report(Error::new(Reason::UpstreamUnavailable, message));
+        listing.await
+    }
+
+    async fn open(&self, after: &Version, patience: Duration) -> Result<Watch, Failure> {
+        let Upstream { api, watch_timeout, .. } = self.upstream;
+        Watch::open(api, &self.informer.scope, after, *watch_timeout, patience).await
+    }
+
+    /// Resumes only a watch that ran its time and reopened at once. After anything else etcd may
+    /// have been restored, which reuses versions and gives no sign of it.
+    async fn follow(
+        &self,
+        mut first: Result<Watch, Failure>,
+        mut version: Version,
+    ) -> Result<Infallible, Failure> {
+        // The apiserver's own cache of a new kind is often still warming up.
+        if let Err(Failure::Status { code: 429, retry_after: Some(delay), .. }) = first
+            && delay <= REOPEN_PATIENCE
+        {
+            sleep(delay).await;
+            first = self.open(&version, REOPEN_PATIENCE).await;
+        }
+        let mut watch = first?;
+        loop {
+            let apply = |event| version = self.apply(event);
+            if !watch.read(&self.upstream.api, &self.informer.scope.resource, apply).await? {
+                watch = self.open(&version, REOPEN_PATIENCE).await?;
+            }
+        }
+    }
+
+    fn apply(&self, event: WatchEvent) -> Version {
+        let version = match &event {
+            WatchEvent::Applied(object) | WatchEvent::Deleted(object) => object.version(),
+            WatchEvent::Bookmark(version) => version,
+        };
+        let version = version.clone();
+        let mut cache = self.informer.cache.lock();
+        match event {
+            WatchEvent::Applied(object) => cache.apply(Arc::new(object)),
+            WatchEvent::Deleted(object) => cache.delete(Arc::new(object)),
+            WatchEvent::Bookmark(version) => cache.bookmark(version),
+        }
+        version
+    }
+
+    /// A quiet kind's watch never advances, so only a list can show that the cache is as new as a
+    /// version that a caller brings. It runs beside the watch and keeps nothing but a digest.
+    async fn check_on_request(&self) -> Result<Infallible, Failure> {
+        let Informer { cache, scope, .. } = self.informer;
+        let mut backoff = Backoff::default();
+        loop {
+            self.informer.check_wanted.notified().await;
+            let (started, check) = (Instant::now(), cache.lock().begin_check());
+            let mut digest = Digest::default();
+            match list(&self.upstream.api, scope, |object| digest.add(object.digest())).await {
+                Ok(version) => {
+                    backoff.reset();
+                    let (listed, deadline) =
+                        (Mark { version, digest }, Instant::now() + LAG_PATIENCE);
+                    loop {
+                        let verdict = cache.lock().judge(&listed, &check);
+                        match verdict {
+                            Verdict::Agrees => break,
+                            Verdict::Lagging if Instant::now() < deadline => {
+                                sleep(LAG_PATIENCE / 40).await
+                            }
+                            Verdict::Lagging | Verdict::Diverged => return Err(Failure::OutOfStep),
+                        }
+                    }
+                }
+                Err(failure) => {
+                    tracing::warn!(error = %failure, "cannot check the cache against the apiserver");
+                    sleep(backoff.next(failure.retry_after())).await;
+                }
+            }
+            sleep(SHORTEST_CHECK_GAP.max(started.elapsed())).await;
+        }
+    }
+}

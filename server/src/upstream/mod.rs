@@ -1,0 +1,18 @@
+//! Everything that talks to the apiserver.
+//!
+//! kube provides the transport and credentials. Its `watcher` and reflector are not used: they
+//! decode every object, block on slow readers and drop deletions.
+
+mod api;
+mod backoff;
+mod discovery;
+mod informer;
+mod list;
+mod registry;
+mod schema;
+mod watch;
+
+pub(crate) use api::Api;
+pub(crate) use discovery::{Answer, Discovery};
+pub(crate) use registry::{Handle, Informers};
+pub(crate) use schema::Schemas;

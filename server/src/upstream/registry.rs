@@ -1,0 +1,217 @@
+//! Starts informers for their first user, and stops them some time after their last.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use smol_str::SmolStr;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Api, Discovery, informer::Driver};
+use crate::{
+    Config,
+    cache::{Cache, Closure, SharedCache},
+    error::{Error, Reason},
+    kinds::Resource,
+};
+
+/// A refused informer holds nothing. It stays just long enough to absorb a burst of callers.
+const REFUSED_LINGER: Duration = Duration::from_secs(2);
+/// A snapshot whose reader takes nothing for `SNAPSHOT_IDLE_SWEEPS` of these is given up.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const SNAPSHOT_IDLE_SWEEPS: u32 = 12;
+
+/// What one informer covers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Scope {
+    pub resource: Arc<Resource>,
+    /// Empty for the whole cluster.
+    pub namespace: SmolStr,
+}
+
+impl Scope {
+    /// Leaves out parameters that are empty.
+    pub fn url(&self, parameters: &[(&str, &str)]) -> String {
+        let root = if self.resource.group.is_empty() { "api" } else { "apis" };
+        let within = if self.namespace.is_empty() { "" } else { "/namespaces/" };
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()))
+            .finish();
+        let (api_version, plural) = (self.resource.api_version(), &self.resource.plural);
+        format!("/{root}/{api_version}{within}{}/{plural}?{query}", self.namespace)
+    }
+
+    pub fn missing_rule(&self) -> Error {
+        let Resource { group, plural, .. } = &*self.resource;
+        let (place, role) = match self.namespace.as_str() {
+            "" => ("across the cluster".to_owned(), "ClusterRole"),
+            namespace => (format!("in the namespace {namespace}"), "Role there"),
+        };
+        let message = format!(
+            "the gateway may not list and watch {} {place}; bind it to a {role} with the rule \
+             {{apiGroups: [\"{group}\"], resources: [\"{plural}\"], verbs: [\"list\", \"watch\"]}}",
+            self.resource.qualified_plural(),
+        );
+        Error::new(Reason::GatewayForbidden, message)
+    }
+}
+
+/// What all informers share.
+pub(super) struct Upstream {
+    pub api: Arc<Api>,
+    pub discovery: Discovery,
+    pub watch_timeout: Duration,
+}
+
+pub(super) struct Informer {
+    pub scope: Scope,
+    pub cache: SharedCache,
+    pub check_wanted: Notify,
+    users: watch::Sender<usize>,
+}
+
+/// Keeps an informer running.
+pub(crate) struct Handle(Arc<Informer>);
+
+impl Handle {
+    pub fn cache(&self) -> &SharedCache {
+        &self.0.cache
+    }
+
+    pub fn is_cluster_wide(&self) -> bool {
+        self.0.scope.namespace.is_empty()
+    }
+
+    /// Asks for a consistent list. Requests are merged and rate-limited.
+    pub fn request_check(&self) {
+        self.0.check_wanted.notify_one();
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.users.send_modify(|users| *users -= 1);
+    }
+}
+
+pub(crate) struct Informers {
+    upstream: Upstream,
+    history_bytes: usize,
+    linger: Duration,
+    running: Mutex<HashMap<Scope, Arc<Informer>>>,
+    stop: CancellationToken,
+}
+
+impl Informers {
+    pub fn new(
+        api: Arc<Api>,
+        discovery: Discovery,
+        config: &Config,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            upstream: Upstream { api, discovery, watch_timeout: config.watch_timeout },
+            history_bytes: config.history_bytes,
+            linger: config.linger,
+            running: Mutex::default(),
+            stop,
+        }
+    }
+
+    /// An informer that covers the namespace. It is cluster-wide, unless one for just that
+    /// namespace is already working or the caller was `refused` a cluster-wide one.
+    pub fn acquire(
+        self: &Arc<Self>,
+        resource: &Arc<Resource>,
+        namespace: &SmolStr,
+        refused: bool,
+    ) -> Handle {
+        let mut running = self.running.lock();
+        let mut scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
+        let works = |informer: &Arc<Informer>| informer.cache.lock().refusal().is_none();
+        if !refused && !running.get(&scope).is_some_and(works) {
+            scope.namespace = SmolStr::default();
+        }
+        let informer = match running.get(&scope).filter(|old| !old.cache.lock().is_closed()) {
+            Some(informer) => informer.clone(),
+            None => {
+                let informer = self.start(scope.clone());
+                running.insert(scope, informer.clone());
+                informer
+            }
+        };
+        informer.users.send_modify(|users| *users += 1);
+        Handle(informer)
+    }
+
+    fn start(self: &Arc<Self>, scope: Scope) -> Arc<Informer> {
+        let span = tracing::info_span!(
+            parent: None, "informer", resource = %scope.resource, namespace = %scope.namespace
+        );
+        let informer = Arc::new(Informer {
+            scope,
+            cache: Arc::new(Mutex::new(Cache::new(self.history_bytes))),
+            check_wanted: Notify::new(),
+            users: watch::Sender::new(0),
+        });
+        let task = Task { informers: self.clone(), informer: informer.clone() };
+        tokio::spawn(task.run().instrument(span));
+        informer
+    }
+}
+
+/// However the task ends, a panic included, dropping this detaches the informer's subscribers.
+struct Task {
+    informers: Arc<Informers>,
+    informer: Arc<Informer>,
+}
+
+impl Task {
+    async fn run(self) {
+        tracing::info!("starting");
+        tokio::select! {
+            () = Driver::new(&self.informers.upstream, &self.informer).run() => {}
+            () = self.until_unused() => tracing::info!("stopping, as nothing needs it"),
+            () = self.sweep_snapshots() => {}
+            () = self.informers.stop.cancelled() => {}
+        }
+    }
+
+    async fn until_unused(&self) {
+        let Informer { users, cache, .. } = &*self.informer;
+        let mut changes = users.subscribe();
+        while changes.wait_for(|users| *users == 0).await.is_ok() {
+            let refused = cache.lock().refusal().is_some();
+            let linger =
+                self.informers.linger.min(if refused { REFUSED_LINGER } else { Duration::MAX });
+            if timeout(linger, changes.changed()).await.is_err() {
+                // Users are added under this lock, so none can slip in before the cache is closed.
+                let _running = self.informers.running.lock();
+                if *users.borrow() == 0 {
+                    return cache.lock().close(Closure::Aborted);
+                }
+            }
+        }
+    }
+
+    async fn sweep_snapshots(&self) {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            self.informer.cache.lock().sweep_snapshots(SNAPSHOT_IDLE_SWEEPS);
+        }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.informer.cache.lock().close(Closure::Aborted);
+        let mut running = self.informers.running.lock();
+        if running.get(&self.informer.scope).is_some_and(|now| Arc::ptr_eq(now, &self.informer)) {
+            running.remove(&self.informer.scope);
+        }
+    }
+}
