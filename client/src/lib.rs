@@ -1,0 +1,45 @@
+//! The Rust SDK for Watchgate, a gRPC watch gateway for Kubernetes.
+//!
+//! ```no_run
+//! use futures::StreamExt;
+//! use k8s_openapi::api::core::v1::Pod;
+//! use watchgate_client::{Client, Event, Query};
+//!
+//! # async fn run() -> Result<(), watchgate_client::Error> {
+//! let client = Client::new("127.0.0.1:7443")?;
+//! let mut pods = client.watch::<Pod>(Query::new().namespace("shop").label_selector("app=web"));
+//! while let Some(event) = pods.next().await {
+//!     match event {
+//!         Event::Added(pod) | Event::Modified(pod) => println!("{:?}", pod.metadata.name),
+//!         Event::Error(error) => eprintln!("{error}"),
+//!         _ => {}
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Watch`] reconnects and resumes by itself, so its events have no duplicates and add up to
+//! what the apiserver would list. The crate enables no `k8s-openapi` version: your program picks one.
+
+mod client;
+mod decode;
+mod error;
+mod event;
+pub mod fake;
+mod kube_adapter;
+mod mirror;
+mod object;
+mod query;
+mod read;
+mod retry;
+mod single;
+mod transport;
+mod watch;
+
+pub use client::{Builder, Client};
+pub use error::{Error, Reason};
+pub use event::{Condition, DeletionCause, Event, State};
+pub use object::{KindOf, Object, RawObject};
+pub use query::Query;
+pub use read::{Found, List};
+pub use watch::{Interface, Watch};

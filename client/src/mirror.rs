@@ -1,0 +1,219 @@
+//! Turns what any number of connections deliver into one exact series of changes.
+
+use std::collections::HashMap;
+
+use watchgate_proto::v1::{self as pb, event::Event as Case};
+
+use crate::{Condition, DeletionCause, Error, RawObject, Reason, State};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Change {
+    Added(RawObject),
+    Modified { old: RawObject, new: RawObject },
+    Deleted { old: RawObject, last: RawObject, cause: DeletionCause },
+    Synced,
+    Condition(Condition),
+}
+
+/// What the caller has been told.
+#[derive(Default)]
+pub(crate) struct Mirror {
+    /// Each object, and the last snapshot that it was seen in.
+    held: HashMap<String, (RawObject, u64)>,
+    snapshots: u64,
+    in_snapshot: bool,
+    fragments: String,
+    loaded: bool,
+    /// The caller's latest condition, unless that was live.
+    trouble: Option<Condition>,
+    /// The present connection's latest condition was not live.
+    gateway_troubled: bool,
+}
+
+impl Mirror {
+    pub fn apply(&mut self, event: pb::Event, out: &mut Vec<Change>) {
+        match event.event {
+            Some(Case::Snapshot(_)) => {
+                (self.snapshots, self.in_snapshot) = (self.snapshots + 1, true);
+                self.fragments = String::new();
+            }
+            Some(Case::Synced(_)) => self.sync(out),
+            Some(Case::Added(object) | Case::Modified(object)) => {
+                let object = RawObject::joined(object, &mut self.fragments);
+                self.put(object, out);
+            }
+            Some(Case::Deleted(deletion)) => {
+                let cause = DeletionCause::from_wire(deletion.cause());
+                let last =
+                    RawObject::joined(deletion.object.unwrap_or_default(), &mut self.fragments);
+                if let Some((old, _)) = self.held.remove(&last.key()) {
+                    out.push(Change::Deleted { old, last, cause });
+                }
+            }
+            Some(Case::Condition(condition)) => {
+                if let Some(condition) = Condition::from_wire(condition) {
+                    self.gateway_troubled = condition.state != State::Live;
+                    self.report(condition, out);
+                }
+            }
+            Some(Case::Fragment(fragment)) => self.fragments.push_str(&fragment.json),
+            None => {}
+        }
+    }
+
+    /// The connection is gone, and the next will resume from the last cursor.
+    pub fn disconnect(&mut self, error: &Error, out: &mut Vec<Change>) {
+        (self.in_snapshot, self.gateway_troubled, self.fragments) = (false, false, String::new());
+        self.report(
+            Condition::new(State::Pending, error.reason().as_str(), error.to_string()),
+            out,
+        );
+    }
+
+    fn put(&mut self, new: RawObject, out: &mut Vec<Change>) {
+        match self.held.insert(new.key(), (new.clone(), self.snapshots)) {
+            None => out.push(Change::Added(new)),
+            Some((old, _)) if old.uid() != new.uid() => {
+                out.extend([removal(old, DeletionCause::Inferred), Change::Added(new)]);
+            }
+            Some((old, _)) if old.json() == new.json() => {}
+            Some((old, _)) => out.push(Change::Modified { old, new }),
+        }
+    }
+
+    fn sync(&mut self, out: &mut Vec<Change>) {
+        let ends_snapshot = std::mem::take(&mut self.in_snapshot);
+        if ends_snapshot {
+            self.remove_unseen_since(self.snapshots, DeletionCause::Missing, out);
+        }
+        if !self.gateway_troubled {
+            if ends_snapshot && self.loaded {
+                let message = "took a new snapshot and sent the differences";
+                self.report(Condition::new(State::Live, "RESYNCED", message), out);
+            } else if self.trouble.is_some() {
+                self.report(Condition::new(State::Live, "LOADED", "following the cluster"), out);
+            }
+        }
+        if !std::mem::replace(&mut self.loaded, true) {
+            out.push(Change::Synced);
+        }
+    }
+
+    fn report(&mut self, mut condition: Condition, out: &mut Vec<Change>) {
+        let unserved = condition.reason == Reason::UnknownKind.as_str();
+        // A cold replica has nothing loaded, but the caller still does.
+        if condition.state == State::Pending && self.loaded && !unserved {
+            condition.state = State::Stale;
+        }
+        let repeats =
+            |old: &Condition| (old.state, &old.reason) == (condition.state, &condition.reason);
+        if !self.trouble.as_ref().is_some_and(repeats) {
+            self.trouble = (condition.state != State::Live).then(|| condition.clone());
+            out.push(Change::Condition(condition));
+        }
+        if unserved {
+            self.loaded = false;
+            self.remove_unseen_since(u64::MAX, DeletionCause::Unserved, out);
+        }
+    }
+
+    fn remove_unseen_since(&mut self, snapshot: u64, cause: DeletionCause, out: &mut Vec<Change>) {
+        let mut gone: Vec<_> = self.held.extract_if(|_, (_, seen)| *seen < snapshot).collect();
+        gone.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        out.extend(gone.into_iter().map(|(_, (old, _))| removal(old, cause)));
+    }
+}
+
+fn removal(old: RawObject, cause: DeletionCause) -> Change {
+    Change::Deleted { last: old.clone(), old, cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Words are `[`, `]` for snapshot and synced, `NAME UID VERSION` run together for an object,
+    /// `~TEXT` for a fragment, `!` for a lost connection and `STATE:REASON` for a condition.
+    fn play(mirror: &mut Mirror, script: &str) -> String {
+        let mut out = Vec::new();
+        for word in script.split_whitespace() {
+            let case = match (word, word.split_once(':')) {
+                ("!", _) => {
+                    mirror.disconnect(&Error::new(Reason::Disconnected, ""), &mut out);
+                    continue;
+                }
+                ("[", _) => Case::Snapshot(Default::default()),
+                ("]", _) => Case::Synced(Default::default()),
+                (_, Some((state, reason))) => Case::Condition(pb::Condition {
+                    state: pb::State::from_str_name(&format!("STATE_{state}"))
+                        .map_or(99, Into::into),
+                    reason: reason.into(),
+                    ..Default::default()
+                }),
+                _ if word.starts_with('~') => {
+                    Case::Fragment(pb::Fragment { json: word[1..].into() })
+                }
+                _ => Case::Added(pb::KubeObject {
+                    name: word[..1].into(),
+                    uid: word[1..2].into(),
+                    json: word.into(),
+                    ..Default::default()
+                }),
+            };
+            mirror.apply(pb::Event { event: Some(case) }, &mut out);
+        }
+        let words = out.iter().map(|change| match change {
+            Change::Added(new) => format!("+{}", new.json()),
+            Change::Modified { new, .. } => format!("~{}", new.json()),
+            Change::Deleted { last, cause, .. } => format!("-{}:{cause:?}", last.json()),
+            Change::Synced => "synced".into(),
+            Change::Condition(condition) => format!("{:?}:{}", condition.state, condition.reason),
+        });
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    fn holding(objects: &str) -> Mirror {
+        let mut mirror = Mirror::default();
+        play(&mut mirror, &format!("[ {objects} ]"));
+        mirror
+    }
+
+    #[test]
+    fn a_later_snapshot_becomes_exact_differences() {
+        assert_eq!(
+            play(&mut holding("a11 b11 c11 d11"), "[ a11 b12 d21 e11 ]"),
+            "~b12 -d11:Inferred +d21 +e11 -c11:Missing Live:RESYNCED"
+        );
+    }
+
+    #[test]
+    fn an_interrupted_snapshot_neither_loses_nor_invents_a_deletion() {
+        assert_eq!(
+            play(&mut holding("a11 b11"), "[ a11 ! ! [ b11 ]"),
+            "Stale:DISCONNECTED -a11:Missing Live:RESYNCED"
+        );
+    }
+
+    #[test]
+    fn fragments_join_and_do_not_outlive_their_connection_or_snapshot() {
+        assert_eq!(play(&mut holding(""), "~x ~y a11"), "+xy");
+        assert_eq!(play(&mut holding(""), "~x [ ~z a11"), "+z");
+        assert_eq!(play(&mut holding(""), "~x ! ~z a11"), "Stale:DISCONNECTED +z");
+    }
+
+    #[test]
+    fn a_resumed_stream_is_live_only_if_the_gateway_is() {
+        assert_eq!(play(&mut holding(""), "! ]"), "Stale:DISCONNECTED Live:LOADED");
+        assert_eq!(play(&mut holding(""), "! STALE:X ]"), "Stale:DISCONNECTED Stale:X");
+        assert_eq!(play(&mut holding("a11"), "! PENDING:X"), "Stale:DISCONNECTED Stale:X");
+        assert_eq!(play(&mut holding(""), "NOVEL:X"), "");
+    }
+
+    #[test]
+    fn a_kind_that_went_away_meanwhile_takes_its_objects_along() {
+        assert_eq!(
+            play(&mut holding("a11"), "! PENDING:UNKNOWN_KIND [ LIVE:LOADED ]"),
+            "Stale:DISCONNECTED Pending:UNKNOWN_KIND -a11:Unserved Live:LOADED synced"
+        );
+    }
+}

@@ -1,0 +1,92 @@
+//! Queries.
+
+use watchgate_proto::v1 as pb;
+
+use crate::Object;
+
+/// Selects objects of one kind. The gateway checks it, and reports all its faults at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Query {
+    pub(crate) wire: pb::Query,
+    pub(crate) wait_for_kind: bool,
+    pub(crate) min_resource_version: String,
+}
+
+impl Query {
+    /// Every object, in all namespaces, of the type that it is used with.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Every object of a typed resource.
+    pub fn of<K: Object>() -> Self {
+        Self::new().or_kind_of::<K>()
+    }
+
+    /// Every object of a kind as a manifest names it: `("apps/v1", "Deployment")`.
+    pub fn kind(api_version: impl Into<String>, kind: impl Into<String>) -> Self {
+        pb::Query { api_version: api_version.into(), kind: kind.into(), ..Default::default() }
+            .into()
+    }
+
+    /// Every object of a kind as kubectl names it: `"deploy"`, `"deployments.v1.apps"`.
+    pub fn resource(resource: impl Into<String>) -> Self {
+        pb::Query { resource: resource.into(), ..Default::default() }.into()
+    }
+
+    /// Only this namespace; `"*"` is all of them. Ignored on a cluster-scoped kind.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.wire.namespace = namespace.into();
+        self
+    }
+
+    /// Only this name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.wire.name = name.into();
+        self
+    }
+
+    /// Only objects that match a label selector, such as `app=web,tier in (a,b)`.
+    pub fn label_selector(mut self, selector: impl Into<String>) -> Self {
+        self.wire.label_selector = selector.into();
+        self
+    }
+
+    /// Only objects that match a field selector, such as `spec.nodeName=node-1`.
+    pub fn field_selector(mut self, selector: impl Into<String>) -> Self {
+        self.wire.field_selector = selector.into();
+        self
+    }
+
+    /// For a watch: stay pending until the kind is served, rather than fail.
+    pub fn wait_for_kind(mut self) -> Self {
+        self.wait_for_kind = true;
+        self
+    }
+
+    /// For `get` and `list`: answer with nothing older than this version, such as that of a write.
+    pub fn min_resource_version(mut self, version: impl Into<String>) -> Self {
+        self.min_resource_version = version.into();
+        self
+    }
+
+    /// The query as the API carries it.
+    pub fn as_proto(&self) -> &pb::Query {
+        &self.wire
+    }
+
+    pub(crate) fn or_kind_of<K: Object>(mut self) -> Self {
+        let wire = &mut self.wire;
+        if let Some(kind) = K::kind().filter(|_| wire.resource.is_empty() && wire.kind.is_empty()) {
+            (wire.api_version, wire.kind) = kind;
+        }
+        self
+    }
+}
+
+impl From<pb::Query> for Query {
+    fn from(wire: pb::Query) -> Self {
+        Self { wire, ..Self::default() }
+    }
+}

@@ -1,0 +1,110 @@
+//! Reads from the gateway's cache.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use watchgate_proto::v1::{self as pb, event::Event as Case};
+
+use crate::{Client, Error, Object, Query, RawObject, Reason, retry::Retry, transport::Stub};
+
+/// A `Get` has no heartbeat, and may have to wait for a first list.
+const GET_LIMIT: Duration = Duration::from_secs(40);
+/// Attempts beyond one per address.
+const EXTRA_ATTEMPTS: usize = 2;
+
+/// The answer to [`Client::get`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Found<K> {
+    /// `None` if the object does not exist.
+    pub object: Option<K>,
+    /// The gateway has lost the apiserver, so the answer may be old.
+    pub stale: bool,
+}
+
+/// The answer to [`Client::list`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct List<K> {
+    /// Sorted as the apiserver sorts them.
+    pub items: Vec<K>,
+    /// The version of the cluster that the items are from.
+    pub resource_version: String,
+    /// The gateway has lost the apiserver, so the answer may be old.
+    pub stale: bool,
+}
+
+impl Client {
+    /// Reads one object, of any size. The query needs a name, and a namespace if the kind has them.
+    ///
+    /// Trouble that may pass is retried a few times, on each address, and then returned.
+    pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
+        let query = query.or_kind_of::<K>();
+        let request = pb::GetRequest {
+            query: Some(query.wire.clone()),
+            min_resource_version: query.min_resource_version.clone(),
+        };
+        let get = |mut stub: Stub, request| async move { stub.get(request).await };
+        match self.retrying(|| self.transport.call(request.clone(), GET_LIMIT, get)).await {
+            Ok((pb::GetResponse { object, stale }, _)) => {
+                Ok(Found { object: object.map(|o| K::from_raw(&o.into())).transpose()?, stale })
+            }
+            // An object that is too big for one message can still be listed.
+            Err(error)
+                if error.reason() == Reason::LimitExceeded && error.retry_after().is_none() =>
+            {
+                let List { mut items, stale, .. } = self.list(query).await?;
+                Ok(Found { object: items.pop(), stale })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads every matching object. It retries as [`Client::get`] does, and fails if any object does
+    /// not decode, so that a partial list is never taken for a whole one.
+    pub async fn list<K: Object>(&self, query: Query) -> Result<List<K>, Error> {
+        let Query { wire, min_resource_version, .. } = query.or_kind_of::<K>();
+        let request = pb::ListRequest { query: Some(wire), min_resource_version };
+        self.retrying(|| self.list_once(request.clone())).await
+    }
+
+    async fn list_once<K: Object>(&self, request: pb::ListRequest) -> Result<List<K>, Error> {
+        let list = |mut stub: Stub, request| async move { stub.list(request).await };
+        let mut responses = self.transport.open(request, list).await?;
+        let (mut items, mut fragments, mut stale) = (Vec::new(), String::new(), false);
+        loop {
+            for event in responses.next().await?.events {
+                match event.event {
+                    Some(Case::Snapshot(_)) => (items, fragments) = Default::default(),
+                    Some(Case::Fragment(fragment)) => fragments.push_str(&fragment.json),
+                    Some(Case::Added(object)) => {
+                        items.push(K::from_raw(&RawObject::joined(object, &mut fragments))?);
+                    }
+                    Some(Case::Condition(condition)) => {
+                        stale = condition.state() == pb::State::Stale
+                    }
+                    Some(Case::Synced(pb::Synced { resource_version })) => {
+                        responses.finish().await;
+                        return Ok(List { items, resource_version, stale });
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut retry = Retry::new();
+        for _ in 1..self.transport.target_count() + EXTRA_ATTEMPTS {
+            let error = match attempt().await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            sleep(retry.delay_after(&error).ok_or(error)?).await;
+        }
+        attempt().await
+    }
+}

@@ -1,0 +1,54 @@
+//! When to try again.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Error;
+
+const FIRST: Duration = Duration::from_millis(50);
+const LONGEST: Duration = Duration::from_secs(5);
+/// An attempt that lasted this long ends a run of failures.
+const STABLE_AFTER: Duration = Duration::from_secs(2);
+
+pub(crate) struct Retry {
+    failures: u32,
+    attempt_began: Instant,
+}
+
+impl Retry {
+    pub fn new() -> Self {
+        Self { failures: 0, attempt_began: Instant::now() }
+    }
+
+    /// How long to wait after an error, or `None` to give up. The delay doubles, with jitter.
+    pub fn delay_after(&mut self, error: &Error) -> Option<Duration> {
+        if self.attempt_began.elapsed() >= STABLE_AFTER {
+            self.failures = 0;
+        }
+        let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST);
+        let delay = error.retry_after()? + ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.failures = self.failures.saturating_add(1);
+        self.attempt_began = Instant::now() + delay;
+        Some(delay)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Reason;
+
+    #[tokio::test(start_paused = true)]
+    async fn delays_grow_until_an_attempt_lasts() {
+        let (mut retry, lost) = (Retry::new(), Error::new(Reason::Disconnected, ""));
+        let delays: Vec<_> = (0..40).map(|_| retry.delay_after(&lost).unwrap()).collect();
+        assert!(delays[0] <= FIRST);
+        assert!(delays[7..].iter().all(|delay| (LONGEST / 2..=LONGEST).contains(delay)));
+        assert_ne!(delays[38], delays[39]);
+
+        tokio::time::advance(LONGEST + STABLE_AFTER).await;
+        assert!(retry.delay_after(&lost).unwrap() <= FIRST);
+        assert_eq!(retry.delay_after(&Error::new(Reason::InvalidQuery, "")), None);
+    }
+}

@@ -1,0 +1,138 @@
+//! The connection to a gateway, and its replacement when it fails.
+
+mod target;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+pub(crate) use target::Target;
+use tokio::time::timeout;
+use tonic::{Request, Response, Status, Streaming, transport::Channel};
+use watchgate_proto::v1::watch_service_client::WatchServiceClient;
+
+use crate::{Error, Reason};
+
+/// The gateway sends something every 15 seconds.
+const SILENCE_LIMIT: Duration = Duration::from_secs(25);
+/// It answers a streaming call before it looks for any data.
+const OPEN_LIMIT: Duration = Duration::from_secs(10);
+
+pub(crate) type Stub = WatchServiceClient<Channel>;
+
+#[derive(Debug)]
+pub(crate) struct Transport {
+    targets: Vec<Target>,
+    /// Spreads clients over the addresses of a DNS name.
+    first_address: usize,
+    current: Mutex<Current>,
+}
+
+#[derive(Debug, Default)]
+struct Current {
+    /// How many connections came before this one.
+    generation: usize,
+    channel: Option<Channel>,
+}
+
+impl Transport {
+    /// `targets` must not be empty.
+    pub fn new(targets: Vec<Target>) -> Self {
+        Self { targets, first_address: fastrand::usize(..1 << 16), current: Mutex::default() }
+    }
+
+    pub fn target_count(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// Makes one call, which must answer within `limit`.
+    pub async fn call<Req, Res, F>(
+        &self,
+        message: Req,
+        limit: Duration,
+        method: impl FnOnce(Stub, Request<Req>) -> F,
+    ) -> Result<(Res, Link<'_>), Error>
+    where
+        F: Future<Output = Result<Response<Res>, Status>>,
+    {
+        let (channel, link) = self.connection();
+        let response =
+            link.within(limit, method(Stub::new(channel), Request::new(message))).await?;
+        Ok((response.into_inner(), link))
+    }
+
+    /// Starts a call that answers with a stream.
+    pub async fn open<Req, Res, F>(
+        &self,
+        message: Req,
+        method: impl FnOnce(Stub, Request<Req>) -> F,
+    ) -> Result<Responses<'_, Res>, Error>
+    where
+        F: Future<Output = Result<Response<Streaming<Res>>, Status>>,
+    {
+        let (stream, link) = self.call(message, OPEN_LIMIT, method).await?;
+        Ok(Responses { stream, link })
+    }
+
+    fn connection(&self) -> (Channel, Link<'_>) {
+        let mut current = self.current.lock();
+        let link = Link { transport: self, generation: current.generation };
+        let address = self.first_address + link.generation / self.targets.len();
+        (current.channel.get_or_insert_with(|| link.target().channel(address)).clone(), link)
+    }
+}
+
+/// The connection that a call went over.
+pub(crate) struct Link<'a> {
+    transport: &'a Transport,
+    generation: usize,
+}
+
+impl Link<'_> {
+    fn target(&self) -> &Target {
+        &self.transport.targets[self.generation % self.transport.targets.len()]
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        answer: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Error> {
+        match timeout(limit, answer).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(status)) => Err(self.failed(Error::from_status(&status, self.target()))),
+            Err(_) => Err(self.lost(&format!("it was silent for {limit:?}"))),
+        }
+    }
+
+    fn lost(&self, how: &str) -> Error {
+        let message = format!("lost the gateway at {}: {how}", self.target());
+        self.failed(Error::new(Reason::Disconnected, message))
+    }
+
+    /// If another replica may do better, later calls go there. Streams that still work stay.
+    fn failed(&self, error: Error) -> Error {
+        let mut current = self.transport.current.lock();
+        if error.retry_after().is_some() && current.generation == self.generation {
+            *current = Current { generation: self.generation + 1, channel: None };
+        }
+        error
+    }
+}
+
+pub(crate) struct Responses<'a, T> {
+    stream: Streaming<T>,
+    link: Link<'a>,
+}
+
+impl<T> Responses<'_, T> {
+    /// The next response of a stream that has more to say, so that its end is an error.
+    pub async fn next(&mut self) -> Result<T, Error> {
+        let response = self.link.within(SILENCE_LIMIT, self.stream.message()).await?;
+        response.ok_or_else(|| self.link.lost("it ended the stream"))
+    }
+
+    /// Reads to the end of a stream that has said it all, which spares both sides a reset.
+    pub async fn finish(mut self) {
+        timeout(OPEN_LIMIT, self.stream.trailers()).await.ok();
+    }
+}

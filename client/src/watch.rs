@@ -1,0 +1,137 @@
+//! The local `watch.Interface`.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures::Stream;
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+use watchgate_proto::v1 as pb;
+
+use crate::{
+    Client, Error, Event, Object, Query,
+    decode::Decoder,
+    mirror::{Change, Mirror},
+    retry::Retry,
+};
+
+/// Beyond this many unread events, the gateway holds the rest.
+pub(crate) const BUFFER: usize = 64;
+
+/// Kubernetes' `watch.Interface`, for code that should not care where its events come from.
+pub trait Interface<K> {
+    /// The channel that events arrive on. It closes after `stop`, or an error that ends the watch.
+    fn result_chan(&mut self) -> &mut mpsc::Receiver<Event<K>>;
+
+    /// Ends the watch and frees the gateway's side. It needs no draining, and is safe at any time
+    /// and more than once.
+    fn stop(&mut self);
+}
+
+/// A running watch: a [`Stream`] of [`Event`]s. Dropping it stops it.
+#[derive(Debug)]
+#[must_use = "dropping a watch stops it"]
+pub struct Watch<K> {
+    pub(crate) events: mpsc::Receiver<Event<K>>,
+    pub(crate) task: Option<AbortOnDropHandle<()>>,
+}
+
+impl<K> Interface<K> for Watch<K> {
+    fn result_chan(&mut self) -> &mut mpsc::Receiver<Event<K>> {
+        &mut self.events
+    }
+
+    fn stop(&mut self) {
+        self.task = None;
+        self.events = mpsc::channel(1).1;
+    }
+}
+
+impl<K> Stream for Watch<K> {
+    type Item = Event<K>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<K>>> {
+        self.events.poll_recv(cx)
+    }
+}
+
+impl Client {
+    /// Lists and then watches: an `Added` per object, `Synced`, then every change.
+    ///
+    /// The watch reconnects by itself, and keeps each object's last JSON so that it can turn a
+    /// new snapshot into exact changes. It must be started within a Tokio runtime.
+    pub fn watch<K: Object>(&self, query: Query) -> Watch<K> {
+        let (sender, events) = mpsc::channel(BUFFER);
+        let Query { wire, wait_for_kind, .. } = query.or_kind_of::<K>();
+        let pump = Pump {
+            request: pb::WatchRequest { query: Some(wire), wait_for_kind, ..Default::default() },
+            mirror: Mirror::default(),
+            decoder: Decoder::default(),
+            changes: Vec::new(),
+            sender,
+        };
+        Watch { events, task: Some(AbortOnDropHandle::new(tokio::spawn(pump.run(self.clone())))) }
+    }
+}
+
+struct Pump<K> {
+    /// What the next connection will ask for.
+    request: pb::WatchRequest,
+    mirror: Mirror,
+    decoder: Decoder,
+    changes: Vec<Change>,
+    sender: mpsc::Sender<Event<K>>,
+}
+
+impl<K: Object> Pump<K> {
+    async fn run(mut self, client: Client) {
+        let sender = self.sender.clone();
+        tokio::select! {
+            error = self.reconnect_forever(&client) => drop(sender.send(Event::Error(error)).await),
+            () = sender.closed() => {}
+        }
+    }
+
+    async fn reconnect_forever(&mut self, client: &Client) -> Error {
+        let mut retry = Retry::new();
+        loop {
+            let Err(error) = self.read_stream(client).await;
+            let Some(delay) = retry.delay_after(&error) else { return error };
+            tracing::debug!(%error, ?delay, "reconnecting a watch");
+            self.mirror.disconnect(&error, &mut self.changes);
+            self.deliver().await;
+            sleep(delay).await;
+        }
+    }
+
+    async fn read_stream(&mut self, client: &Client) -> Result<Infallible, Error> {
+        let watch =
+            |mut stub: crate::transport::Stub, request| async move { stub.watch(request).await };
+        let mut responses = client.transport.open(self.request.clone(), watch).await?;
+        loop {
+            let pb::WatchResponse { events, cursor, resource_version } = responses.next().await?;
+            if events.is_empty() && !resource_version.is_empty() {
+                self.sender.send(Event::Bookmark(resource_version)).await.ok();
+            }
+            for event in events {
+                // A kind that has been served is waited for if it goes away.
+                self.request.wait_for_kind |=
+                    matches!(event.event, Some(pb::event::Event::Snapshot(_)));
+                self.mirror.apply(event, &mut self.changes);
+            }
+            self.request.cursor = cursor;
+            self.deliver().await;
+        }
+    }
+
+    async fn deliver(&mut self) {
+        for change in self.changes.drain(..) {
+            if let Some(event) = self.decoder.decode(change) {
+                self.sender.send(event).await.ok();
+            }
+        }
+    }
+}
