@@ -1,0 +1,70 @@
+//! `watchgate get`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use watchgate_client::RawObject;
+
+use crate::{
+    connection::Connection,
+    output::{self, Columns, Format, Output, Printer},
+    targets::Targets,
+};
+
+/// Print objects from the gateway's cache
+#[derive(Args)]
+#[command(after_help = "Examples:
+  watchgate get pods -A -l app=web
+  watchgate get deploy/web -n shop -o yaml")]
+pub struct Get {
+    #[command(flatten)]
+    targets: Targets,
+
+    #[command(flatten)]
+    output: Output,
+
+    /// Succeed when a named object does not exist
+    #[arg(long)]
+    ignore_not_found: bool,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Get {
+    pub async fn run(self) -> Result<()> {
+        let (client, queries) =
+            (self.connection.client()?, self.targets.queries(&self.connection.cluster)?);
+        let (mut objects, mut missing, mut stale) = (Vec::new(), Vec::new(), false);
+        for query in &queries {
+            let list = client.list::<RawObject>(query.clone()).await?;
+            let asked = query.as_proto();
+            if list.items.is_empty() && !asked.name.is_empty() {
+                missing.push(format!("{} {:?}", asked.resource, asked.name));
+            }
+            stale |= list.stale;
+            objects.extend(list.items);
+        }
+        if stale {
+            output::notice("warning: the gateway has lost the apiserver, so this may be old");
+        }
+
+        let first = queries[0].as_proto();
+        let single = queries.len() == 1 && !first.name.is_empty() && !self.targets.all_namespaces;
+        let columns = Columns {
+            event: false,
+            namespace: self.targets.all_namespaces
+                && objects.iter().any(|o| !o.namespace().is_empty()),
+            kind: queries.iter().any(|query| query.as_proto().resource != first.resource),
+        };
+        if missing.is_empty() || !objects.is_empty() {
+            Printer::new(&self.output, columns).objects(&objects, single)?;
+        }
+        if !missing.is_empty() && !self.ignore_not_found {
+            bail!("{} not found", missing.join(", "));
+        }
+        if objects.is_empty() && missing.is_empty() && self.output.output == Format::Table {
+            output::notice("No objects found.");
+        }
+        Ok(())
+    }
+}

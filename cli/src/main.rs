@@ -1,0 +1,85 @@
+//! The `watchgate` command.
+
+mod connection;
+mod get;
+mod kubeconfig;
+mod logging;
+mod output;
+mod patience;
+mod serve;
+mod targets;
+mod units;
+mod wait;
+mod watch;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand, error::ErrorKind};
+
+/// A gRPC watch gateway for Kubernetes.
+#[derive(Parser)]
+#[command(name = "watchgate", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Watch(watch::Watch),
+    Get(get::Get),
+    Wait(wait::Wait),
+}
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error)
+            if error.use_stderr()
+                && error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            output::notice(&usage_error(&error));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    match run(arguments.command) {
+        Err(error) if !is_closed_pipe(&error) => {
+            output::notice(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Watch(watch) => watch.run().await,
+            Command::Get(get) => get.run().await,
+            Command::Wait(wait) => wait.run().await,
+        }
+    });
+    // A DNS lookup or a credential plugin that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// clap's message and tip on one line, without the usage text.
+fn usage_error(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let is_message =
+        |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more information");
+    let parts = text.split("\n\n").take_while(is_message);
+    parts
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

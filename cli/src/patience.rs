@@ -1,0 +1,55 @@
+//! Reports a stream's conditions, and decides when to give up on a gateway.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use clap::Args;
+use tokio::time::{Instant, sleep_until};
+use watchgate_client::{Condition, Reason};
+
+use crate::{output, units};
+
+#[derive(Args)]
+pub struct Patience {
+    /// How long to keep reconnecting to a gateway that was lost
+    #[arg(long, default_value = "5m", value_parser = units::duration, value_name = "DURATION")]
+    retry_timeout: Duration,
+
+    #[arg(skip)]
+    ever_connected: bool,
+
+    /// When the gateway was lost, and how.
+    #[arg(skip)]
+    lost: Option<(Instant, String)>,
+}
+
+impl Patience {
+    /// With several replicas, the first may be down while another works.
+    const FIRST_CONNECTION: Duration = Duration::from_secs(5);
+
+    pub fn heard_from_gateway(&mut self) {
+        (self.ever_connected, self.lost) = (true, None);
+    }
+
+    pub fn report(&mut self, condition: &Condition) {
+        if [Reason::Disconnected, Reason::Draining]
+            .iter()
+            .any(|lost| lost.as_str() == condition.reason)
+        {
+            self.lost
+                .get_or_insert((Instant::now(), String::new()))
+                .1
+                .clone_from(&condition.message);
+        } else {
+            self.heard_from_gateway();
+        }
+        output::notice(&format!("{:?}: {}", condition.state, condition.message));
+    }
+
+    pub async fn run_out(&self) -> anyhow::Error {
+        let Some((since, how)) = &self.lost else { return std::future::pending().await };
+        let first = if self.ever_connected { Duration::MAX } else { Self::FIRST_CONNECTION };
+        sleep_until(*since + self.retry_timeout.min(first)).await;
+        anyhow!("gave up: {how}")
+    }
+}

@@ -1,0 +1,84 @@
+//! `watchgate serve`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+use watchgate_server::{Address, Config, Server};
+
+use crate::{kubeconfig::Cluster, logging::Logging, units};
+
+/// Run the gateway
+#[derive(Args)]
+#[command(after_help = "Examples:
+  watchgate serve --warm pods,deploy
+  watchgate serve --context staging --listen unix:/tmp/watchgate.sock")]
+pub struct Serve {
+    #[command(flatten)]
+    cluster: Cluster,
+
+    /// Where to serve gRPC: HOST:PORT or unix:PATH
+    #[arg(
+        long,
+        env = "WATCHGATE_LISTEN",
+        default_value = "127.0.0.1:7443",
+        value_name = "ADDRESS"
+    )]
+    listen: Address,
+
+    /// Kinds to load before reporting ready, and to keep loaded
+    #[arg(long, env = "WATCHGATE_WARM", value_delimiter = ',', value_name = "KINDS")]
+    warm: Vec<String>,
+
+    /// How long an unused informer stays up
+    #[arg(long, env = "WATCHGATE_LINGER", default_value = "60s", value_parser = units::duration, value_name = "DURATION")]
+    linger: Duration,
+
+    /// How much recent history each informer keeps for replays and slow readers
+    #[arg(long, env = "WATCHGATE_HISTORY_BYTES", default_value = "64Mi", value_parser = units::size, value_name = "SIZE")]
+    history_bytes: usize,
+
+    /// The longest upstream watch request; a dead connection is noticed 5s after it
+    #[arg(long, env = "WATCHGATE_WATCH_TIMEOUT", default_value = "20s", value_parser = units::whole_seconds, value_name = "DURATION")]
+    watch_timeout: Duration,
+
+    /// The longest that a shutdown takes
+    #[arg(long, env = "WATCHGATE_DRAIN_TIMEOUT", default_value = "10s", value_parser = units::duration, value_name = "DURATION")]
+    drain_timeout: Duration,
+
+    #[command(flatten)]
+    logging: Logging,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let cluster = self.cluster.config().await?;
+        let server = Server::bind(self.config(), cluster).await?;
+        self.logging.start();
+        let shutdown = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        Ok(server.run(shutdown).await?)
+    }
+
+    fn config(&self) -> Config {
+        let mut config = Config::default();
+        config.listen = self.listen.clone();
+        config.warm = trimmed(&self.warm);
+        config.linger = self.linger;
+        config.history_bytes = self.history_bytes;
+        config.watch_timeout = self.watch_timeout;
+        config.drain_timeout = self.drain_timeout;
+        config
+    }
+}
+
+fn trimmed(list: &[String]) -> Vec<String> {
+    list.iter().map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect()
+}

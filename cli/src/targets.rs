@@ -1,0 +1,100 @@
+//! Turns kubectl's ways of naming objects into queries.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use watchgate_client::Query;
+
+use crate::kubeconfig::Cluster;
+
+#[derive(Args)]
+pub struct Targets {
+    /// KIND[,KIND...] [NAME...], or KIND/NAME...
+    #[arg(required = true, value_name = "TARGET")]
+    words: Vec<String>,
+
+    /// The namespace [default: the context's, or "default"]
+    #[arg(short, long)]
+    namespace: Option<String>,
+
+    /// All namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+
+    /// A label selector, such as app=web
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
+    selector: String,
+
+    /// A field selector, such as status.phase=Running
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "SELECTOR")]
+    field_selector: String,
+}
+
+impl Targets {
+    /// At least one query.
+    pub fn queries(&self, cluster: &Cluster) -> Result<Vec<Query>> {
+        let namespace = match self.namespace.as_deref() {
+            _ if self.all_namespaces => "*".into(),
+            None | Some("") => cluster.default_namespace()?,
+            Some(namespace) => namespace.into(),
+        };
+        let queries = kinds_and_names(&self.words)?.into_iter().map(|(kind, name)| {
+            Query::resource(kind)
+                .namespace(&namespace)
+                .name(name)
+                .label_selector(&self.selector)
+                .field_selector(&self.field_selector)
+        });
+        Ok(queries.collect())
+    }
+}
+
+/// An empty name stands for all objects of the kind.
+fn kinds_and_names(words: &[String]) -> Result<Vec<(&str, &str)>> {
+    let mut pairs = Vec::new();
+    if words.iter().any(|word| word.contains('/')) {
+        for word in words {
+            match word.split_once('/') {
+                Some((kind, name)) if !kind.is_empty() && !name.is_empty() => {
+                    pairs.push((kind, name))
+                }
+                _ => bail!("{word:?} is not KIND/NAME; write every target that way, or none"),
+            }
+        }
+    } else if let Some((kinds, names)) = words.split_first() {
+        if names.iter().any(String::is_empty) {
+            bail!("a name is empty");
+        }
+        for kind in kinds.split(',').map(str::trim).filter(|kind| !kind.is_empty()) {
+            pairs.extend(names.iter().map(|name| (kind, name.as_str())));
+            pairs.extend(names.is_empty().then_some((kind, "")));
+        }
+    }
+    if pairs.is_empty() {
+        bail!("name a kind, such as pods");
+    }
+    let mut seen = std::collections::HashSet::new();
+    pairs.retain(|pair| seen.insert(*pair));
+    Ok(pairs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<String> {
+        let words: Vec<String> = line.split(' ').map(Into::into).collect();
+        let pairs =
+            kinds_and_names(&words)?.into_iter().map(|(kind, name)| format!("{kind}/{name}"));
+        Ok(pairs.collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn kubectl_s_forms_work() {
+        assert_eq!(parse("po,cm,po,").unwrap(), "po/ cm/");
+        assert_eq!(parse("po,cm a b").unwrap(), "po/a po/b cm/a cm/b");
+        assert_eq!(parse("po/a clusterrole/system:view").unwrap(), "po/a clusterrole/system:view");
+        for bad in ["po po/a", "po/", ",", "po "] {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
+}
