@@ -1,0 +1,11 @@
+//! End-to-end tests, in one binary so that they can share a cluster.
+
+mod command_line;
+mod informers;
+mod kinds;
+mod reads;
+mod sdk;
+mod selectors;
+mod serving;
+mod support;
+mod watch;

@@ -1,0 +1,168 @@
+//! A real etcd and kube-apiserver on loopback.
+
+use std::{fs, sync::OnceLock, thread};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use crate::{Api, Authority, Process, Scratch, command, eventually, free_port, tool, unique};
+
+pub struct Cluster {
+    apiserver: Option<Process>,
+    etcd: Option<Process>,
+    pub authority: Authority,
+    pub scratch: Scratch,
+    pub port: u16,
+    etcd_port: u16,
+    /// A member of `system:masters`.
+    pub admin_token: String,
+}
+
+impl Cluster {
+    /// The one cluster for all tests that do not break it.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<Cluster> = OnceLock::new();
+        let start = || tokio::runtime::Runtime::new().unwrap().block_on(Self::start());
+        SHARED.get_or_init(|| thread::spawn(start).join().unwrap())
+    }
+
+    pub async fn start() -> Self {
+        let (authority, scratch) = (Authority::default(), Scratch::default());
+        let serving = authority.server();
+        let admin_token = format!("{:032x}", fastrand::u128(..));
+        scratch.write("ca.crt", authority.certificate());
+        scratch.write("tls.crt", serving.certificate);
+        scratch.write("tls.key", serving.key);
+        let signer = authority.server();
+        scratch.write("accounts.crt", signer.certificate);
+        scratch.write("accounts.key", signer.key);
+        let users = format!(
+            "{admin_token},admin,1,system:masters\n{admin_token}-alice,alice,2,\"dev,qa\"\n"
+        );
+        scratch.write("tokens.csv", users);
+        let (port, etcd_port) = (free_port(), free_port());
+        let mut cluster =
+            Self { apiserver: None, etcd: None, authority, scratch, port, etcd_port, admin_token };
+        cluster.start_etcd();
+        cluster.start_apiserver().await;
+        cluster
+    }
+
+    fn start_etcd(&mut self) {
+        let [clients, peers] =
+            [self.etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = command(tool("etcd"));
+        etcd.args(["--data-dir", &self.scratch.path("etcd"), "--unsafe-no-fsync"])
+            .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
+            .args([
+                "--listen-peer-urls",
+                &peers,
+                "--heartbeat-interval=20",
+                "--election-timeout=100",
+            ]);
+        self.etcd = Some(Process::spawn(&mut etcd, self.scratch.path("etcd.log")));
+    }
+
+    pub async fn start_apiserver(&mut self) {
+        let file = |name| self.scratch.path(name);
+        let mut command = command(tool("kube-apiserver"));
+        command
+            .arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port))
+            .arg(format!("--secure-port={}", self.port))
+            .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"])
+            .args(["--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/16"])
+            .args(["--cert-dir", &file("certs"), "--client-ca-file", &file("ca.crt")])
+            .args(["--tls-cert-file", &file("tls.crt"), "--tls-private-key-file", &file("tls.key")])
+            .args(["--service-account-key-file", &file("accounts.crt")])
+            .args(["--service-account-signing-key-file", &file("accounts.key")])
+            .args([
+                "--service-account-issuer=https://localhost",
+                "--token-auth-file",
+                &file("tokens.csv"),
+            ])
+            .args(["--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount"]);
+        let (mut apiserver, api) =
+            (Process::spawn(&mut command, file("apiserver.log")), self.api());
+        eventually(async || {
+            self.etcd.as_mut().unwrap().assert_running();
+            apiserver.assert_running();
+            api.request("GET", "/readyz", None).await.0 == 200
+                && api.request("GET", "/api/v1/namespaces/default", None).await.0 == 200
+        })
+        .await;
+        self.apiserver = Some(apiserver);
+    }
+
+    /// With open watches, a graceful stop would take a minute.
+    pub fn kill_apiserver(&mut self) {
+        self.apiserver = None;
+    }
+
+    pub fn apiserver(&self) -> &Process {
+        self.apiserver.as_ref().unwrap()
+    }
+
+    /// Saves etcd's data, and returns where.
+    pub fn back_up(&self) -> String {
+        let backup = self.scratch.path(&unique("backup"));
+        etcdctl(&[
+            &format!("--endpoints=127.0.0.1:{}", self.etcd_port),
+            "snapshot",
+            "save",
+            &backup,
+        ]);
+        backup
+    }
+
+    /// Restores as Kubernetes documents it: with the apiserver stopped.
+    pub async fn restore(&mut self, backup: &str) {
+        (self.apiserver, self.etcd) = (None, None);
+        let data = self.scratch.path("etcd");
+        fs::remove_dir_all(&data).unwrap();
+        etcdctl(&["snapshot", "restore", backup, "--data-dir", &data]);
+        self.start_etcd();
+        self.start_apiserver().await;
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    pub fn api(&self) -> Api {
+        self.api_as(json!({ "token": self.admin_token }))
+    }
+
+    /// `user` is the `user` of a kubeconfig.
+    pub fn api_as(&self, user: Value) -> Api {
+        let mut config = kube::Config::new(self.url().parse().unwrap());
+        config.root_cert_file = Some(self.scratch.path("ca.crt").into());
+        config.auth_info = serde_json::from_value(user).unwrap();
+        config.default_retry = false;
+        Api(config.try_into().unwrap())
+    }
+
+    /// Writes a kubeconfig for the administrator, and returns its path.
+    pub fn kubeconfig(&self) -> String {
+        self.kubeconfig_via(&self.url())
+    }
+
+    pub fn kubeconfig_via(&self, url: &str) -> String {
+        self.kubeconfig_with(url, json!({ "token": self.admin_token }), "")
+    }
+
+    pub fn kubeconfig_with(&self, url: &str, user: Value, namespace: &str) -> String {
+        let authority = STANDARD.encode(self.authority.certificate());
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{ "name": "test", "cluster": { "server": url, "certificate-authority-data": authority } }],
+            "users": [{ "name": "test", "user": user }],
+            "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": namespace } }],
+        });
+        self.scratch.write(&unique("kubeconfig"), serde_saphyr::to_string(&config).unwrap())
+    }
+}
+
+fn etcdctl(arguments: &[&str]) {
+    let output = command(tool("etcdctl")).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

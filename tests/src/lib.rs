@@ -1,0 +1,25 @@
+//! A real cluster on loopback, gateways in front of it, and the means to break what lies between.
+//!
+//! The tests, the demo and the benchmark share this. Its functions panic rather than return errors.
+
+mod api;
+mod cluster;
+mod gateway;
+mod kind;
+mod pki;
+mod process;
+mod proxy;
+mod raw;
+mod relay;
+mod waiting;
+
+pub use api::Api;
+pub use cluster::Cluster;
+pub use gateway::{Gateway, watchgate};
+pub use kind::{Kind, unique};
+pub use pki::{Authority, Identity};
+pub use process::{Process, Scratch, command, free_port, tool};
+pub use proxy::{Action, Proxy};
+pub use raw::{RawWatch, describe, reason};
+pub use relay::{Flow, Relay};
+pub use waiting::{eventually, soon};
