@@ -50,6 +50,11 @@ impl Error {
         Self { reason, message, violations: Vec::new() }
     }
 
+    /// Whether a stream that waits for its kind stays pending on this error, rather than fail.
+    pub fn is_worth_waiting_out(&self) -> bool {
+        matches!(self.reason, Reason::UnknownKind | Reason::UpstreamUnavailable)
+    }
+
     pub fn invalid(field: &'static str, problem: impl Into<String>) -> Self {
         Violations(vec![Violation { field, problem: problem.into() }]).into_error()
     }
@@ -63,7 +68,7 @@ pub(crate) struct Violation {
 }
 
 /// Collects a request's bad fields, so that the caller hears of them all at once.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Violations(Vec<Violation>);
 
 impl Violations {

@@ -16,6 +16,7 @@
 
 mod cache;
 mod config;
+mod convert;
 mod error;
 mod grpc;
 mod json;

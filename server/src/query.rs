@@ -20,6 +20,8 @@ pub(crate) struct Query {
     pub kind: Spelling,
     /// Empty for all namespaces.
     pub namespace: SmolStr,
+    /// Why all namespaces will not do, should the kind be namespaced.
+    pub namespace_required: Option<&'static str>,
     /// Empty for any name.
     pub name: SmolStr,
     pub labels: LabelSelector,
@@ -40,6 +42,7 @@ impl Query {
         Self {
             kind: spelling(query, violations),
             namespace: violations.check("query.namespace", namespace(&query.namespace)),
+            namespace_required: None,
             name: violations.check("query.name", name(&query.name)),
             labels: violations
                 .check("query.label_selector", LabelSelector::parse(&query.label_selector)),
@@ -52,6 +55,7 @@ impl Query {
         Self {
             kind,
             namespace: SmolStr::default(),
+            namespace_required: None,
             name: SmolStr::default(),
             labels: LabelSelector::default(),
             fields: FieldSelector::default(),
@@ -60,12 +64,21 @@ impl Query {
 
     /// `declared` holds the selectable fields from a custom kind's schema.
     pub fn select(&self, resource: &Resource, declared: &[SmolStr]) -> Result<Selection, Error> {
+        let mut violations = Violations::default();
+        if let Some(why) =
+            self.namespace_required.filter(|_| resource.namespaced && self.namespace.is_empty())
+        {
+            violations
+                .add("query.namespace", format!("is required for a {}, {why}", resource.kind));
+        }
         let fields = match self.fields.0.is_empty() {
             true => Box::default(),
-            false => (SelectableFields::of(resource, declared).bind(&self.fields))
-                .map_err(|problem| Error::invalid("query.field_selector", problem))?,
+            false => violations.check(
+                "query.field_selector",
+                SelectableFields::of(resource, declared).bind(&self.fields),
+            ),
         };
-        Ok(Selection {
+        violations.finish(Selection {
             namespace: if resource.namespaced {
                 self.namespace.clone()
             } else {

@@ -48,6 +48,8 @@ pub(crate) enum Condition {
     Loaded,
     /// Live again, after the differences that a relist found.
     Relisted,
+    /// One entry of a stream is gone.
+    Failed(Arc<Error>),
 }
 
 /// Remembers the trouble that a client was last told of, so that only transitions are sent.

@@ -97,6 +97,10 @@ impl History {
         self.horizon = (mark, self.end());
     }
 
+    pub fn start(&self) -> Seq {
+        self.first
+    }
+
     pub fn end(&self) -> Seq {
         self.first + self.entries.len() as Seq
     }

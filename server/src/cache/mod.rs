@@ -4,6 +4,7 @@
 //! [`Cache`]; a [`Subscriber`] is a position in it, never a queue, so a slow one costs nothing.
 
 mod cursor;
+mod dependency;
 mod event;
 mod history;
 mod index;
@@ -20,6 +21,7 @@ mod tests;
 mod version;
 
 pub(crate) use cursor::{Cursor, Mark, QueryHash};
+pub(crate) use dependency::{Dependency, News, Signal};
 pub(crate) use event::{Batch, Condition, DeletionCause, Event, SnapshotReason, Told};
 pub(crate) use history::{Change, Entry, Record, Seq};
 pub(crate) use object::{Key, Object};

@@ -30,6 +30,8 @@ pub(super) struct Slot {
     waker: Arc<dyn Wake>,
     token: u32,
     woken: bool,
+    /// Whether it reads the end of a relist, as well as changes.
+    reads_relists: bool,
 }
 
 impl Slot {
@@ -61,9 +63,32 @@ struct HeldSnapshot {
 }
 
 impl Slots {
-    pub fn add(&mut self, selection: Arc<Selection>, waker: Arc<dyn Wake>, token: u32) -> SlotId {
+    pub fn add_subscriber(&mut self, selection: Arc<Selection>, waker: Arc<dyn Wake>) -> SlotId {
+        let id = self.add_dependency(selection, waker, 0);
+        self.slots[id].reads_relists = true;
+        id
+    }
+
+    pub fn add_dependency(
+        &mut self,
+        selection: Arc<Selection>,
+        waker: Arc<dyn Wake>,
+        token: u32,
+    ) -> SlotId {
         let bucket = self.index.insert(self.slots.vacant_key(), &selection);
-        self.slots.insert(Slot { selection, bucket, unread: 0..0, waker, token, woken: false })
+        self.slots.insert(Slot {
+            selection,
+            bucket,
+            unread: 0..0,
+            waker,
+            token,
+            woken: false,
+            reads_relists: false,
+        })
+    }
+
+    pub fn selection(&self, id: SlotId) -> &Arc<Selection> {
+        &self.slots[id].selection
     }
 
     pub fn remove(&mut self, id: SlotId) {
@@ -92,8 +117,11 @@ impl Slots {
         }
     }
 
-    pub fn dispatch_to_all(&mut self, seq: Seq) {
-        self.slots.iter_mut().for_each(|(_, slot)| slot.include(seq));
+    pub fn dispatch_relisted(&mut self, seq: Seq) {
+        self.slots
+            .iter_mut()
+            .filter(|(_, slot)| slot.reads_relists)
+            .for_each(|(_, slot)| slot.include(seq));
     }
 
     pub fn wake_all(&mut self) {

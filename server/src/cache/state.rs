@@ -23,6 +23,8 @@ pub(crate) struct Cache {
     confirmed: Option<Version>,
     pub(super) trouble: Option<Arc<Error>>,
     pub(super) closure: Option<Closure>,
+    /// How many lists have been taken in.
+    pub(super) lists: u32,
     pub(super) checks_begun: u64,
     pub(super) last_check_passed: u64,
 }
@@ -61,6 +63,7 @@ impl Cache {
             confirmed: None,
             trouble: None,
             closure: None,
+            lists: 0,
             checks_begun: 0,
             last_check_passed: 0,
         }
@@ -148,6 +151,7 @@ impl Cache {
         }
         self.move_to(version);
         self.last_check_passed = check.number;
+        self.lists = self.lists.saturating_add(1);
         self.trouble = None;
         self.slots.wake_all();
     }
@@ -204,7 +208,7 @@ impl Cache {
         let seq = self.history.push(entry.clone());
         match entry.change() {
             Some(change) => self.slots.dispatch(seq, change),
-            None => self.slots.dispatch_to_all(seq),
+            None => self.slots.dispatch_relisted(seq),
         }
     }
 

@@ -112,7 +112,7 @@ impl Subscriber {
         reader: Reader,
         waker: Arc<dyn Wake>,
     ) -> Self {
-        let slot = cache.lock().slots.add(selection.clone(), waker, 0);
+        let slot = cache.lock().slots.add_subscriber(selection.clone(), waker);
         Self {
             cache,
             slot,

@@ -116,7 +116,7 @@ impl Client {
     }
 }
 
-fn describe(event: &Event) -> String {
+pub fn describe(event: &Event) -> String {
     match event {
         Event::Snapshot(reason) => format!("snapshot:{reason:?}"),
         Event::Synced(version) => format!("synced@{version}"),
@@ -125,6 +125,7 @@ fn describe(event: &Event) -> String {
         Event::Deleted(object, cause) => format!("-{object:?}:{cause:?}"),
         Event::Condition(Condition::Pending(_)) => "pending".into(),
         Event::Condition(Condition::Stale(_)) => "stale".into(),
+        Event::Condition(Condition::Failed(_)) => "failed".into(),
         Event::Condition(Condition::Loaded) => "loaded".into(),
         Event::Condition(Condition::Relisted) => "relisted".into(),
     }

@@ -30,6 +30,10 @@ impl Message {
         Self(buffer.into())
     }
 
+    pub fn encode(message: &impl prost::Message) -> Self {
+        Self::build(message.encoded_len(), |buffer| message.encode_raw(buffer))
+    }
+
     #[cfg(test)]
     pub fn payload(&self) -> &[u8] {
         &self.0[5..]

@@ -1,6 +1,5 @@
 //! The gRPC face of the gateway.
 
-mod convert;
 mod framed;
 mod service;
 mod status;

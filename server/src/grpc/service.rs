@@ -3,6 +3,7 @@
 
 use std::{
     convert::Infallible,
+    iter::once,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -14,9 +15,9 @@ use futures::{
 };
 use http::{Request, Response};
 use tokio_util::sync::CancellationToken;
-use tonic::{Status, Streaming, body::Body, codec::BufferSettings, server::NamedService};
+use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings, server::NamedService};
 use tonic_prost::ProstDecoder;
-use watchgate_proto::v1::watch_service_server::SERVICE_NAME;
+use watchgate_proto::v1::{self as pb, watch_service_server::SERVICE_NAME};
 
 use super::{
     framed::{self, Message},
@@ -25,7 +26,7 @@ use super::{
 use crate::{
     cache::Batch,
     error::{Error, Reason},
-    session::{self, Feed, Gateway},
+    session::{self, Feed, Gateway, Reply},
 };
 
 type Messages = BoxStream<'static, Result<Message, Status>>;
@@ -70,6 +71,18 @@ async fn start(gateway: Arc<Gateway>, request: Request<Body>) -> Result<Messages
             let subscription = session::watch_request(&only_message(body).await?)?;
             encode(Feed::new(gateway, subscription).into_stream(), Envelope::Watch)
         }
+        "Track" => {
+            let responses = session::track(gateway, requests(body));
+            responses.map_ok(|response| Message::encode(&response)).err_into().boxed()
+        }
+        "ReplaceWatches" => {
+            let replies = session::replace_watches(gateway, requests(body));
+            replies
+                .err_into::<Status>()
+                .map_ok(|reply| stream::iter(reply_messages(reply).map(Ok)))
+                .try_flatten()
+                .boxed()
+        }
         "List" => {
             let subscription = session::list_request(&only_message(body).await?)?;
             encode(session::list(gateway, subscription), Envelope::List)
@@ -83,16 +96,35 @@ async fn start(gateway: Arc<Gateway>, request: Request<Body>) -> Result<Messages
     })
 }
 
-fn requests<T: prost::Message + Default + 'static>(body: Body) -> Streaming<T> {
-    Streaming::new_request(ProstDecoder::new(BufferSettings::new(1024, 1024)), body, None, None)
+fn requests<T: prost::Message + Default + 'static>(
+    body: Body,
+) -> impl Stream<Item = Result<T, Error>> {
+    let decoder = ProstDecoder::new(BufferSettings::new(1024, 1024));
+    Streaming::new_request(decoder, body, None, None).map_err(|status| match status.code() {
+        Code::OutOfRange => {
+            Error::new(Reason::LimitExceeded, "the request is over the limit of 4 MiB")
+        }
+        _ => Error::invalid("request", format!("cannot be read: {}", status.message())),
+    })
 }
 
-async fn only_message<T: prost::Message + Default + 'static>(body: Body) -> Result<T, Status> {
-    let mut requests = requests(body);
-    let message = requests.message().await?;
+async fn only_message<T: prost::Message + Default + 'static>(body: Body) -> Result<T, Error> {
+    let mut requests = std::pin::pin!(requests(body));
     // Read to the end, or the server would reset a stream whose request is unfinished.
-    requests.trailers().await?;
-    message.ok_or_else(|| Error::invalid("query", "is required").into())
+    match (requests.try_next().await?, requests.try_next().await?) {
+        (Some(message), None) => Ok(message),
+        _ => Err(Error::invalid("request", "must be exactly one message")),
+    }
+}
+
+fn reply_messages(reply: Reply) -> Box<dyn Iterator<Item = Message> + Send> {
+    let small =
+        |response| Box::new(once(Message::encode(&pb::ReplaceWatchesResponse { response })));
+    match reply {
+        Reply::Batch(id, batch) => Box::new(wire::messages(batch, Envelope::Entry(id))),
+        Reply::Ack(ack) => small(Some(pb::replace_watches_response::Response::Ack(ack))),
+        Reply::Heartbeat => small(None),
+    }
 }
 
 fn encode(

@@ -1,6 +1,8 @@
 //! Writes batches as protobuf, straight from the cache's bytes: an object's JSON is copied once,
 //! into the message. The tests decode the result with the generated types.
 
+use std::sync::Arc;
+
 use bytes::BufMut;
 use prost::{
     Message as _,
@@ -8,9 +10,10 @@ use prost::{
 };
 use watchgate_proto::v1 as pb;
 
-use super::{convert, framed::Message};
+use super::framed::Message;
 use crate::{
     cache::{Batch, Cursor, Event, Object},
+    convert,
     error::{Error, Reason},
     session::Found,
 };
@@ -24,6 +27,8 @@ const FRAGMENT_BYTES: usize = 1 << 20;
 pub(super) enum Envelope {
     Watch,
     List,
+    /// One entry of ReplaceWatches, by its id.
+    Entry(Arc<str>),
 }
 
 /// One message, or several if the batch's one object needs fragments. They are made on demand.
@@ -72,6 +77,9 @@ impl Envelope {
             Self::Watch => {
                 let bookmark = if cursor.exact { cursor.mark.version.as_str() } else { "" };
                 build(&(Repeated(1, events), (Text(2, &text), Text(3, bookmark))))
+            }
+            Self::Entry(id) => {
+                build(&Nested(2, (Text(1, id), (Repeated(2, events), Text(3, &text)))))
             }
             Self::List => build(&(Repeated(1, events), Text(2, &text))),
         }
@@ -313,7 +321,7 @@ mod tests {
     #[test]
     fn fragments_keep_characters_whole_and_hold_the_cursor_back() {
         let text = format!(r#"{{"metadata":{{"name":"a"}},"data":"{}"}}"#, "€".repeat(2 << 20));
-        let big = std::sync::Arc::new(Object::parse(&text, &config_maps()).unwrap());
+        let big = Arc::new(Object::parse(&text, &config_maps()).unwrap());
         let mut responses = decode(vec![Event::Added(big.clone())]);
 
         let last = responses.pop().unwrap();

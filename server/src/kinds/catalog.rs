@@ -66,7 +66,7 @@ impl Catalog {
         })
     }
 
-    fn find(&self, spelling: &Spelling) -> Option<&Served> {
+    pub fn find(&self, spelling: &Spelling) -> Option<&Served> {
         let mut readings = readings(spelling).into_iter();
         if let Spelling::Manifest { .. } = spelling {
             let reading = readings.next()?;

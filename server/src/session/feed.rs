@@ -8,10 +8,11 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Gateway, HEARTBEAT, informer_aborted};
+use super::{Admission, Gateway, HEARTBEAT, informer_aborted};
 use crate::{
     cache::{
-        Batch, Condition, Detach, QueryHash, Reader, SnapshotReason, Start, Step, Subscriber, Wake,
+        Batch, Condition, Cursor, Detach, QueryHash, Reader, SnapshotReason, Start, Step,
+        Subscriber, Wake,
     },
     error::{Error, Reason},
     kinds::Resource,
@@ -28,8 +29,13 @@ pub(crate) struct Subscription {
     pub(super) query: Query,
     pub(super) reader: Reader,
     pub(super) wait_for_kind: bool,
-    /// It must name at most one object.
-    pub(super) single: bool,
+}
+
+impl Subscription {
+    /// One that waits for its kind.
+    pub(super) fn patient(query: Query, reader: Reader) -> Self {
+        Self { query, reader, wait_for_kind: true }
+    }
 }
 
 pub(crate) struct Feed {
@@ -75,7 +81,7 @@ impl Feed {
             return next;
         }
         // One more look moves the cursor past the changes that did not match.
-        self.next().now_or_never().unwrap_or_else(|| Ok(Batch::new(self.reader().cursor.clone())))
+        self.next().now_or_never().unwrap_or_else(|| Ok(Batch::new(self.cursor().clone())))
     }
 
     /// The next batch that has events. Cancel-safe.
@@ -109,8 +115,12 @@ impl Feed {
         }
     }
 
-    fn reader(&self) -> &Reader {
-        self.attachment.as_ref().map_or(&self.subscription.reader, |a| a.subscriber.reader())
+    pub(super) fn cursor(&self) -> &Cursor {
+        &self
+            .attachment
+            .as_ref()
+            .map_or(&self.subscription.reader, |a| a.subscriber.reader())
+            .cursor
     }
 
     /// Makes one attempt to find an informer. Returns the condition to send if it has to wait.
@@ -120,13 +130,13 @@ impl Feed {
             Some(known) => discovery.change_from(known).await,
             None => discovery.latest(),
         };
-        if self.lacking.is_none() && !answer.has(kind) {
+        if self.lacking.is_none() && answer.find(kind).is_none() {
             answer = discovery.fresh().await;
         }
         let error = match answer.resolve(kind) {
             Ok(resource) => {
                 self.lacking = None;
-                match self.subscribe(&resource).await {
+                match self.subscribe(resource).await {
                     Err(error) if error.reason == Reason::UpstreamUnavailable => {
                         sleep(SCHEMA_RETRY).await;
                         error
@@ -150,16 +160,13 @@ impl Feed {
         Ok(reader.announce(Condition::Pending(error.into())))
     }
 
-    async fn subscribe(&mut self, resource: &Arc<Resource>) -> Result<(), Error> {
-        let Subscription { query, reader, single, .. } = &self.subscription;
-        if *single && resource.namespaced && query.namespace.is_empty() {
-            let problem = format!("is required, as {} is namespaced", resource.kind);
-            return Err(Error::invalid("query.namespace", problem));
-        }
-        let selection = Arc::new(self.gateway.select(query, resource).await?);
-        let informer = self.gateway.informers.acquire(resource, &selection.namespace, self.refused);
+    async fn subscribe(&mut self, resource: Arc<Resource>) -> Result<(), Error> {
+        let Subscription { query, reader, .. } = &self.subscription;
+        let Admission { resource, selection } = self.gateway.admit(query, resource).await?;
+        let informer =
+            self.gateway.informers.acquire(&resource, &selection.namespace, self.refused);
         let (hash, has_namespace) =
-            (QueryHash::of(resource, &selection), !selection.namespace.is_empty());
+            (QueryHash::of(&resource, &selection), !selection.namespace.is_empty());
         let cache = informer.cache().clone();
         let subscriber =
             Subscriber::new(cache, selection, hash, reader.clone(), self.wakes.clone());

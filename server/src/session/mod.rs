@@ -1,16 +1,21 @@
 //! What each RPC does, in terms of informers and batches. It knows nothing of gRPC's transport.
 
+mod ack;
 mod feed;
 mod read;
+mod registrar;
 mod request;
+mod track;
 mod warm;
 
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use feed::Feed;
 pub(crate) use read::{Found, get, list};
+pub(crate) use registrar::{Reply, replace_watches};
 pub(crate) use request::{get_request, list_request, watch_request};
 use tokio_util::sync::CancellationToken;
+pub(crate) use track::track;
 pub(crate) use warm::keep_warm;
 
 use crate::{
@@ -42,14 +47,33 @@ impl Gateway {
         Arc::new(Self { discovery, schemas: Schemas::new(api), informers: Arc::new(informers) })
     }
 
-    /// What a query means for the kind that it resolved to.
-    async fn select(&self, query: &Query, resource: &Arc<Resource>) -> Result<Selection, Error> {
-        if SelectableFields::need_schema(resource, &query.fields) {
-            query.select(resource, &self.schemas.selectable_fields(resource).await?)
-        } else {
-            query.select(resource, &[])
+    /// Checks a query against the kind that it resolved to. No informer starts before this.
+    async fn admit(&self, query: &Query, resource: Arc<Resource>) -> Result<Admission, Error> {
+        let declared = match SelectableFields::need_schema(&resource, &query.fields) {
+            true => self.schemas.selectable_fields(&resource).await?,
+            false => Arc::default(),
+        };
+        Ok(Admission { selection: query.select(&resource, &declared)?.into(), resource })
+    }
+
+    /// For an answer that cannot wait for the kind. `None` if it is too early to tell.
+    async fn admit_if_known(&self, query: &Query) -> Result<Option<Admission>, Error> {
+        let resource = match self.discovery.latest().find(&query.kind) {
+            None => self.discovery.recent().await.find(&query.kind),
+            found => found,
+        };
+        let Some(resource) = resource else { return Ok(None) };
+        match self.admit(query, resource).await {
+            Err(error) if error.is_worth_waiting_out() => Ok(None),
+            admitted => admitted.map(Some),
         }
     }
+}
+
+/// A query that may be served.
+struct Admission {
+    resource: Arc<Resource>,
+    selection: Arc<Selection>,
 }
 
 fn informer_aborted() -> Error {

@@ -23,7 +23,7 @@ pub(crate) fn watch_request(request: &pb::WatchRequest) -> Result<Subscription, 
         reader.start = Start::After(version);
     }
     let wait_for_kind = request.wait_for_kind;
-    violations.finish(Subscription { query, reader, wait_for_kind, single: false })
+    violations.finish(Subscription { query, reader, wait_for_kind })
 }
 
 pub(crate) fn list_request(request: &pb::ListRequest) -> Result<Subscription, Error> {
@@ -34,11 +34,12 @@ pub(crate) fn list_request(request: &pb::ListRequest) -> Result<Subscription, Er
 
 pub(crate) fn get_request(request: &pb::GetRequest) -> Result<Subscription, Error> {
     let mut violations = Violations::default();
-    let list = reading(request.query.as_ref(), &request.min_resource_version, &mut violations);
+    let mut list = reading(request.query.as_ref(), &request.min_resource_version, &mut violations);
     if request.query.as_ref().is_some_and(|query| query.name.is_empty()) {
         violations.add("query.name", "is required; use List for several objects");
     }
-    violations.finish(Subscription { single: true, ..list })
+    list.query.namespace_required = Some("as Get reads one object");
+    violations.finish(list)
 }
 
 fn reading(query: Option<&pb::Query>, at_least: &str, violations: &mut Violations) -> Subscription {
@@ -46,12 +47,7 @@ fn reading(query: Option<&pb::Query>, at_least: &str, violations: &mut Violation
     if let Some(version) = violations.check("min_resource_version", version(at_least)) {
         reader.start = Start::AtLeast(version);
     }
-    Subscription {
-        query: Query::parse(query, violations),
-        reader,
-        wait_for_kind: false,
-        single: false,
-    }
+    Subscription { query: Query::parse(query, violations), reader, wait_for_kind: false }
 }
 
 pub(super) fn resuming(cursor: &str) -> Reader {

@@ -44,8 +44,12 @@ impl Answer {
         resolved.map_err(|error| self.failure.clone().map_or(error, Error::from))
     }
 
-    pub fn has(&self, spelling: &Spelling) -> bool {
-        self.catalog.resolve(spelling).is_ok()
+    /// Like `resolve`, without the cost of explaining a miss.
+    pub fn find(&self, spelling: &Spelling) -> Option<Arc<Resource>> {
+        self.catalog
+            .find(spelling)
+            .filter(|served| served.watchable)
+            .map(|served| served.resource.clone())
     }
 
     /// The catalog, unless the attempt failed. A failed discovery proves nothing.
@@ -94,6 +98,13 @@ impl Discovery {
             return latest;
         }
         self.asked_since(now).await
+    }
+
+    /// An answer at most as old as a poller's, so that a run of callers does not wait once each.
+    pub async fn recent(&self) -> Answer {
+        let latest = self.latest();
+        let is_recent = latest.asked_at.is_some_and(|at| at.elapsed() < 2 * POLL_INTERVAL);
+        if is_recent || latest.failure.is_some() { latest } else { self.fresh().await }
     }
 
     /// Polls until the answer differs from `known`.

@@ -82,6 +82,10 @@ impl Handle {
         &self.0.cache
     }
 
+    pub fn resource(&self) -> &Arc<Resource> {
+        &self.0.scope.resource
+    }
+
     pub fn is_cluster_wide(&self) -> bool {
         self.0.scope.namespace.is_empty()
     }

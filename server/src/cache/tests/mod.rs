@@ -1,3 +1,4 @@
+mod depending;
 mod following;
 mod model;
 mod resuming;

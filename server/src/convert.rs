@@ -1,10 +1,10 @@
-//! The small parts of responses as protobuf messages. Objects are written by [`super::wire`].
+//! The small parts of responses as protobuf messages. Objects are written by `grpc::wire`.
 
 use watchgate_proto::v1 as pb;
 
 use crate::cache::{Condition, DeletionCause, SnapshotReason};
 
-pub(super) fn snapshot(reason: SnapshotReason) -> pb::Snapshot {
+pub(crate) fn snapshot(reason: SnapshotReason) -> pb::Snapshot {
     let reason = match reason {
         SnapshotReason::Initial => "INITIAL",
         SnapshotReason::CursorUnusable => "CURSOR_UNUSABLE",
@@ -14,10 +14,11 @@ pub(super) fn snapshot(reason: SnapshotReason) -> pb::Snapshot {
     pb::Snapshot { reason: reason.into() }
 }
 
-pub(super) fn condition(condition: &Condition) -> pb::Condition {
+pub(crate) fn condition(condition: &Condition) -> pb::Condition {
     let (state, reason, message) = match condition {
         Condition::Pending(error) => (pb::State::Pending, error.reason.as_str(), &*error.message),
         Condition::Stale(error) => (pb::State::Stale, error.reason.as_str(), &*error.message),
+        Condition::Failed(error) => (pb::State::Failed, error.reason.as_str(), &*error.message),
         Condition::Loaded => (pb::State::Live, "LOADED", "following the cluster"),
         Condition::Relisted => {
             (pb::State::Live, "RELISTED", "listed again and sent the differences")
@@ -26,7 +27,7 @@ pub(super) fn condition(condition: &Condition) -> pb::Condition {
     pb::Condition { state: state.into(), reason: reason.into(), message: message.into() }
 }
 
-pub(super) fn deletion_cause(cause: DeletionCause) -> pb::DeletionCause {
+pub(crate) fn deletion_cause(cause: DeletionCause) -> pb::DeletionCause {
     match cause {
         DeletionCause::Deleted => pb::DeletionCause::Deleted,
         DeletionCause::Unselected => pb::DeletionCause::Unselected,

@@ -1,0 +1,147 @@
+//! ReplaceWatches: a changing set of feeds on one stream.
+
+mod set;
+
+use std::sync::Arc;
+
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, AbortHandle, Abortable, BoxStream, SelectAll},
+};
+use set::{Item, WatchSet};
+use tokio::time::sleep;
+use watchgate_proto::v1 as pb;
+
+use super::{
+    Feed, Gateway, HEARTBEAT,
+    ack::{AckBuilder, MAX_KEY_BYTES, Mode, check_request},
+    feed::Subscription,
+    request::resuming,
+};
+use crate::{
+    cache::{Batch, Condition, Event},
+    error::{Error, Violations},
+    query::Query,
+};
+
+pub(crate) enum Reply {
+    Ack(pb::Ack),
+    Batch(Arc<str>, Batch),
+    Heartbeat,
+}
+
+struct Request {
+    id: u32,
+    mode: Mode,
+    items: Vec<Item<Subscription>>,
+}
+
+/// Stops an entry's feed, which then yields nothing more.
+struct Running(AbortHandle);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+type EntryFeed = BoxStream<'static, (Arc<str>, Batch)>;
+
+struct Registrar {
+    gateway: Arc<Gateway>,
+    requests: BoxStream<'static, Result<Request, Error>>,
+    entries: WatchSet<Running>,
+    /// Takes one batch from each ready feed in turn.
+    feeds: SelectAll<Abortable<EntryFeed>>,
+}
+
+pub(crate) fn replace_watches(
+    gateway: Arc<Gateway>,
+    requests: impl Stream<Item = Result<pb::ReplaceWatchesRequest, Error>> + Send + 'static,
+) -> impl Stream<Item = Result<Reply, Error>> + Send {
+    let checker = gateway.clone();
+    let requests = requests.and_then(move |request| check(checker.clone(), request)).fuse().boxed();
+    let registrar =
+        Registrar { gateway, requests, entries: WatchSet::new(), feeds: SelectAll::new() };
+    stream::try_unfold(Box::new(registrar), |mut registrar| async move {
+        Ok(Some((registrar.next().await?, registrar)))
+    })
+}
+
+impl Registrar {
+    async fn next(&mut self) -> Result<Reply, Error> {
+        tokio::select! {
+            Some(request) = self.requests.next() => Ok(Reply::Ack(self.apply(request?))),
+            Some((id, batch)) = self.feeds.next() => {
+                if let Some(Event::Condition(Condition::Failed(_))) = batch.events.last() {
+                    self.entries.remove(&id);
+                }
+                Ok(Reply::Batch(id, batch))
+            }
+            () = sleep(HEARTBEAT) => Ok(Reply::Heartbeat),
+        }
+    }
+
+    fn apply(&mut self, Request { id, mode, items }: Request) -> pb::Ack {
+        let mut ack = AckBuilder::new(id);
+        self.entries.apply(mode, items, &mut ack, |id, subscription| {
+            let feed = entry(id.into(), Feed::new(self.gateway.clone(), subscription));
+            let (feed, handle) = stream::abortable(feed.boxed());
+            self.feeds.push(feed);
+            Running(handle)
+        });
+        ack.finish()
+    }
+}
+
+/// A feed whose error is a last condition, as it must not end the stream.
+fn entry(id: Arc<str>, feed: Feed) -> impl Stream<Item = (Arc<str>, Batch)> {
+    let batches = stream::unfold(Some(feed), |feed| async {
+        let mut feed = feed?;
+        Some(match feed.next_or_heartbeat().await {
+            Ok(batch) => (batch, Some(feed)),
+            Err(error) => {
+                let mut batch = Batch::new(feed.cursor().clone());
+                batch.note(Event::Condition(Condition::Failed(error.into())));
+                (batch, None)
+            }
+        })
+    });
+    batches.map(move |batch| (id.clone(), batch))
+}
+
+/// Finds what can be said against each entry at once. The other entries flow meanwhile.
+async fn check(
+    gateway: Arc<Gateway>,
+    request: pb::ReplaceWatchesRequest,
+) -> Result<Request, Error> {
+    let mode = check_request(request.mode, request.watches.len())?;
+    let mut items = Vec::new();
+    for watch in request.watches {
+        let id = entry_id(&watch);
+        let mut violations = Violations::default();
+        if id.len() > MAX_KEY_BYTES {
+            violations.add("id", format!("is over the limit of {MAX_KEY_BYTES} bytes"));
+        }
+        let query = Query::parse(watch.query.as_ref(), &mut violations);
+        let mut admitted = violations.finish(Subscription::patient(query, resuming(&watch.cursor)));
+        if let Ok(subscription) = &admitted
+            && mode != Mode::Remove
+            && let Err(error) = gateway.admit_if_known(&subscription.query).await
+        {
+            admitted = Err(error);
+        }
+        items.push(Item { id, query: watch.query, admitted });
+    }
+    Ok(Request { id: request.request_id, mode, items })
+}
+
+fn entry_id(watch: &pb::NamedWatch) -> String {
+    match &watch.query {
+        Some(query) if watch.id.is_empty() && query.resource.is_empty() => {
+            format!("{}/{}", query.api_version, query.kind)
+        }
+        Some(query) if watch.id.is_empty() => query.resource.clone(),
+        _ => watch.id.clone(),
+    }
+}
