@@ -8,6 +8,7 @@ mod output;
 mod patience;
 mod serve;
 mod targets;
+mod track;
 mod units;
 mod wait;
 mod watch;
@@ -30,6 +31,7 @@ enum Command {
     Watch(watch::Watch),
     Get(get::Get),
     Wait(wait::Wait),
+    Track(track::Track),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +63,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Watch(watch) => watch.run().await,
             Command::Get(get) => get.run().await,
             Command::Wait(wait) => wait.run().await,
+            Command::Track(track) => track.run().await,
         }
     });
     // A DNS lookup or a credential plugin that hangs must not hold up the exit.

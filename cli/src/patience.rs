@@ -31,6 +31,10 @@ impl Patience {
         (self.ever_connected, self.lost) = (true, None);
     }
 
+    pub fn has_connected(&self) -> bool {
+        self.ever_connected
+    }
+
     pub fn report(&mut self, condition: &Condition) {
         if [Reason::Disconnected, Reason::Draining]
             .iter()

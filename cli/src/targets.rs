@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use watchgate_client::Query;
+use watchgate_client::{Error, Query};
 
 use crate::kubeconfig::Cluster;
 
@@ -45,6 +45,16 @@ impl Targets {
                 .field_selector(&self.field_selector)
         });
         Ok(queries.collect())
+    }
+}
+
+/// Completes only if a request fails, or any of its targets is refused.
+pub async fn first_refusal<T>(
+    request: impl Future<Output = Result<Vec<(T, Error)>, Error>>,
+) -> anyhow::Error {
+    match request.await.map(|refused| refused.into_iter().next()) {
+        Ok(None) => std::future::pending().await,
+        Ok(Some((_, error))) | Err(error) => error.into(),
     }
 }
 

@@ -1,21 +1,30 @@
 //! `watchgate watch`.
 
-use anyhow::{Result, bail};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
 use clap::Args;
-use futures::StreamExt;
-use watchgate_client::{Event, RawObject};
+use futures::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::time::sleep;
+use watchgate_client::{Client, Event, Query, RawObject, Reason};
 
 use crate::{
     connection::Connection,
     output::{self, Columns, Output, Printer},
     patience::Patience,
-    targets::Targets,
+    targets::{Targets, first_refusal},
 };
+
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 /// Print objects, then every change to them
 #[derive(Args)]
 #[command(after_help = "Examples:
   watchgate watch pods -A --field-selector spec.nodeName=node-1
+  watchgate watch pods,deploy,cm
   watchgate watch deploy/web -n shop -o json")]
 pub struct Watch {
     #[command(flatten)]
@@ -37,36 +46,73 @@ pub struct Watch {
 
 impl Watch {
     pub async fn run(mut self) -> Result<()> {
-        let (client, mut queries) =
-            (self.connection.client()?, self.targets.queries(&self.connection.cluster)?);
-        let query = queries.remove(0);
-        let mut events = client.watch::<RawObject>(if self.wait_for_kind {
-            query.wait_for_kind()
-        } else {
-            query
-        });
-        let columns = Columns { event: true, namespace: self.targets.all_namespaces, kind: false };
-        let mut printer = Printer::new(&self.output, columns);
+        let queries = self.targets.queries(&self.connection.cluster)?;
+        let kind =
+            queries.iter().any(|query| query.as_proto().resource != queries[0].as_proto().resource);
+        let mut printer = Printer::new(
+            &self.output,
+            Columns { event: true, namespace: self.targets.all_namespaces, kind },
+        );
+        let mut unsynced = queries.len();
+        let mut events = self.events(&self.connection.client()?, queries)?;
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
+        // A kind that is slow to load must not hold back the rows of the others.
+        let mut rows_due = std::pin::pin!(sleep(LONGEST_HOLD).fuse());
         loop {
             let event = tokio::select! {
-                event = events.next() => event,
+                event = events.next() => event.context("the watch ended")??,
                 error = self.patience.run_out() => return Err(error),
                 () = &mut pipe_closed => return Ok(()),
+                () = &mut rows_due, if self.patience.has_connected() => {
+                    printer.flush()?;
+                    continue;
+                }
             };
-            if !matches!(event, Some(Event::Condition(_))) {
+            if !matches!(event, Event::Condition(_)) {
                 self.patience.heard_from_gateway();
             }
             match event {
-                Some(Event::Added(object)) => printer.event("ADDED", &object)?,
-                Some(Event::Modified(object)) => printer.event("MODIFIED", &object)?,
-                Some(Event::Deleted(object, _)) => printer.event("DELETED", &object)?,
-                Some(Event::Synced) => printer.flush()?,
-                Some(Event::Condition(condition)) => self.patience.report(&condition),
-                Some(Event::Error(error)) => return Err(error.into()),
-                Some(_) => {}
-                None => bail!("the watch ended"),
+                Event::Added(object) => printer.event("ADDED", &object)?,
+                Event::Modified(object) => printer.event("MODIFIED", &object)?,
+                Event::Deleted(object, _) => printer.event("DELETED", &object)?,
+                Event::Synced => {
+                    unsynced = unsynced.saturating_sub(1);
+                    if unsynced == 0 {
+                        printer.flush()?;
+                    }
+                }
+                // An entry of a registrar always waits for its kind.
+                Event::Condition(condition)
+                    if condition.reason == Reason::UnknownKind.as_str()
+                        && !self.wait_for_kind
+                        && unsynced > 0 =>
+                {
+                    bail!("{}", condition.message);
+                }
+                Event::Condition(condition) => self.patience.report(&condition),
+                Event::Error(error) => return Err(error.into()),
+                _ => {}
             }
         }
+    }
+
+    /// One stream for all queries.
+    fn events(
+        &self,
+        client: &Client,
+        mut queries: Vec<Query>,
+    ) -> Result<BoxStream<'static, Result<Event<RawObject>>>> {
+        if queries.len() == 1 {
+            let query = queries.remove(0);
+            return Ok(client
+                .watch(if self.wait_for_kind { query.wait_for_kind() } else { query })
+                .map(Ok)
+                .boxed());
+        }
+        let (registrar, events) = client.registrar("watchgate-watch")?;
+        let watches: Vec<_> =
+            queries.into_iter().enumerate().map(|(id, query)| (id.to_string(), query)).collect();
+        let refusal = async move { Err(first_refusal(registrar.replace_watches(watches)).await) };
+        Ok(stream::select(refusal.into_stream(), events.map(|(_, event)| Ok(event))).boxed())
     }
 }

@@ -1,6 +1,8 @@
 //! The entry point.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
+
+use parking_lot::Mutex;
 
 use crate::{
     Error,
@@ -11,6 +13,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) transport: Arc<Transport>,
+    /// The names of the live ones.
+    pub(crate) registrars: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Client {
@@ -39,6 +43,9 @@ pub struct Builder {
 impl Builder {
     /// Fails with [`Reason::InvalidConfig`](crate::Reason::InvalidConfig) if a setting is wrong.
     pub fn build(self) -> Result<Client, Error> {
-        Ok(Client { transport: Arc::new(Transport::new(Target::parse_list(&self.addresses)?)) })
+        Ok(Client {
+            transport: Arc::new(Transport::new(Target::parse_list(&self.addresses)?)),
+            registrars: Arc::default(),
+        })
     }
 }

@@ -100,6 +100,11 @@ impl Error {
         self.retry_after
     }
 
+    /// The error of a rejection or a failed entry.
+    pub(crate) fn named(reason: &str, message: String) -> Self {
+        Self::new(Reason::parse(reason), if message.is_empty() { reason.into() } else { message })
+    }
+
     pub(crate) fn from_status(status: &Status, target: &Target) -> Self {
         let info = status.get_details_error_info();
         let Some(info) = info.filter(|info| info.domain == watchgate_proto::ERROR_DOMAIN) else {

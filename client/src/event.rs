@@ -94,7 +94,7 @@ impl Condition {
             pb::State::Pending => State::Pending,
             pb::State::Live => State::Live,
             pb::State::Stale => State::Stale,
-            pb::State::Unspecified => return None,
+            pb::State::Unspecified | pb::State::Failed => return None,
         };
         Some(Self::new(state, condition.reason, condition.message))
     }

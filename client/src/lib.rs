@@ -22,6 +22,7 @@
 //! what the apiserver would list. The crate enables no `k8s-openapi` version: your program picks one.
 
 mod client;
+mod conversation;
 mod decode;
 mod error;
 mod event;
@@ -31,8 +32,10 @@ mod mirror;
 mod object;
 mod query;
 mod read;
+mod registrar;
 mod retry;
 mod single;
+mod tracker;
 mod transport;
 mod watch;
 
@@ -42,4 +45,9 @@ pub use event::{Condition, DeletionCause, Event, State};
 pub use object::{KindOf, Object, RawObject};
 pub use query::Query;
 pub use read::{Found, List};
+pub use registrar::{Registrar, RegistrarEvents};
+pub use tracker::{
+    BoundTracker, Observer, Reconcile, TrackEvent, Tracked, Tracker, Trigger, TriggerCause,
+    Triggers,
+};
 pub use watch::{Interface, Watch};

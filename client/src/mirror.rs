@@ -70,6 +70,11 @@ impl Mirror {
         );
     }
 
+    /// The query has changed, so the next snapshot is a first one.
+    pub fn expect_other_objects(&mut self) {
+        (self.loaded, self.in_snapshot, self.gateway_troubled) = (false, false, false);
+    }
+
     fn put(&mut self, new: RawObject, out: &mut Vec<Change>) {
         match self.held.insert(new.key(), (new.clone(), self.snapshots)) {
             None => out.push(Change::Added(new)),

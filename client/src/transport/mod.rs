@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 pub(crate) use target::Target;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tonic::{Request, Response, Status, Streaming, transport::Channel};
 use watchgate_proto::v1::watch_service_client::WatchServiceClient;
 
@@ -55,8 +55,9 @@ impl Transport {
         F: Future<Output = Result<Response<Res>, Status>>,
     {
         let (channel, link) = self.connection();
-        let response =
-            link.within(limit, method(Stub::new(channel), Request::new(message))).await?;
+        let response = link
+            .until(Instant::now() + limit, method(Stub::new(channel), Request::new(message)))
+            .await?;
         Ok((response.into_inner(), link))
     }
 
@@ -70,7 +71,7 @@ impl Transport {
         F: Future<Output = Result<Response<Streaming<Res>>, Status>>,
     {
         let (stream, link) = self.call(message, OPEN_LIMIT, method).await?;
-        Ok(Responses { stream, link })
+        Ok(Responses { stream, link, deadline: None })
     }
 
     fn connection(&self) -> (Channel, Link<'_>) {
@@ -92,15 +93,15 @@ impl Link<'_> {
         &self.transport.targets[self.generation % self.transport.targets.len()]
     }
 
-    async fn within<T>(
+    async fn until<T>(
         &self,
-        limit: Duration,
+        deadline: Instant,
         answer: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Error> {
-        match timeout(limit, answer).await {
+        match timeout_at(deadline, answer).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(status)) => Err(self.failed(Error::from_status(&status, self.target()))),
-            Err(_) => Err(self.lost(&format!("it was silent for {limit:?}"))),
+            Err(_) => Err(self.lost("it went silent")),
         }
     }
 
@@ -122,12 +123,16 @@ impl Link<'_> {
 pub(crate) struct Responses<'a, T> {
     stream: Streaming<T>,
     link: Link<'a>,
+    /// Runs only while a response is awaited, so that a slow reader is not taken for a dead gateway.
+    deadline: Option<Instant>,
 }
 
 impl<T> Responses<'_, T> {
-    /// The next response of a stream that has more to say, so that its end is an error.
+    /// The next response of a stream that has more to say, so that its end is an error. Cancel-safe.
     pub async fn next(&mut self) -> Result<T, Error> {
-        let response = self.link.within(SILENCE_LIMIT, self.stream.message()).await?;
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + SILENCE_LIMIT);
+        let response = self.link.until(deadline, self.stream.message()).await?;
+        self.deadline = None;
         response.ok_or_else(|| self.link.lost("it ended the stream"))
     }
 

@@ -1,0 +1,177 @@
+//! A registrar's acknowledged entries, and their unread events.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use watchgate_proto::v1::{
+    self as pb, event::Event as Case, replace_watches_response::Response as Reply,
+};
+
+use crate::{
+    Error, Event, Object, Query,
+    conversation::{Acknowledged, Backlog, InFlight, Party},
+    decode::Decoder,
+    mirror::{Change, Mirror},
+    transport::Stub,
+    watch::BUFFER,
+};
+
+const MOST_UNREAD: usize = 1 << 16;
+
+#[derive(Default)]
+struct Entry {
+    query: pb::Query,
+    cursor: String,
+    mirror: Mirror,
+    decoder: Decoder,
+}
+
+pub(super) struct Entries<K> {
+    registrar: String,
+    entries: BTreeMap<String, Entry>,
+    events: VecDeque<(String, Event<K>)>,
+}
+
+impl<K: Object> Entries<K> {
+    pub fn new(registrar: &str) -> Self {
+        Self { registrar: registrar.into(), entries: BTreeMap::new(), events: VecDeque::new() }
+    }
+
+    pub fn contains(&self, id: &str) -> bool {
+        self.entries.contains_key(id)
+    }
+
+    pub fn queries(&self) -> BTreeMap<String, Query> {
+        self.entries.iter().map(|(id, entry)| (id.clone(), entry.query.clone().into())).collect()
+    }
+
+    fn apply(
+        &mut self,
+        Acknowledged { request, rejections, restoring }: Acknowledged<pb::ReplaceWatchesRequest>,
+    ) {
+        let (mode, mut rejections) = (request.mode(), HashMap::<_, _>::from_iter(rejections));
+        let mut listed = HashSet::new();
+        let mut removed = HashSet::new();
+        for (index, pb::NamedWatch { id, query, .. }) in request.watches.into_iter().enumerate() {
+            if !listed.insert(id.clone()) {
+                continue;
+            }
+            match rejections.remove(&index) {
+                Some(error) if restoring => self.fail(id, error),
+                Some(_) => drop(removed.insert(id)),
+                None if mode == pb::Mode::Remove => drop(removed.insert(id)),
+                None => {
+                    let (entry, query) =
+                        (self.entries.entry(id).or_default(), query.unwrap_or_default());
+                    if entry.query != query {
+                        (entry.query, entry.cursor) = (query, String::new());
+                        entry.mirror.expect_other_objects();
+                    }
+                }
+            }
+        }
+        let stays = |id: &String| {
+            !removed.contains(id) && (mode != pb::Mode::Replace || listed.contains(id))
+        };
+        self.entries.retain(|id, _| stays(id));
+        self.events.retain(|(id, _)| stays(id));
+    }
+
+    fn take_batch(&mut self, pb::Batch { id, events, cursor }: pb::Batch) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let (mut changes, mut failure) = (Vec::new(), None);
+        for event in events {
+            match event.event {
+                Some(Case::Condition(condition)) if condition.state() == pb::State::Failed => {
+                    failure = Some(Error::named(&condition.reason, condition.message));
+                }
+                _ => entry.mirror.apply(event, &mut changes),
+            }
+        }
+        entry.cursor = cursor;
+        self.events.extend(entry.decode(&id, changes));
+        if let Some(error) = failure {
+            self.fail(id, error);
+        }
+    }
+
+    fn fail(&mut self, id: String, error: Error) {
+        self.entries.remove(&id);
+        self.events.push_back((id, Event::Error(error)));
+    }
+}
+
+impl Entry {
+    fn decode<K: Object>(
+        &mut self,
+        id: &str,
+        changes: Vec<Change>,
+    ) -> impl Iterator<Item = (String, Event<K>)> {
+        changes
+            .into_iter()
+            .filter_map(move |change| Some((id.to_owned(), self.decoder.decode(change)?)))
+    }
+}
+
+impl<K: Object> Party for Entries<K> {
+    type Request = pb::ReplaceWatchesRequest;
+    type Response = pb::ReplaceWatchesResponse;
+    type Event = (String, Event<K>);
+
+    async fn call(
+        mut stub: Stub,
+        request: Request<ReceiverStream<Self::Request>>,
+    ) -> Result<Response<Streaming<Self::Response>>, Status> {
+        stub.replace_watches(request).await
+    }
+
+    fn restore(&mut self) -> Vec<Self::Request> {
+        let request = |(id, entry): (&String, &Entry)| pb::ReplaceWatchesRequest {
+            request_id: 0,
+            registrar: self.registrar.clone(),
+            mode: pb::Mode::Add.into(),
+            watches: vec![pb::NamedWatch {
+                id: id.clone(),
+                query: Some(entry.query.clone()),
+                cursor: entry.cursor.clone(),
+            }],
+        };
+        self.entries.iter().map(request).collect()
+    }
+
+    fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>) {
+        match response.response {
+            Some(Reply::Ack(ack)) => {
+                in_flight.acknowledge(ack).into_iter().for_each(|done| self.apply(done))
+            }
+            Some(Reply::Batch(batch)) => self.take_batch(batch),
+            None => {}
+        }
+    }
+
+    fn disconnected(&mut self, error: &Error) {
+        for (id, entry) in &mut self.entries {
+            let mut changes = Vec::new();
+            entry.mirror.disconnect(error, &mut changes);
+            self.events.extend(entry.decode(id, changes));
+        }
+    }
+
+    fn failed(&mut self, error: &Error) {
+        let ids = std::mem::take(&mut self.entries).into_keys();
+        self.events.extend(ids.map(|id| (id, Event::Error(error.clone()))));
+    }
+
+    fn next_event(&mut self) -> Option<Self::Event> {
+        self.events.pop_front()
+    }
+
+    fn backlog(&self) -> Backlog {
+        match self.events.len() {
+            ..BUFFER => Backlog::Short,
+            BUFFER..MOST_UNREAD => Backlog::Long,
+            _ => Backlog::Full,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads that are at least as new as an observer's triggers.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+
+use super::{Observer, Tracker};
+use crate::{Error, Found, List, Object, Query, Watch};
+
+/// A reference needs a name or a selector. Every object passes this one.
+const EVERYTHING: &str = "metadata.name!=";
+
+/// Reads what one tracked reference selects.
+pub struct Tracked {
+    tracker: Tracker,
+    observer: Observer,
+    query: Query,
+}
+
+/// One reconcile of one observer, in which reads become dependencies.
+///
+/// Each read is tracked before it is made, so no change slips between the two, and is at least as
+/// new as the observer's last trigger of that kind. Call [`Reconcile::finish`] on success. On
+/// failure just drop it: all references then stay.
+#[must_use]
+pub struct Reconcile {
+    tracker: Tracker,
+    observer: Observer,
+    confined: bool,
+    read: Mutex<HashSet<Query>>,
+}
+
+impl Tracker {
+    /// A lister and event stream for a reference. `None` unless the observer has it, as written.
+    pub fn tracked(&self, observer: &Observer, reference: Query) -> Option<Tracked> {
+        let is_tracked = self.conversation.party().contains(observer, &reference.wire);
+        is_tracked.then(|| Tracked::new(self, observer, reference))
+    }
+
+    /// Starts a reconcile. Run one at a time per observer, as kube's `Controller` does.
+    pub fn begin(&self, observer: Observer) -> Reconcile {
+        Reconcile { tracker: self.clone(), observer, confined: false, read: Mutex::default() }
+    }
+}
+
+impl Tracked {
+    fn new(tracker: &Tracker, observer: &Observer, mut query: Query) -> Self {
+        if query.wire.namespace.is_empty() {
+            query.wire.namespace.clone_from(&observer.namespace);
+        }
+        Self { tracker: tracker.clone(), observer: observer.clone(), query }
+    }
+
+    /// The object that a reference by name selects.
+    pub async fn get<K: Object>(&self) -> Result<Found<K>, Error> {
+        self.tracker.client.get(self.fresh_query()).await
+    }
+
+    /// The objects that the reference selects.
+    pub async fn list<K: Object>(&self) -> Result<List<K>, Error> {
+        self.tracker.client.list(self.fresh_query()).await
+    }
+
+    /// The objects that the reference selects, and their changes.
+    pub fn watch<K: Object>(&self) -> Watch<K> {
+        self.tracker.client.watch(self.query.clone().wait_for_kind())
+    }
+
+    fn fresh_query(&self) -> Query {
+        let triggered =
+            self.tracker.conversation.party().version_for(&self.observer, &self.query.wire);
+        let asked = &self.query.min_resource_version;
+        // Decimal numbers compare by length first.
+        let newer =
+            if (asked.len(), asked) > (triggered.len(), &triggered) { asked } else { &triggered };
+        self.query.clone().min_resource_version(newer)
+    }
+}
+
+impl Reconcile {
+    pub(super) fn confined(self) -> Self {
+        Self { confined: true, ..self }
+    }
+
+    /// Tracks one object and reads it. Without a namespace, the query takes the observer's.
+    pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
+        self.depend_on(query.or_kind_of::<K>()).await?.get().await
+    }
+
+    /// Tracks a selection and lists it. Without a namespace, the query takes the observer's.
+    pub async fn list<K: Object>(&self, mut query: Query) -> Result<List<K>, Error> {
+        if query.wire.name.is_empty()
+            && query.wire.label_selector.is_empty()
+            && query.wire.field_selector.is_empty()
+        {
+            query = query.field_selector(EVERYTHING);
+        }
+        self.depend_on(query.or_kind_of::<K>()).await?.list().await
+    }
+
+    /// Makes what was read the observer's only references, and renews them.
+    pub async fn finish(self) -> Result<(), Error> {
+        let rejected = self.tracker.replace(&self.observer, self.read.into_inner()).await?;
+        rejected.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    async fn depend_on(&self, mut query: Query) -> Result<Tracked, Error> {
+        if self.confined {
+            query = query.namespace(&self.observer.namespace);
+        }
+        self.tracker.track(&self.observer, query.clone()).await?;
+        self.read.lock().insert(query.wire.clone().into());
+        Ok(Tracked::new(&self.tracker, &self.observer, query))
+    }
+}

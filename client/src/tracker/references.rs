@@ -1,0 +1,287 @@
+//! A tracker's acknowledged references, and the versions that its triggers carried.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use prost::Message;
+use tokio::time::Instant;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use watchgate_proto::v1::{self as pb, track_event::Event as Case};
+
+use super::{Observer, TrackEvent, Trigger, queue::Queue};
+use crate::{
+    Condition, Error, State,
+    conversation::{Acknowledged, Backlog, InFlight, MAX_REQUEST_BYTES, Party},
+    transport::Stub,
+};
+
+#[derive(Default)]
+struct Held {
+    /// With when each expires.
+    references: HashMap<pb::Query, Option<Instant>>,
+    /// The latest version heard of, by kind as written.
+    versions: HashMap<String, String>,
+}
+
+#[derive(Default)]
+pub(super) struct References {
+    observers: HashMap<Observer, Held>,
+    queue: Queue,
+    disconnected: bool,
+}
+
+/// As many requests as it takes to stay under the size limit. Only the first may replace.
+pub(super) fn requests(
+    observer: &Observer,
+    mode: pb::Mode,
+    references: Vec<pb::Query>,
+    lease: Option<Duration>,
+) -> Vec<pb::TrackRequest> {
+    let empty = |mode: pb::Mode| pb::TrackRequest {
+        request_id: 0,
+        observer: Some(observer.to_wire()),
+        mode: mode.into(),
+        references: Vec::new(),
+        lease: lease.and_then(|lease| lease.try_into().ok()),
+    };
+    let (mut full, mut request, mut bytes) = (Vec::new(), empty(mode), 0);
+    for reference in references {
+        // The minimum keeps the count of items under its own limit.
+        let size = reference.encoded_len().max(18);
+        if bytes + size > MAX_REQUEST_BYTES {
+            let next = empty(if mode == pb::Mode::Remove { mode } else { pb::Mode::Add });
+            full.push(std::mem::replace(&mut request, next));
+            bytes = 0;
+        }
+        bytes += size;
+        request.references.push(reference);
+    }
+    full.push(request);
+    full
+}
+
+fn kind_as_written(query: &pb::Query) -> String {
+    format!("{}/{}/{}", query.api_version, query.kind, query.resource)
+}
+
+impl References {
+    pub fn contains(&self, observer: &Observer, reference: &pb::Query) -> bool {
+        self.observers.get(observer).is_some_and(|held| held.references.contains_key(reference))
+    }
+
+    /// The version that a read must reach to be as new as the observer's triggers of that kind.
+    pub fn version_for(&self, observer: &Observer, query: &pb::Query) -> String {
+        let held = self.observers.get(observer);
+        held.and_then(|held| held.versions.get(&kind_as_written(query)))
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    fn note_version(&mut self, observer: &Observer, reference: &pb::Query, version: &str) {
+        if let Some(held) = self.observers.get_mut(observer) {
+            held.versions.insert(kind_as_written(reference), version.into());
+        }
+    }
+
+    fn apply(
+        &mut self,
+        Acknowledged { request, rejections, restoring }: Acknowledged<pb::TrackRequest>,
+    ) {
+        let (mode, observer) = (request.mode(), Observer::from_wire(request.observer));
+        let lease = request.lease.and_then(|lease| Duration::try_from(lease).ok());
+        let expires = lease.and_then(|lease| Instant::now().checked_add(lease));
+        if mode == pb::Mode::Replace && request.references.is_empty() {
+            self.queue.forget(&observer);
+        }
+        let held = &mut self.observers.entry(observer.clone()).or_default().references;
+        if mode == pb::Mode::Replace {
+            let listed: HashSet<_> = request.references.iter().collect();
+            held.retain(|reference, _| listed.contains(reference));
+        }
+        let mut rejections = HashMap::<_, _>::from_iter(rejections);
+        for (index, reference) in request.references.into_iter().enumerate() {
+            match rejections.remove(&index) {
+                None if mode == pb::Mode::Remove => drop(held.remove(&reference)),
+                None if restoring => {}
+                None => drop(held.insert(reference, expires)),
+                Some(error) => {
+                    held.remove(&reference);
+                    if restoring {
+                        self.queue.push(TrackEvent::Failed(
+                            observer.clone(),
+                            reference.into(),
+                            error,
+                        ));
+                    }
+                }
+            }
+        }
+        self.drop_if_empty(&observer);
+    }
+
+    fn remove(&mut self, observer: &Observer, reference: &pb::Query) {
+        self.observers.get_mut(observer).map(|held| held.references.remove(reference));
+        self.drop_if_empty(observer);
+    }
+
+    fn drop_if_empty(&mut self, observer: &Observer) {
+        if self.observers.get(observer).is_some_and(|held| held.references.is_empty()) {
+            self.observers.remove(observer);
+        }
+    }
+
+    fn take_condition(&mut self, news: pb::ReferenceCondition) -> Option<TrackEvent> {
+        let (observer, reference, condition) =
+            (Observer::from_wire(news.observer), news.reference?, news.condition?);
+        if condition.state() == pb::State::Failed {
+            self.remove(&observer, &reference);
+            return Some(TrackEvent::Failed(
+                observer,
+                reference.into(),
+                Error::named(&condition.reason, condition.message),
+            ));
+        }
+        if !news.resource_version.is_empty() {
+            self.note_version(&observer, &reference, &news.resource_version);
+        }
+        Some(TrackEvent::Condition(observer, reference.into(), Condition::from_wire(condition)?))
+    }
+}
+
+impl Party for References {
+    type Request = pb::TrackRequest;
+    type Response = pb::TrackResponse;
+    type Event = TrackEvent;
+
+    async fn call(
+        mut stub: Stub,
+        request: Request<ReceiverStream<Self::Request>>,
+    ) -> Result<Response<Streaming<Self::Response>>, Status> {
+        stub.track(request).await
+    }
+
+    /// Each reference gets what is left of its lease, so that a reconnect renews nothing.
+    fn restore(&mut self) -> Vec<Self::Request> {
+        if std::mem::take(&mut self.disconnected) {
+            self.queue.push(TrackEvent::Connection(Condition::new(
+                State::Live,
+                "LOADED",
+                "reconnected",
+            )));
+        }
+        let (now, mut restoring) = (Instant::now(), Vec::new());
+        self.observers.retain(|observer, held| {
+            for (reference, _) in
+                held.references.extract_if(|_, expires| expires.is_some_and(|at| at <= now))
+            {
+                self.queue.push(TrackEvent::Expired(observer.clone(), reference.into()));
+            }
+            let mut by_expiry = HashMap::<_, Vec<_>>::new();
+            for (reference, expires) in &held.references {
+                by_expiry.entry(*expires).or_default().push(reference.clone());
+            }
+            for (expires, references) in by_expiry {
+                restoring.extend(requests(
+                    observer,
+                    pb::Mode::Add,
+                    references,
+                    expires.map(|at| at - now),
+                ));
+            }
+            !held.references.is_empty()
+        });
+        restoring
+    }
+
+    fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>) {
+        for case in response.events.into_iter().filter_map(|event| event.event) {
+            let event = match case {
+                Case::Ack(ack) => {
+                    in_flight.acknowledge(ack).into_iter().for_each(|done| self.apply(done));
+                    None
+                }
+                Case::Trigger(trigger) => {
+                    let trigger = Trigger::from_wire(trigger);
+                    for reference in &trigger.references {
+                        self.note_version(
+                            &trigger.observer,
+                            &reference.wire,
+                            &trigger.resource_version,
+                        );
+                    }
+                    Some(TrackEvent::Trigger(trigger))
+                }
+                Case::Expired(pb::Expiry { observer, reference }) => {
+                    let (observer, reference) =
+                        (Observer::from_wire(observer), reference.unwrap_or_default());
+                    self.remove(&observer, &reference);
+                    Some(TrackEvent::Expired(observer, reference.into()))
+                }
+                Case::Condition(news) => self.take_condition(news),
+            };
+            event.into_iter().for_each(|event| self.queue.push(event));
+        }
+    }
+
+    fn disconnected(&mut self, error: &Error) {
+        if !std::mem::replace(&mut self.disconnected, true) {
+            let lost = Condition::new(State::Stale, error.reason().as_str(), error.to_string());
+            self.queue.push(TrackEvent::Connection(lost));
+        }
+    }
+
+    fn failed(&mut self, error: &Error) {
+        self.observers.clear();
+        self.queue.push(TrackEvent::Error(error.clone()));
+    }
+
+    fn next_event(&mut self) -> Option<TrackEvent> {
+        self.queue.pop()
+    }
+
+    fn backlog(&self) -> Backlog {
+        Backlog::Short
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reconnect_restores_what_is_left_of_each_lease() {
+        let (mut references, observer) = (References::default(), Observer::new("n", "o"));
+        for (name, seconds) in [("short", 2), ("long", 10)] {
+            let reference = pb::Query { name: name.into(), ..Default::default() };
+            let request = requests(
+                &observer,
+                pb::Mode::Add,
+                vec![reference],
+                Some(Duration::from_secs(seconds)),
+            )
+            .remove(0);
+            references.apply(Acknowledged { request, rejections: Vec::new(), restoring: false });
+        }
+        tokio::time::advance(Duration::from_secs(3)).await;
+
+        let [request] = &references.restore()[..] else { panic!("expected one request") };
+        assert_eq!((&*request.references[0].name, request.lease.unwrap().seconds), ("long", 7));
+        assert!(
+            matches!(references.next_event(), Some(TrackEvent::Expired(_, query)) if query.wire.name == "short")
+        );
+    }
+
+    #[test]
+    fn a_large_replacement_is_split_without_undoing_itself() {
+        let many = vec![pb::Query { name: "n".repeat(50), ..Default::default() }; 100_000];
+        let parts = requests(&Observer::new("n", "o"), pb::Mode::Replace, many, None);
+        assert_eq!(
+            Vec::from_iter(parts.iter().map(pb::TrackRequest::mode)),
+            [pb::Mode::Replace, pb::Mode::Add, pb::Mode::Add]
+        );
+        assert_eq!(parts.iter().map(|part| part.references.len()).sum::<usize>(), 100_000);
+    }
+}
