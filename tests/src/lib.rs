@@ -11,6 +11,7 @@ mod process;
 mod proxy;
 mod raw;
 mod relay;
+pub mod robustness;
 mod waiting;
 
 pub use api::Api;

@@ -1,0 +1,1 @@
+//! Random writes and faults, with recorded histories checked against each promise.
