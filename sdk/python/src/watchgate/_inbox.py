@@ -1,0 +1,112 @@
+"""Unread events, between the task that receives them and their reader."""
+
+import asyncio
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+from ._events import Observer, TrackEvent
+
+# With this many unread events, a watch leaves the rest to the gateway.
+BUFFER = 64
+_MOST_UNMERGED = 1024
+
+T = TypeVar("T")
+
+
+class Inbox(Generic[T]):
+    """Only `pop` may be called from outside the event loop's thread."""
+
+    def __init__(self) -> None:
+        self._events: deque[T] = deque()
+        self._lock = threading.RLock()
+        self._arrived = asyncio.Event()
+        self._wanted = asyncio.Event()
+        self._ended = False
+        self._error: BaseException | None = None
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def put(self, events: Iterable[T]) -> None:
+        with self._lock:
+            self._events.extend(events)
+        self._arrived.set()
+
+    def pop(self) -> T | None:
+        with self._lock:
+            return self._events.popleft() if self._events else None
+
+    def keep(self, wanted: Callable[[T], bool]) -> None:
+        with self._lock:
+            self._events = deque(filter(wanted, self._events))
+
+    def end(self, error: BaseException | None) -> None:
+        """An error comes after the unread events. Without one, they are dropped."""
+        if error is None:
+            with self._lock:
+                while self.pop() is not None:
+                    pass
+        self._ended, self._error = True, error
+        self._arrived.set()
+
+    async def wait(self) -> bool:
+        """Waits for an event, and is false at the end. Cancelling it loses nothing."""
+        while not len(self):
+            if self._error:
+                raise self._error
+            if self._ended:
+                return False
+            self._arrived.clear()
+            self._wanted.set()
+            await self._arrived.wait()
+        return True
+
+    async def wait_for_room(self, urgent: Callable[[], bool] = lambda: False) -> None:
+        while len(self) >= BUFFER and not urgent():
+            self._wanted.clear()
+            await self._wanted.wait()
+
+    def recheck_room(self) -> None:
+        self._wanted.set()
+
+
+class MergingInbox(Inbox[TrackEvent]):
+    """A tracker never stops receiving, as the reader of its events may be waiting for an Ack.
+
+    So past a point they merge, which bounds them by the number of references.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._merged: OrderedDict[Observer | None, dict[Hashable, TrackEvent]] = OrderedDict()
+
+    def __len__(self) -> int:
+        with self._lock:
+            return len(self._events) + len(self._merged)
+
+    def put(self, events: Iterable[TrackEvent]) -> None:
+        with self._lock:
+            for event in events:
+                if self._merged or len(self._events) >= _MOST_UNMERGED:
+                    newest = self._merged.setdefault(event.observer, {})
+                    newest.pop((event.type, event.references[:1]), None)
+                    newest[event.type, event.references[:1]] = event
+                else:
+                    self._events.append(event)
+        self._arrived.set()
+
+    def pop(self) -> TrackEvent | None:
+        with self._lock:
+            if self._merged and not self._events:
+                self._events.extend(self._merged.popitem(last=False)[1].values())
+            return super().pop()
+
+    def forget(self, observer: Observer) -> None:
+        with self._lock:
+            self._merged.pop(observer, None)
+            self.keep(lambda event: event.observer != observer)
+
+    async def wait_for_room(self, urgent: Callable[[], bool] = lambda: False) -> None:
+        """There is always room."""

@@ -1,0 +1,152 @@
+"""Turns what any number of connections deliver into one exact series of events."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ._errors import Error
+from ._events import Condition, DeletionCause, Event, Object, condition_from_wire
+from ._query import Query
+from .v1 import event_pb2
+
+_CAUSES: dict[int, DeletionCause] = {
+    event_pb2.DELETION_CAUSE_DELETED: "DELETED",
+    event_pb2.DELETION_CAUSE_UNSELECTED: "UNSELECTED",
+    event_pb2.DELETION_CAUSE_INFERRED: "INFERRED",
+    event_pb2.DELETION_CAUSE_UNSERVED: "UNSERVED",
+}
+
+
+class Fragments(list[str]):
+    def complete(self, wire: event_pb2.KubeObject) -> str:
+        """The object's JSON, which uses up the pieces that came ahead of it."""
+        text = "".join(self) or wire.json
+        self.clear()
+        return text
+
+
+class _Held(NamedTuple):
+    uid: str
+    # As text, it is smaller than a dict and safe from the caller's changes.
+    text: str
+
+
+class Mirror:
+    """What the caller has been told of one query, and where to resume."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.cursor = ""
+        self.was_served = False
+        self._held: dict[tuple[str, str], _Held] = {}
+        # Inside a snapshot: what is held and has not come again yet.
+        self._unseen: set[tuple[str, str]] | None = None
+        self._fragments = Fragments()
+        self._loaded = False
+        # The caller's latest condition, unless that was live.
+        self._trouble: Condition | None = None
+        self._gateway_troubled = False
+
+    def apply(self, events: Iterable[event_pb2.Event], cursor: str) -> list[Event]:
+        changes = [change for event in events for change in self._apply(event)]
+        self.cursor = cursor
+        return changes
+
+    def disconnect(self, error: Error) -> list[Event]:
+        self._forget_stream()
+        return list(self._report(Condition("PENDING", error.reason, error.message)))
+
+    def switch_to(self, query: Query) -> None:
+        """Makes the next snapshot a first one, to be compared with what the old query left."""
+        self._forget_stream()
+        self.query, self.cursor, self._loaded = query, "", False
+
+    def _forget_stream(self) -> None:
+        self._unseen, self._gateway_troubled = None, False
+        self._fragments.clear()
+
+    def _apply(self, event: event_pb2.Event) -> Iterator[Event]:
+        match event.WhichOneof("event"):
+            case "added":
+                yield from self._put(event.added)
+            case "modified":
+                yield from self._put(event.modified)
+            case "deleted":
+                last = event.deleted.object
+                text = self._fragments.complete(last)
+                if self._held.pop((last.namespace, last.name), None):
+                    yield _deletion(text, _CAUSES.get(event.deleted.cause, "MISSING"))
+            case "fragment":
+                self._fragments.append(event.fragment.json)
+            case "snapshot":
+                self._unseen, self.was_served = set(self._held), True
+                self._fragments.clear()
+            case "synced":
+                yield from self._sync()
+            case "condition" if condition := condition_from_wire(event.condition):
+                self._gateway_troubled = condition.state != "LIVE"
+                yield from self._report(condition)
+
+    def _put(self, wire: event_pb2.KubeObject) -> Iterator[Event]:
+        key, new = (wire.namespace, wire.name), _Held(wire.uid, self._fragments.complete(wire))
+        old, self._held[key] = self._held.get(key), new
+        if self._unseen:
+            self._unseen.discard(key)
+        if old and old.uid != new.uid:
+            yield _deletion(old.text, "INFERRED")
+            old = None
+        if not old:
+            yield Event("ADDED", json.loads(new.text))
+        elif self._differ(old.text, new.text):
+            yield Event("MODIFIED", json.loads(new.text))
+
+    def _differ(self, old: str, new: str) -> bool:
+        if old == new:
+            return False
+        # The gateway keeps quiet about changes to what was cut away, so a snapshot must too.
+        if self._unseen is not None and (self.query.fields or self.query.view != "full"):
+            return _unversioned(old) != _unversioned(new)
+        return True
+
+    def _sync(self) -> Iterator[Event]:
+        unseen, self._unseen = self._unseen, None
+        yield from self._remove(unseen or (), "MISSING")
+        if not self._gateway_troubled:
+            if unseen is not None and self._loaded:
+                message = "took a new snapshot and sent the differences"
+                yield from self._report(Condition("LIVE", "RESYNCED", message))
+            elif self._trouble:
+                yield from self._report(Condition("LIVE", "LOADED", "following the cluster"))
+        if not self._loaded:
+            self._loaded = True
+            yield Event("SYNCED")
+
+    def _report(self, condition: Condition) -> Iterator[Event]:
+        unserved = condition.reason == "UNKNOWN_KIND"
+        # A cold replica has nothing loaded, but the caller still does.
+        if condition.state == "PENDING" and self._loaded and not unserved:
+            condition = replace(condition, state="STALE")
+        last = self._trouble
+        if not last or (last.state, last.reason) != (condition.state, condition.reason):
+            self._trouble = None if condition.state == "LIVE" else condition
+            yield Event("CONDITION", condition=condition)
+        if unserved:
+            self._loaded = False
+            yield from self._remove(self._held, "UNSERVED")
+
+    def _remove(self, keys: Iterable[tuple[str, str]], cause: DeletionCause) -> Iterator[Event]:
+        for key in sorted(keys):
+            if held := self._held.pop(key, None):
+                yield _deletion(held.text, cause)
+
+
+def _deletion(text: str, cause: DeletionCause) -> Event:
+    return Event("DELETED", json.loads(text), cause=cause)
+
+
+def _unversioned(text: str) -> str:
+    parsed: Object = json.loads(text)
+    parsed["metadata"].pop("resourceVersion", None)
+    # Compared as dicts, true and 1 would be equal.
+    return json.dumps(parsed, sort_keys=True)

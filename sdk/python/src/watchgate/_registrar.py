@@ -1,0 +1,123 @@
+"""A changing set of watches with one stream of events."""
+
+from collections.abc import Callable, Mapping
+from typing import Unpack
+
+from ._conversation import Conversation, Rejections
+from ._errors import Error
+from ._events import Event
+from ._inbox import Inbox
+from ._mirror import Mirror
+from ._query import Query, QueryFields, as_query, from_wire, to_wire
+from ._stream import AsyncStream
+from ._transport import Transport
+from .v1.ack_pb2 import MODE_ADD, MODE_REMOVE, MODE_REPLACE, Ack, Mode
+from .v1.event_pb2 import STATE_FAILED
+from .v1.replace_watches_pb2 import Batch, NamedWatch, ReplaceWatchesRequest, ReplaceWatchesResponse
+
+
+class Entries:
+    """A registrar's acknowledged entries."""
+
+    method = "ReplaceWatches"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.mirrors: dict[str, Mirror] = {}
+        self.inbox = Inbox[tuple[str, Event]]()
+
+    def restore(self) -> list[ReplaceWatchesRequest]:
+        watches = (
+            NamedWatch(id=id, query=to_wire(mirror.query), cursor=mirror.cursor)
+            for id, mirror in self.mirrors.items()
+        )
+        return [
+            ReplaceWatchesRequest(registrar=self.name, mode=MODE_ADD, watches=[watch])
+            for watch in watches
+        ]
+
+    def receive(self, response: ReplaceWatchesResponse, acknowledge: Callable[[Ack], None]) -> None:
+        if response.HasField("ack"):
+            acknowledge(response.ack)
+        elif response.batch.id in self.mirrors:
+            self._take(response.batch)
+
+    def apply(
+        self, request: ReplaceWatchesRequest, rejections: Rejections, restoring: bool
+    ) -> None:
+        listed, removed = {watch.id for watch in request.watches}, set()
+        for index, watch in enumerate(request.watches):
+            if index in rejections and restoring:
+                self._fail(watch.id, rejections[index])
+            elif index in rejections or request.mode == MODE_REMOVE:
+                removed.add(watch.id)
+            else:
+                query = from_wire(watch.query)
+                mirror = self.mirrors.setdefault(watch.id, Mirror(query))
+                if mirror.query != query:
+                    mirror.switch_to(query)
+
+        def stays(id: str) -> bool:
+            return id not in removed and (request.mode != MODE_REPLACE or id in listed)
+
+        if removed or request.mode == MODE_REPLACE:
+            self.mirrors = {id: mirror for id, mirror in self.mirrors.items() if stays(id)}
+            self.inbox.keep(lambda item: stays(item[0]))
+
+    def disconnect(self, error: Error) -> None:
+        for id, mirror in self.mirrors.items():
+            self.inbox.put((id, event) for event in mirror.disconnect(error))
+
+    def clear(self) -> None:
+        self.mirrors = {}
+
+    def _take(self, batch: Batch) -> None:
+        events = self.mirrors[batch.id].apply(batch.events, batch.cursor)
+        self.inbox.put((batch.id, event) for event in events)
+        for wire in batch.events:
+            if wire.condition.state == STATE_FAILED:
+                self._fail(batch.id, Error(wire.condition.reason, wire.condition.message))
+
+    def _fail(self, id: str, error: Error) -> None:
+        self.mirrors.pop(id, None)
+        self.inbox.put([(id, Event("ERROR", error=error))])
+
+
+class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
+    """A set of watches, each under an id of your choice. It yields `(id, event)`.
+
+    An entry waits for its kind, and after a reconnect resumes from its own cursor. Each change
+    waits for the gateway's answer, also across an outage.
+    """
+
+    def __init__(self, transport: Transport, name: str) -> None:
+        self._entries = Entries(name)
+        self._conversation = Conversation(transport, self._entries)
+        super().__init__(self._entries.inbox, self._conversation.task)
+
+    async def add(self, id: str, query: Query | str = "", /, **fields: Unpack[QueryFields]) -> None:
+        """Starts a watch. Another query under an id in use yields the differences and `SYNCED`."""
+        if rejected := await self._change(MODE_ADD, {id: as_query(query, fields)}):
+            raise rejected[id]
+
+    async def remove(self, id: str, /) -> None:
+        """Ends a watch, if there is one. None of its events is yielded once this returns."""
+        await self._change(MODE_REMOVE, {id: Query()})
+
+    async def replace(self, watches: Mapping[str, Query | str], /) -> dict[str, Error]:
+        """Makes these the whole set, leaving unchanged ones undisturbed. Returns those refused."""
+        return await self._change(MODE_REPLACE, watches)
+
+    def watched(self) -> dict[str, Query]:
+        """The present entries, by id."""
+        return {id: mirror.query for id, mirror in self._entries.mirrors.items()}
+
+    async def _change(
+        self, mode: "Mode.ValueType", watches: Mapping[str, Query | str]
+    ) -> dict[str, Error]:
+        if "" in watches:
+            raise Error("INVALID_QUERY", "id: is required")
+        named = [NamedWatch(id=id, query=to_wire(as_query(query))) for id, query in watches.items()]
+        request = ReplaceWatchesRequest(registrar=self._entries.name, mode=mode, watches=named)
+        rejections = await self._conversation.request(request)
+        return {named[index].id: error for index, error in rejections.items()}

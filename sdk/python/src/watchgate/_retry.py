@@ -1,0 +1,37 @@
+"""When to try again."""
+
+import random
+import time
+
+from ._errors import Error
+
+# An attempt that lasted this many seconds ends a run of failures.
+_STABLE_AFTER = 2.0
+
+
+def backoff(failures: int, longest: float) -> float:
+    """Seconds to wait after that many earlier failures: doubling from 50 ms, with jitter."""
+    return min(0.05 * (1 << min(failures, 30)), longest) * random.uniform(0.5, 1.0)
+
+
+class Retry:
+    def __init__(self) -> None:
+        self._failures = 0
+        self._attempt_began = time.monotonic()
+        self._token_refused = False
+
+    def worked(self) -> None:
+        self._token_refused = False
+
+    def delay_after(self, error: Error) -> float:
+        """Seconds to wait. Raises the error if another attempt is of no use."""
+        if error.reason == "UNAUTHENTICATED" and not self._token_refused:
+            self._token_refused = True
+        elif error.retry_after is None:
+            raise error
+        if time.monotonic() - self._attempt_began >= _STABLE_AFTER:
+            self._failures = 0
+        delay = (error.retry_after or 0.0) + backoff(self._failures, longest=5.0)
+        self._failures += 1
+        self._attempt_began = time.monotonic() + delay
+        return delay

@@ -1,0 +1,50 @@
+"""The handle on a running watch, tracker or registrar."""
+
+import asyncio
+import weakref
+from contextlib import suppress
+from typing import Generic, Self, TypeVar
+
+from ._inbox import Inbox
+
+T = TypeVar("T")
+
+
+class AsyncStream(Generic[T]):
+    """An async iterator of events that reconnects by itself.
+
+    It raises `Error` for trouble that will not pass, and ends when it or its client is closed.
+    Cancelling a wait for an event, as `asyncio.timeout` does, loses nothing.
+    """
+
+    def __init__(self, inbox: Inbox[T], task: asyncio.Task[None]) -> None:
+        self._inbox, self._task = inbox, task
+        task.add_done_callback(lambda _: inbox.end(None if task.cancelled() else task.exception()))
+        # Leaving a loop over a nameless stream must free the gateway's side.
+        weakref.finalize(self, _cancel, task)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while (event := self._inbox.pop()) is None:
+            if not await self._inbox.wait():
+                raise StopAsyncIteration
+        return event
+
+    async def close(self) -> None:
+        """Ends the stream and drops its unread events. Safe at any time, and more than once."""
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        self._inbox.end(None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+def _cancel(task: asyncio.Task[None]) -> None:
+    with suppress(RuntimeError):  # The loop is closed, and the task with it.
+        task.get_loop().call_soon_threadsafe(task.cancel)

@@ -1,0 +1,137 @@
+"""The tracker and the registrar."""
+
+import asyncio
+
+import pytest
+from support import PATIENCE, brief, changes
+
+import watchgate
+from watchgate import Observer, Query, _conversation, _inbox
+
+
+def trigger(tracker):
+    while (event := tracker.next(PATIENCE)).type != "TRIGGER":
+        pass
+    return event.cause, event.object["metadata"]["name"]
+
+
+def until(registrar, last):
+    seen = []
+    while last not in seen:
+        id, event = registrar.next(PATIENCE)
+        seen.append(f"{brief(event)} in {id}")
+    return seen
+
+
+def test_a_tracker_fires_for_what_is_tracked(api, client):
+    tracker, observer = client.tracker(), Observer(api.namespace, "web")
+    a, b, bad = Query("cm", name="a"), Query("cm", name="b"), Query("cm")
+    refused = tracker.replace(observer, [a, bad, b])
+    assert {query: error.reason for query, error in refused.items()} == {bad: "INVALID_QUERY"}
+    assert {trigger(tracker), trigger(tracker)} == {("CATCH_UP", "a"), ("CATCH_UP", "b")}
+    tracker.untrack(observer, a)
+    assert tracker.tracked(observer) == {b}
+    api.create("a"), api.create("b"), api.update("b", "2"), api.delete("b")
+    while (fired := trigger(tracker)) != ("DELETED", "b"):
+        assert fired in {("ADDED", "b"), ("MODIFIED", "b")}
+    with pytest.raises(watchgate.Error, match="name"):
+        tracker.track(observer, bad)
+    tracker.forget(observer)
+    assert tracker.tracked(observer) == set()
+
+
+def test_a_lease_expires(api, client):
+    tracker, observer = client.tracker(lease=0.1), Observer(api.namespace, "web")
+    tracker.track(observer, "cm", name="a")
+    expired = next(event for event in tracker if event.type == "EXPIRED")
+    assert (expired.observer, expired.references) == (observer, (Query("cm", name="a"),))
+    assert tracker.tracked(observer) == set()
+
+
+def test_only_a_finished_reconcile_drops_references(api, client):
+    tracker, observer = client.tracker(), Observer(api.namespace, "web")
+    with tracker.reconciling(observer) as reads:
+        assert reads.get("cm", name="a") is None
+    with pytest.raises(TypeError), tracker.reconciling(observer) as reads:
+        reads.get("cm", name="b")["data"]
+    assert {query.name for query in tracker.tracked(observer)} == {"a", "b"}
+    with tracker.reconciling(observer, confined=True) as reads:
+        assert reads.list("cm", namespace="kube-system") == []
+    assert [query.namespace for query in tracker.tracked(observer)] == [api.namespace]
+
+
+def test_both_register_again_after_a_restart(api, start_gateway, connect):
+    gateway = start_gateway()
+    client, observer = connect(gateway.address), Observer(api.namespace, "web")
+    tracker, registrar = client.tracker(), client.registrar("test")
+    api.create("kept"), api.create("doomed")
+    tracker.track(observer, "cm", name="new")
+    registrar.add("maps", "cm", namespace=api.namespace)
+    assert trigger(tracker) == ("CATCH_UP", "new")
+    until(registrar, "SYNCED in maps")
+
+    gateway.kill()
+    api.delete("doomed")
+    gateway.start()
+    assert [next(tracker).condition.state for _ in range(2)] == ["STALE", "LIVE"]
+    assert trigger(tracker) == ("CATCH_UP", "new")
+    api.create("new")
+    assert trigger(tracker) == ("ADDED", "new")
+    seen = until(registrar, "LIVE RESYNCED in maps")
+    seen += [] if "ADDED new in maps" in seen else until(registrar, "ADDED new in maps")
+    assert sorted(changes(seen)) == ["ADDED new in maps", "DELETED doomed in maps"]
+
+
+def test_a_request_made_in_an_outage_applies_after_it(api, relay, connect):
+    relay.cut()
+    registrar = connect(relay.address).registrar("test", timeout=0.2)
+    with pytest.raises(TimeoutError):
+        registrar.add("maps", "cm", namespace=api.namespace)
+    relay.mend()
+    assert until(registrar, "SYNCED in maps") == ["SYNCED in maps"]
+
+
+def test_a_registrar_changes_its_set(api, client):
+    api.create("a"), api.create("b")
+    a, b = (Query("cm", namespace=api.namespace, name=name) for name in "ab")
+    registrar = client.registrar("test")
+    refused = registrar.replace({"x": a, "bad": Query("cm", label_selector="(")})
+    assert {id: error.reason for id, error in refused.items()} == {"bad": "INVALID_QUERY"}
+    assert changes(until(registrar, "SYNCED in x"))[-1] == "ADDED a in x"
+
+    registrar.add("gone", a)
+    registrar.remove("gone")
+    registrar.add("x", b)
+    seen = until(registrar, "SYNCED in x")
+    assert changes(seen)[-2:] == ["ADDED b in x", "DELETED a in x"]
+    assert not any(word.endswith("gone") for word in seen)
+
+    assert registrar.replace({"x": b, "y": a}) == {}
+    assert until(registrar, "SYNCED in y") == ["ADDED a in y", "SYNCED in y"]
+    assert registrar.watched() == {"x": b, "y": a}
+
+
+def test_unread_events_delay_no_answer_until_there_are_too_many(api, client, monkeypatch):
+    monkeypatch.setattr(_inbox, "BUFFER", 1)
+    monkeypatch.setattr(_conversation, "_MOST_UNREAD", 5)
+    registrar = client.registrar("test", timeout=PATIENCE)
+
+    def add_until_refused():
+        for id in range(10_000):
+            registrar.add(str(id), "cm", namespace=api.namespace)
+
+    with pytest.raises(watchgate.Error, match="unread events"):
+        add_until_refused()
+    answered = len(registrar.watched())
+    assert answered >= 5
+    until(registrar, f"SYNCED in {answered}")
+
+
+async def test_closing_releases_every_caller(relay):
+    relay.cut()
+    async with watchgate.AsyncClient(relay.address) as client:
+        tracker = client.tracker()
+        forgets = (tracker.forget(Observer("", str(n))) for n in range(2000))
+        calls = asyncio.gather(*forgets, return_exceptions=True)
+        assert (await anext(tracker)).condition.state == "STALE"
+    assert {error.reason for error in await calls} == {"CLOSED"}

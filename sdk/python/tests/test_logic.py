@@ -1,0 +1,214 @@
+"""The parts that do no I/O."""
+
+import asyncio
+import json
+
+import pytest
+
+from watchgate import Client, Condition, Error, Observer, Query, TrackEvent
+from watchgate._address import parse_addresses
+from watchgate._inbox import MergingInbox
+from watchgate._mirror import Mirror
+from watchgate._query import from_wire, to_wire
+from watchgate._queue import WorkQueue
+from watchgate._references import References, requests
+from watchgate._retry import Retry
+from watchgate.v1 import event_pb2 as pb
+from watchgate.v1.ack_pb2 import MODE_ADD, MODE_REPLACE
+
+
+def wire_event(word):
+    if word in "[]":
+        return pb.Event(snapshot={}) if word == "[" else pb.Event(synced={})
+    if word.startswith("~"):
+        return pb.Event(fragment={"json": word[1:]})
+    if ":" in word:
+        state, reason = word.split(":")
+        return pb.Event(condition={"state": getattr(pb, f"STATE_{state}", 99), "reason": reason})
+    name, uid, version = word
+    text = json.dumps({"metadata": {"name": name, "uid": uid, "resourceVersion": version}})
+    return pb.Event(added={"name": name, "uid": uid, "json": text})
+
+
+def play(mirror, script):
+    """`[` and `]` are snapshot and synced, `a12` a name, UID and version, `!` a disconnect."""
+    events = []
+    for word in script.split():
+        if word == "!":
+            events += mirror.disconnect(Error("DISCONNECTED"))
+        else:
+            events += mirror.apply([wire_event(word)], "")
+    return " ".join(map(describe, events))
+
+
+def describe(event):
+    if event.condition:
+        return f"{event.condition.state}:{event.condition.reason}"
+    sign = {"ADDED": "+", "MODIFIED": "~", "DELETED": "-", "SYNCED": "synced"}[event.type]
+    word = sign + "".join(event.object.get("metadata", {}).values())
+    return f"{word}:{event.cause}" if event.cause else word
+
+
+@pytest.mark.parametrize(
+    ("held", "script", "expected"),
+    [
+        (
+            "a11 b11 c11 d11",
+            "[ a11 b12 d21 e11 ]",
+            "~b12 -d11:INFERRED +d21 +e11 -c11:MISSING LIVE:RESYNCED",
+        ),
+        ("a11 b11", "[ a11 ! ! [ b11 ]", "STALE:DISCONNECTED -a11:MISSING LIVE:RESYNCED"),
+        ("", "[ a11 [ ]", "+a11 -a11:MISSING LIVE:RESYNCED"),
+        ("", "~x [ a11", "+a11"),
+        ("", "~x ! a11", "STALE:DISCONNECTED +a11"),
+        ("", "! ]", "STALE:DISCONNECTED LIVE:LOADED"),
+        ("", "! STALE:X ]", "STALE:DISCONNECTED STALE:X"),
+        ("a11", "! PENDING:X", "STALE:DISCONNECTED STALE:X"),
+        ("", "NOVEL:X", ""),
+        (
+            "a11",
+            "! PENDING:UNKNOWN_KIND [ LIVE:LOADED ]",
+            "STALE:DISCONNECTED PENDING:UNKNOWN_KIND -a11:UNSERVED LIVE:LOADED synced",
+        ),
+    ],
+)
+def test_the_mirror_yields_exact_differences(held, script, expected):
+    mirror = Mirror(Query())
+    play(mirror, f"[ {held} ]")
+    assert play(mirror, script) == expected
+
+
+@pytest.mark.parametrize("query", [Query(fields="data"), Query(view="metadata")])
+def test_a_narrowed_snapshot_ignores_a_new_version_alone(query):
+    assert play(Mirror(query), "[ a11 ] [ a12 ]") == "+a11 synced LIVE:RESYNCED"
+
+
+def test_a_query_survives_the_wire():
+    query = Query("po", name="a", filter="true", view="metadata", fields="spec", shard=[0, 2])
+    assert {from_wire(to_wire(query))} == {query}
+    assert repr(Query("po", fields=["spec"])) == "Query(resource='po', fields=('spec',))"
+
+
+def test_a_mistyped_query_names_its_field():
+    with pytest.raises(TypeError, match="label_selector takes a str, not dict"):
+        Query("pods", label_selector={"app": "web"})
+    with pytest.raises(Error, match="view: 'tiny'"):
+        Query("pods", view="tiny")
+    with pytest.raises(Error, match="shard"):
+        Query("pods", shard=(-1, 2))
+
+
+def test_addresses_parse_as_people_type_them():
+    text = "gw, :1,http://gw:2/ ,https://gw:3,dns:///gw:4,[::1]:5,unix:///a.sock,"
+    assert [(a.text, a.tls, a.local) for a in parse_addresses(text, tls=False)] == [
+        ("gw:7443", False, False),
+        ("localhost:1", False, True),
+        ("gw:2", False, False),
+        ("gw:3", True, False),
+        ("gw:4", False, False),
+        ("[::1]:5", False, True),
+        ("unix:/a.sock", False, True),
+    ]
+    assert [a.tls for a in parse_addresses("gw,http://gw", tls=True)] == [True, False]
+
+
+@pytest.mark.parametrize("bad", ["", "gw:port", "gw:70000", "ftp://gw", "gw/a", "unix:", "me@gw"])
+def test_a_bad_address_is_refused(bad):
+    with pytest.raises(Error, match="is not a gateway address"):
+        parse_addresses(bad, tls=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"token": "secret"}, "in plaintext"),
+        ({"token": "secret\nwords"}, "one word"),
+        ({"token": "secret", "token_file": __file__}, "not both"),
+        ({"token_file": f"{__file__}.absent"}, "cannot read"),
+        ({"ca_file": __file__}, "no PEM certificate"),
+        ({"cert_file": __file__}, "both cert_file and key_file"),
+        ({"cert_file": __file__, "key_file": __file__}, "not a PEM certificate and its key"),
+    ],
+)
+def test_bad_settings_are_refused_before_connecting(options, cause):
+    with pytest.raises(Error, match=cause) as raised:
+        Client("gateway.invalid", **options)
+    assert raised.value.reason == "INVALID_CONFIG"
+    assert "secret" not in str(raised.value)
+
+
+def test_delays_grow_and_follow_advice():
+    retry = Retry()
+    delays = [retry.delay_after(Error("DRAINING")) for _ in range(2000)]
+    assert delays[0] <= 0.05
+    assert max(delays) <= 5
+    assert delays[-1] >= 2.5
+    assert retry.delay_after(Error("LIMIT_EXCEEDED", retry_after=30)) > 30
+    with pytest.raises(Error):
+        retry.delay_after(Error("LIMIT_EXCEEDED"))
+
+
+def test_a_refused_token_is_retried_once_per_stream_that_worked():
+    retry, refused = Retry(), Error("UNAUTHENTICATED")
+    retry.delay_after(refused)
+    retry.worked()
+    retry.delay_after(refused)
+    with pytest.raises(Error):
+        retry.delay_after(refused)
+
+
+def test_a_reconnect_restores_what_is_left_of_each_lease():
+    now = 0
+    references, observer = References(clock=lambda: now), Observer("n", "o")
+    for name, lease in ("short", 2), ("long", 10):
+        [request] = requests(observer, MODE_ADD, [Query(name=name)], lease)
+        references.apply(request, {}, restoring=False)
+    now = 3
+    [request] = references.restore()
+    assert ([r.name for r in request.references], request.lease.seconds) == (["long"], 7)
+    assert references.inbox.pop() == TrackEvent("EXPIRED", observer, (Query(name="short"),))
+
+
+def test_a_large_replacement_is_split_without_undoing_itself():
+    parts = requests(Observer("n", "o"), MODE_REPLACE, [Query(name="n" * 5000)] * 1000, 1)
+    assert [part.mode for part in parts] == [MODE_REPLACE, MODE_ADD, MODE_ADD]
+    assert sum(len(part.references) for part in parts) == 1000
+
+
+def test_unread_tracker_events_merge_to_the_newest():
+    inbox, observers = MergingInbox(), [Observer("", name) for name in "abc"]
+
+    def event(observer, n):
+        return TrackEvent("CONDITION", observer, condition=Condition("LIVE", str(n)))
+
+    inbox.put(event(observer, n) for n in range(3000) for observer in observers)
+    inbox.forget(observers[1])
+    read = list(iter(inbox.pop, None))
+    assert len(read) < 1024
+    assert read[-2:] == [event(observers[2], 2999), event(observers[0], 2999)]
+    assert observers[1] not in {event.observer for event in read}
+
+
+async def test_the_queue_deduplicates_and_never_shares_a_key():
+    queue = WorkQueue()
+    for key in "aaba":
+        queue.add(key)
+    assert await queue.take() == "a"
+    for key in "aac":
+        queue.add(key)
+    assert [await queue.take(), await queue.take()] == ["b", "c"]
+    queue.succeeded("a")
+    queue.add("d")
+    assert [await queue.take(), await queue.take()] == ["a", "d"]
+
+
+async def test_the_queue_backs_off_until_a_success():
+    queue, delays = WorkQueue(), []
+    for _ in range(20):
+        queue.add("a")
+        delays.append(queue.failed(await queue.take()))
+    assert delays[0] < delays[2] < delays[4] < 150 <= delays[-1] <= 300
+    queue.add_after("a", 0)
+    queue.succeeded(await asyncio.wait_for(queue.take(), 60))
+    queue.add("a")
+    assert queue.failed(await queue.take()) <= 0.05

@@ -1,0 +1,96 @@
+from pathlib import Path
+
+import pytest
+from support import PATIENCE, changes, eventually, pki, unique, until
+
+import watchgate
+
+
+def tls_flags():
+    return "--tls-cert", pki("tls.crt"), "--tls-key", pki("tls.key")
+
+
+class Account:
+    """A service account that may read its namespace's ConfigMaps."""
+
+    def __init__(self, api):
+        self.api, self.name = api, unique("reader")
+        self.rbac = api.path("", "apis/rbac.authorization.k8s.io/v1")
+        metadata = {"metadata": {"name": self.name}}
+        rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]}
+        binding = {
+            "roleRef": {"kind": "Role", "name": self.name},
+            "subjects": [{"kind": "ServiceAccount", "name": self.name}],
+        }
+        api.call("POST", api.path("serviceaccounts"), metadata)
+        api.call("POST", f"{self.rbac}roles", metadata | {"rules": [rule]})
+        api.call("POST", f"{self.rbac}rolebindings", metadata | binding)
+        path = api.path(f"serviceaccounts/{self.name}/token")
+        self.token = api.call("POST", path, {"spec": {}})["status"]["token"]
+        review = {
+            "user": f"system:serviceaccount:{api.namespace}:{self.name}",
+            "resourceAttributes": {
+                "namespace": api.namespace,
+                "verb": "watch",
+                "resource": "configmaps",
+            },
+        }
+        reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        eventually(lambda: api.call("POST", reviews, {"spec": review})["status"]["allowed"])
+
+    def revoke(self):
+        self.api.call("DELETE", f"{self.rbac}rolebindings/{self.name}")
+
+
+def test_tls_with_a_client_certificate_or_a_token(api, start_gateway, connect):
+    gateway = start_gateway(*tls_flags(), "--client-ca", pki("ca.crt"), "--auth", "kubernetes")
+    created = api.create("a")
+
+    def read(address=gateway.address, **options):
+        return connect(address, **options).list("cm", namespace=api.namespace)
+
+    identity = {"cert_file": pki("client.crt"), "key_file": pki("client.key")}
+    assert read(ca_file=pki("ca.crt"), **identity) == [created]
+    assert read(ca_file=pki("ca.crt"), token=Path(pki("token")).read_text()) == [created]
+    with pytest.raises(watchgate.Error) as raised:
+        read(ca_file=pki("ca.crt"), token="wrong")
+    assert raised.value.reason == "UNAUTHENTICATED"
+    with pytest.raises(watchgate.Error, match=r"(?i)certificate"):
+        read(f"https://{gateway.address}", **identity)
+
+
+def test_a_rotated_token_is_used_from_the_next_stream(api, start_gateway, connect, tmp_path):
+    gateway = start_gateway("--auth", "kubernetes", "--max-stream-age", "500ms")
+    token = tmp_path / "token"
+    token.write_text(Account(api).token + "\n")
+    watch = connect(gateway.address, token_file=token).watch("cm", namespace=api.namespace)
+    until(watch, "SYNCED")
+
+    token.write_text("")  # Halfway through a rotation.
+    until(watch, "STALE DRAINING")
+    api.create("a")
+    assert changes(until(watch, "ADDED")) == ["ADDED a"]
+
+    token.write_text("wrong")
+    with pytest.raises(watchgate.Error) as raised:
+        list(watch)
+    assert raised.value.reason == "UNAUTHENTICATED"
+
+
+def test_a_revoked_right_ends_a_watch_an_entry_and_a_reference(api, start_gateway, connect):
+    gateway = start_gateway("--auth", "kubernetes", "--auth-recheck", "1s")
+    account, observer = Account(api), watchgate.Observer(api.namespace, "web")
+    client = connect(gateway.address, token=account.token)
+    query = watchgate.Query("cm", namespace=api.namespace, name="a")
+    watch, tracker, registrar = client.watch(query), client.tracker(), client.registrar("test")
+    tracker.track(observer, query)
+    registrar.add("a", query)
+    assert [next(watch).type, next(registrar)[1].type] == ["SYNCED", "SYNCED"]
+    assert next(tracker).cause == "CATCH_UP"
+
+    account.revoke()
+    with pytest.raises(watchgate.Error) as raised:
+        watch.next(PATIENCE)
+    errors = [raised.value, tracker.next(PATIENCE).error, registrar.next(PATIENCE)[1].error]
+    assert [error.reason for error in errors] == ["FORBIDDEN"] * 3
+    assert (tracker.tracked(observer), registrar.watched()) == (set(), {})
