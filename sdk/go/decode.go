@@ -1,0 +1,100 @@
+package watchgate
+
+import (
+	"reflect"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	pb "watchgate/watchgatev1"
+)
+
+// decoder makes objects of one Go type.
+type decoder struct {
+	goType reflect.Type
+	// kind is empty if only the gateway can tell it.
+	kind schema.GroupVersionKind
+	// fitting is the kinds that the type can hold. With none, it can hold any.
+	fitting []schema.GroupVersionKind
+}
+
+func newDecoder(scheme *runtime.Scheme, q Query) (decoder, error) {
+	example := q.Type
+	if example == nil {
+		example = &unstructured.Unstructured{}
+	}
+	pointer := reflect.ValueOf(example)
+	if _, ok := example.(metav1.Object); !ok || pointer.Kind() != reflect.Pointer || pointer.IsNil() {
+		return decoder{}, newError(ReasonInvalidQuery, "%T is not a pointer to one object, such as &corev1.Pod{}", example)
+	}
+	d := decoder{goType: pointer.Type().Elem(), kind: example.GetObjectKind().GroupVersionKind()}
+	switch example.(type) {
+	case runtime.Unstructured, *metav1.PartialObjectMetadata:
+	default:
+		// A type that the scheme lacks will do if the query names the kind.
+		d.fitting, _, _ = scheme.ObjectKinds(example)
+	}
+	if q.Kind != "" {
+		d.kind = schema.FromAPIVersionAndKind(q.APIVersion, q.Kind)
+	} else if d.kind.Kind == "" && len(d.fitting) > 0 {
+		d.kind = d.fitting[0]
+	}
+	if d.kind.Kind == "" && q.Resource == "" {
+		return decoder{}, newError(ReasonInvalidQuery,
+			"the kind of %T is not known: set Resource, or APIVersion and Kind, or add the type to the client's scheme", example)
+	}
+	return d, nil
+}
+
+func (d decoder) empty() runtime.Object {
+	return reflect.New(d.goType).Interface().(runtime.Object)
+}
+
+func (d decoder) decode(raw *pb.KubeObject) (runtime.Object, error) {
+	object := d.empty()
+	var into any = object
+	if u, ok := object.(*unstructured.Unstructured); ok {
+		// Its own UnmarshalJSON parses the text three times.
+		into = &u.Object
+	}
+	if err := json.Unmarshal([]byte(raw.GetJson()), into); err != nil {
+		return nil, newError(ReasonUndecodable, "%q does not fit %T: %v", nameOf(raw), object, err)
+	}
+	if kind := object.GetObjectKind().GroupVersionKind(); len(d.fitting) > 0 && !slices.Contains(d.fitting, kind) {
+		return nil, newError(ReasonUndecodable, "%q does not fit %T: it is a %s %s", nameOf(raw), object, kind.GroupVersion(), kind.Kind)
+	}
+	return object, nil
+}
+
+// bookmark is an object with nothing but a version, as Kubernetes sends them.
+func (d decoder) bookmark(version string, endsInitialEvents bool) watch.Event {
+	object := d.empty()
+	object.GetObjectKind().SetGroupVersionKind(d.kind)
+	metadata := object.(metav1.Object)
+	metadata.SetResourceVersion(version)
+	if endsInitialEvents {
+		metadata.SetAnnotations(map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+	}
+	return watch.Event{Type: watch.Bookmark, Object: object}
+}
+
+func nameOf(raw *pb.KubeObject) cache.ObjectName {
+	return cache.NewObjectName(raw.GetNamespace(), raw.GetName())
+}
+
+// fragments is the text so far of an object that is too big for one message.
+type fragments []byte
+
+// join completes the object that follows them.
+func (f *fragments) join(raw *pb.KubeObject) *pb.KubeObject {
+	if len(*f) > 0 && raw != nil {
+		raw.Json, *f = string(*f), nil
+	}
+	return raw
+}

@@ -1,0 +1,62 @@
+package testenv
+
+import (
+	"bufio"
+	"encoding/json"
+	"os/exec"
+	"slices"
+	"sync"
+	"testing"
+
+	"watchgate"
+)
+
+// Gateway is a running `watchgate serve`.
+type Gateway struct {
+	Address string
+	// Kill ends it at once, as the end of the test also does.
+	Kill func()
+}
+
+// StartGateway serves on a free loopback port, unless the flags say where.
+func StartGateway(t *testing.T, flags ...string) *Gateway {
+	t.Helper()
+	if !slices.Contains(flags, "--listen") {
+		flags = append(flags, "--listen", "127.0.0.1:0")
+	}
+	serve := []string{"serve", "--kubeconfig", variable(t, "WATCHGATE_TEST_KUBECONFIG"), "--log-format", "json"}
+	process := exec.Command(variable(t, "WATCHGATE_TEST_BINARY"), append(serve, flags...)...)
+	process.Env = []string{}
+	logs, err := process.StderrPipe()
+	Check(t, err)
+	Check(t, process.Start())
+
+	address := make(chan string, 1)
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		defer close(address)
+		for lines := bufio.NewScanner(logs); lines.Scan(); {
+			t.Log(lines.Text())
+			var line struct{ Message, Address string }
+			if json.Unmarshal(lines.Bytes(), &line) == nil && line.Message == "listening" {
+				address <- line.Address
+			}
+		}
+	})
+	kill := sync.OnceFunc(func() {
+		_ = process.Process.Kill()
+		reading.Wait()
+		_ = process.Wait()
+	})
+	t.Cleanup(kill)
+	return &Gateway{Address: Next(t, address), Kill: kill}
+}
+
+// Connect makes a client that lasts as long as the test.
+func Connect(t *testing.T, addresses string, options ...watchgate.Option) *watchgate.Client {
+	t.Helper()
+	client, err := watchgate.New(addresses, options...)
+	Check(t, err)
+	t.Cleanup(client.Close)
+	return client
+}

@@ -1,0 +1,198 @@
+package watchgate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	pb "watchgate/watchgatev1"
+)
+
+// ListerWatcher lets client-go's informers and reflectors run on the gateway, with or without
+// streaming lists. Selectors in the ListOptions add to the query's.
+//
+// It follows Kubernetes' rules and keeps no objects of its own: a watch continues from a
+// resourceVersion, across reconnects too, and ends with 410 Gone when the informer has to list
+// again. A list is one page from the gateway's cache, and no older than the version asked for.
+func (c *Client) ListerWatcher(q Query) *cache.ListWatch {
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return c.listWithOptions(ctx, q, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return c.watchWithOptions(ctx, q, options)
+		},
+	}
+}
+
+func (c *Client) resolveWithOptions(q Query, options metav1.ListOptions) (*resolved, error) {
+	if options.Continue != "" || options.ShardSelector != "" || options.ResourceVersionMatch == metav1.ResourceVersionMatchExact {
+		return nil, newError(ReasonInvalidQuery, "the gateway takes no continue, shardSelector or resourceVersionMatch=Exact")
+	}
+	both := func(a, b string) string {
+		if strings.TrimSpace(a) == "" || strings.TrimSpace(b) == "" {
+			return a + b
+		}
+		return a + "," + b
+	}
+	q.LabelSelector = both(q.LabelSelector, options.LabelSelector)
+	q.FieldSelector = both(q.FieldSelector, options.FieldSelector)
+	return c.resolve(q)
+}
+
+func (c *Client) listWithOptions(ctx context.Context, q Query, options metav1.ListOptions) (runtime.Object, error) {
+	query, err := c.resolveWithOptions(q, options)
+	if err != nil {
+		return nil, err
+	}
+	found, err := c.list(ctx, query.wire, options.ResourceVersion)
+	if err != nil {
+		return nil, err
+	}
+	list := c.listFor(query.decoder)
+	if err := found.decodeInto(list, query.decoder); err != nil {
+		return nil, err
+	}
+	return list, nil
+}
+
+// listFor returns the type's own list if the scheme has one, and otherwise a generic one.
+func (c *Client) listFor(d decoder) runtime.Object {
+	for _, kind := range d.fitting {
+		kind.Kind += "List"
+		if list, err := c.scheme.New(kind); err == nil {
+			if _, err := itemOf(list); err == nil {
+				return list
+			}
+		}
+	}
+	return &internalversion.List{}
+}
+
+// watchWithOptions takes initial events from a list. A fresh Watch could go on to a later snapshot,
+// whose versions a reflector must not resume from.
+func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.ListOptions) (watch.Interface, error) {
+	query, err := c.resolveWithOptions(q, options)
+	if err != nil {
+		return nil, err
+	}
+	streamingList := options.SendInitialEvents != nil && *options.SendInitialEvents
+	start := listing{version: options.ResourceVersion}
+	if streamingList || start.version == "" || start.version == "0" {
+		if start, err = c.list(ctx, query.wire, start.version); err != nil {
+			return nil, err
+		}
+	}
+	if options.SendInitialEvents != nil && !streamingList {
+		start.objects = nil
+	}
+	if err := sendable(&pb.WatchRequest{ResourceVersion: start.version}); err != nil {
+		return nil, err
+	}
+	return c.startWatcher(ctx, func(ctx context.Context, w *watcher) {
+		if seconds := options.TimeoutSeconds; seconds != nil && *seconds > 0 {
+			defer time.AfterFunc(time.Duration(*seconds)*time.Second, w.cancel).Stop()
+		}
+		r := relay{watcher: w, query: query, version: start.version, bookmarks: options.AllowWatchBookmarks}
+		for _, raw := range start.objects {
+			r.sendObject(watch.Added, raw)
+		}
+		start.objects = nil
+		if streamingList && r.bookmarks {
+			w.send(query.decoder.bookmark(start.version, true))
+		}
+		err := c.transport.persist(ctx, r.follow, func(f *failure) bool {
+			r.report(Condition{State: Stale, Reason: f.reason, Message: f.message})
+			// A version that no replica reaches is the reflector's to give up.
+			return f.reason != ReasonNotCaughtUp
+		})
+		if f, ok := errors.AsType[*failure](err); ok {
+			w.fail(f)
+		}
+	}), nil
+}
+
+// relay passes on the changes after a version.
+type relay struct {
+	*watcher
+	query     *resolved
+	version   string
+	bookmarks bool
+	trouble   Reason
+}
+
+func (r *relay) follow(call *call) error {
+	stream, err := call.stub.Watch(call.ctx, &pb.WatchRequest{Query: r.query.wire, ResourceVersion: r.version})
+	if err != nil {
+		return err
+	}
+	call.opened(stream)
+	var pieces fragments
+	troubled := false
+	change := func(kind watch.EventType, raw *pb.KubeObject) {
+		r.sendObject(kind, pieces.join(raw))
+		r.version = raw.GetResourceVersion()
+	}
+	for {
+		response, err := receive(call, stream)
+		if err != nil {
+			return err
+		}
+		for _, event := range response.Events {
+			switch event := event.GetEvent().(type) {
+			case *pb.Event_Fragment:
+				pieces = append(pieces, event.Fragment.GetJson()...)
+			case *pb.Event_Added:
+				change(watch.Added, event.Added)
+			case *pb.Event_Modified:
+				change(watch.Modified, event.Modified)
+			case *pb.Event_Deleted:
+				change(watch.Deleted, event.Deleted.GetObject())
+			case *pb.Event_Condition:
+				if condition, known := conditionOf(event.Condition); known {
+					troubled = condition.State != Live
+					r.report(condition)
+				}
+			case *pb.Event_Synced:
+				if !troubled {
+					r.report(Condition{State: Live, Reason: ReasonLoaded})
+				}
+			}
+		}
+		if r.bookmarks && response.ResourceVersion != "" && response.ResourceVersion != r.version {
+			r.send(r.query.decoder.bookmark(response.ResourceVersion, false))
+		}
+		r.version = cmp.Or(response.ResourceVersion, r.version)
+	}
+}
+
+func (r *relay) sendObject(kind watch.EventType, raw *pb.KubeObject) {
+	if r.ctx.Err() != nil {
+		return
+	}
+	if object, err := r.query.decoder.decode(raw); err != nil {
+		r.fail(err)
+	} else {
+		r.send(watch.Event{Type: kind, Object: object})
+	}
+}
+
+// report logs a condition unless it repeats the last.
+func (r *relay) report(condition Condition) {
+	trouble := condition.Reason
+	if condition.State == Live {
+		trouble = ""
+	}
+	if trouble != r.trouble {
+		r.trouble = trouble
+		logCondition(r.ctx, r.query, condition)
+	}
+}

@@ -1,0 +1,121 @@
+package watchgate_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/features"
+	featurestesting "k8s.io/client-go/features/testing"
+	"k8s.io/client-go/tools/cache"
+
+	"watchgate"
+	. "watchgate/internal/testenv"
+)
+
+func runInformer(t *testing.T, lw cache.ListerWatcher, example runtime.Object) <-chan string {
+	informer, changes := cache.NewSharedIndexInformer(lw, example, 0, nil), make(chan string, 100)
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { changes <- "add " + describe(object) },
+		UpdateFunc: func(_, object any) { changes <- "update " + describe(object) },
+		DeleteFunc: func(object any) { changes <- "delete " + describe(object) },
+	})
+	Check(t, err)
+	var running sync.WaitGroup
+	running.Go(func() { informer.RunWithContext(t.Context()) })
+	t.Cleanup(running.Wait)
+	Eventually(t, "the informer syncs", informer.HasSynced)
+	return changes
+}
+
+func TestAnUnmodifiedInformerRunsOnTheGateway(t *testing.T) {
+	for _, streaming := range []bool{true, false} {
+		t.Run(fmt.Sprint("streaming=", streaming), func(t *testing.T) {
+			featurestesting.SetFeatureDuringTest(t, features.WatchListClient, streaming)
+			cluster, gateway := NewCluster(t), StartGateway(t)
+			cluster.Create("a", "1")
+			proxy := StartProxy(t, gateway.Address)
+			lw := Connect(t, proxy.Address).ListerWatcher(configMaps(cluster))
+			var listed atomic.Bool
+			list := lw.ListWithContextFunc
+			lw.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+				listed.Store(true)
+				return list(ctx, options)
+			}
+			changes := runInformer(t, lw, &corev1.ConfigMap{})
+			cluster.Update("a", "2")
+			Expect(t, changes, "add a=1", "update a=2")
+
+			// A reconnect replays the changes, where a relist would hide them.
+			proxy.Cut()
+			cluster.Create("b", "1")
+			cluster.Delete("b")
+			proxy.Route(gateway.Address)
+			Expect(t, changes, "add b=1", "delete b=1")
+
+			// A cold replica has no history, so the informer has to list again.
+			proxy.Cut()
+			cluster.Delete("a")
+			cold := StartGateway(t)
+			proxy.Route(cold.Address)
+			Expect(t, changes, "delete cache.DeletedFinalStateUnknown")
+			cluster.Create("c", "1")
+			Expect(t, changes, "add c=1")
+			if listed.Load() == streaming {
+				t.Errorf("listed is %t", listed.Load())
+			}
+
+			untyped := Connect(t, cold.Address).ListerWatcher(watchgate.Query{Resource: "cm", Namespace: cluster.Namespace})
+			Expect(t, runInformer(t, untyped, &unstructured.Unstructured{}), "add unstructured c")
+		})
+	}
+}
+
+func TestListOptionsMeanWhatTheyDoInKubernetes(t *testing.T) {
+	t.Parallel()
+	cluster := NewCluster(t)
+	old := cluster.Create("a", "1")
+	cluster.Create("b", "2")
+	cluster.Create("c", "3")
+	q := configMaps(cluster)
+	q.LabelSelector = "v!=1"
+	lw := Connect(t, StartGateway(t).Address).ListerWatcher(q)
+
+	list, err := lw.ListWithContext(t.Context(), metav1.ListOptions{LabelSelector: "v!=3"})
+	Check(t, err)
+	if got := describeAll(list.(*corev1.ConfigMapList).Items); got != "[b=2]" {
+		t.Errorf("got %s", got)
+	}
+	_, err = lw.ListWithContext(t.Context(), metav1.ListOptions{ResourceVersion: "1", ResourceVersionMatch: metav1.ResourceVersionMatchExact})
+	expectReason(t, err, watchgate.ReasonInvalidQuery)
+
+	w, err := lw.WatchWithContext(t.Context(), metav1.ListOptions{})
+	Check(t, err)
+	expectWatch(t, w, "ADDED b=2", "ADDED c=3")
+	w, err = lw.WatchWithContext(t.Context(), metav1.ListOptions{SendInitialEvents: new(false), TimeoutSeconds: new(int64(1))})
+	Check(t, err)
+	expectClosed(t, w)
+	w, err = lw.WatchWithContext(t.Context(), metav1.ListOptions{ResourceVersion: old.ResourceVersion})
+	Check(t, err)
+	if err := apierrors.FromObject(Next(t, w.ResultChan()).Object); !apierrors.IsResourceExpired(err) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAVersionFromARestoredClusterIsTooLarge(t *testing.T) {
+	t.Parallel()
+	lw := Connect(t, StartGateway(t).Address).ListerWatcher(watchgate.Query{Type: &corev1.Secret{}})
+	w, err := lw.WatchWithContext(t.Context(), metav1.ListOptions{ResourceVersion: "999999999"})
+	Check(t, err)
+	err = apierrors.FromObject(Next(t, w.ResultChan()).Object)
+	if !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) && !apierrors.IsResourceExpired(err) {
+		t.Errorf("a reflector would keep its version after %v", err)
+	}
+}

@@ -1,0 +1,110 @@
+package watchgate
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	pb "watchgate/watchgatev1"
+)
+
+func mustResolve(t *testing.T, q Query) *resolved {
+	t.Helper()
+	query, err := (&Client{scheme: scheme.Scheme}).resolve(q)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return query
+}
+
+// The word is NAME UID VERSION run together. The version x does not decode.
+func rawObject(word string) *pb.KubeObject {
+	raw := &pb.KubeObject{Name: word[:1], Uid: word[1:2], ResourceVersion: word[2:]}
+	data := "{}"
+	if raw.ResourceVersion == "x" {
+		data = "7"
+	}
+	raw.Json = fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q,"uid":%q,"resourceVersion":%q},"data":%s}`,
+		raw.Name, raw.Uid, raw.ResourceVersion, data)
+	return raw
+}
+
+// Words are [ and ] for snapshot and synced, an object, -OBJECT for its deletion, ~OBJECT for its
+// text as two fragments, ! for a lost connection and STATE:REASON for a condition.
+func play(m *mirror, script string) string {
+	var out []string
+	show := func(object runtime.Object) string {
+		c := object.(*corev1.ConfigMap)
+		return c.Name + string(c.UID) + c.ResourceVersion
+	}
+	m.emit = func(e Event) {
+		switch e.Type {
+		case Added:
+			out = append(out, "+"+show(e.Object))
+		case Modified:
+			out = append(out, show(e.Old())+">"+show(e.Object))
+		case Deleted:
+			out = append(out, "-"+show(e.Object)+":"+string(e.Cause))
+		case ConditionChanged:
+			out = append(out, string(e.Condition.State)+":"+string(e.Condition.Reason))
+		default:
+			out = append(out, string(e.Type))
+		}
+	}
+	for word := range strings.FieldsSeq(script) {
+		event := &pb.Event{}
+		switch state, reason, isCondition := strings.Cut(word, ":"); {
+		case word == "!":
+			m.disconnect(newError(ReasonDisconnected, ""))
+		case word == "[":
+			event.Event = &pb.Event_Snapshot{}
+		case word == "]":
+			event.Event = &pb.Event_Synced{}
+		case isCondition:
+			event.Event = &pb.Event_Condition{Condition: &pb.Condition{State: pb.State(pb.State_value["STATE_"+state]), Reason: reason}}
+		case word[0] == '-':
+			event.Event = &pb.Event_Deleted{Deleted: &pb.Deletion{Object: rawObject(word[1:]), Cause: pb.DeletionCause_DELETION_CAUSE_DELETED}}
+		case word[0] == '~':
+			text := rawObject(word[1:]).Json
+			m.apply(&pb.Event{Event: &pb.Event_Fragment{Fragment: &pb.Fragment{Json: text[:9]}}})
+			event.Event = &pb.Event_Fragment{Fragment: &pb.Fragment{Json: text[9:]}}
+		default:
+			event.Event = &pb.Event_Added{Added: rawObject(word)}
+		}
+		m.apply(event)
+	}
+	return strings.Join(out, " ")
+}
+
+func TestMirror(t *testing.T) {
+	for _, c := range []struct {
+		name                string
+		view                View
+		holds, script, want string
+	}{
+		{"a later snapshot becomes exact differences", 0, "a11 b11 c11 d11", "[ a11 b12 d21 e11 ]", "b11>b12 -d11:INFERRED +d21 +e11 -c11:MISSING LIVE:RESYNCED"},
+		{"an interrupted snapshot neither loses nor invents a deletion", 0, "a11 b11", "[ a11 ! ! [ b11 ]", "STALE:DISCONNECTED -a11:MISSING LIVE:RESYNCED"},
+		{"a narrowed snapshot ignores a version alone", ViewMetadata, "a11", "[ a12 ] a13", "LIVE:RESYNCED a11>a13"},
+		{"fragments join", 0, "", "~a17 a11", "+a17"},
+		{"a snapshot discards fragments", 0, "", "~a16 [ ~a17 a11", "+a17"},
+		{"a lost connection discards fragments", 0, "", "~a16 ! a11", "STALE:DISCONNECTED +a11"},
+		{"a resumed stream is live", 0, "", "! ]", "STALE:DISCONNECTED LIVE:LOADED"},
+		{"unless the gateway is stale", 0, "", "! STALE:X ]", "STALE:DISCONNECTED STALE:X"},
+		{"a cold replica leaves the caller loaded", 0, "a11", "! PENDING:X", "STALE:DISCONNECTED STALE:X"},
+		{"an unknown state is skipped", 0, "", "NOVEL:X", ""},
+		{"a kind that went away takes its objects along", 0, "a11", "! PENDING:UNKNOWN_KIND [ LIVE:LOADED ]", "STALE:DISCONNECTED PENDING:UNKNOWN_KIND -a11:UNSERVED LIVE:LOADED SYNCED"},
+		{"what never decoded is never deleted", 0, "", "a1x -a1x", "ERROR"},
+		{"the first state that decodes is added", 0, "", "a1x a12", "ERROR +a12"},
+		{"changes skip a state that does not decode", 0, "a11", "a1x a13 a1x -a1x", "ERROR a11>a13 ERROR -a13:DELETED"},
+	} {
+		m := newMirror(mustResolve(t, Query{Type: &corev1.ConfigMap{}, View: c.view}), nil)
+		play(m, "[ "+c.holds+" ]")
+		if got := play(m, c.script); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}

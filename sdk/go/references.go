@@ -1,0 +1,242 @@
+package watchgate
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
+
+	pb "watchgate/watchgatev1"
+)
+
+// change is one request about one observer.
+type change struct {
+	observer Observer
+	mode     pb.Mode
+	queries  []*resolved
+	lease    time.Duration
+}
+
+// split makes as many changes as it takes to stay under the size limit. Only the first may replace.
+func (c change) split() []change {
+	var parts []change
+	all, start, size := c.queries, 0, 0
+	for i, query := range all {
+		// The minimum keeps the count of items under its own limit.
+		itemSize := max(len(query.key), 18)
+		if size += itemSize; size > maxRequestBytes {
+			c.queries = all[start:i]
+			parts = append(parts, c)
+			if start, size = i, itemSize; c.mode == pb.Mode_MODE_REPLACE {
+				c.mode = pb.Mode_MODE_ADD
+			}
+		}
+	}
+	c.queries = all[start:]
+	return append(parts, c)
+}
+
+func (c change) request() *pb.TrackRequest {
+	request := &pb.TrackRequest{Observer: c.observer.wire(), Mode: c.mode}
+	for _, query := range c.queries {
+		request.References = append(request.References, query.wire)
+	}
+	if c.lease > 0 {
+		request.Lease = durationpb.New(c.lease)
+	}
+	return request
+}
+
+// references is a tracker's party: its acknowledged references, and their unread events.
+type references struct {
+	observers map[Observer]*observed
+	unread    trackQueue
+	lost      bool
+}
+
+type observed struct {
+	// references are by their queries' keys.
+	references map[string]reference
+	// versions are the latest heard of.
+	versions map[writtenKind]string
+}
+
+type reference struct {
+	query *resolved
+	// expires is zero without a lease.
+	expires time.Time
+}
+
+type writtenKind struct{ apiVersion, kind, resource string }
+
+func kindOf(wire *pb.Query) writtenKind {
+	return writtenKind{wire.GetApiVersion(), wire.GetKind(), wire.GetResource()}
+}
+
+func newReferences() *references {
+	return &references{observers: map[Observer]*observed{}, unread: trackQueue{newest: map[subject]*queued{}}}
+}
+
+// versionFor returns what a read must reach to be as new as the observer's triggers of that kind.
+func (r *references) versionFor(observer Observer, wire *pb.Query) string {
+	if held := r.observers[observer]; held != nil {
+		return held.versions[kindOf(wire)]
+	}
+	return ""
+}
+
+// apply records an acknowledged change.
+func (r *references) apply(c change, refused rejections, now time.Time) {
+	held := r.observers[c.observer]
+	if held == nil {
+		held = &observed{references: map[string]reference{}, versions: map[writtenKind]string{}}
+		r.observers[c.observer] = held
+	}
+	if c.mode == pb.Mode_MODE_REPLACE {
+		clear(held.references)
+		if len(c.queries) == 0 {
+			r.unread.forget(c.observer)
+		}
+	}
+	var expires time.Time
+	if c.lease > 0 {
+		expires = now.Add(c.lease)
+	}
+	for i, query := range c.queries {
+		if refused[i] != nil || c.mode == pb.Mode_MODE_REMOVE {
+			delete(held.references, query.key)
+		} else {
+			held.references[query.key] = reference{query, expires}
+		}
+	}
+	if len(held.references) == 0 {
+		delete(r.observers, c.observer)
+	}
+}
+
+// end removes a reference, and says why with an event.
+func (r *references) end(event TrackEvent, key string) {
+	held := r.observers[event.Observer]
+	if held == nil || held.references[key].query == nil {
+		return
+	}
+	r.unread.push(event, held.references[key].query)
+	if delete(held.references, key); len(held.references) == 0 {
+		delete(r.observers, event.Observer)
+	}
+}
+
+// remaining gives each reference what is left of its lease, so that a reconnect renews nothing.
+func (r *references) remaining(now time.Time) []change {
+	var changes []change
+	for observer, held := range r.observers {
+		byLease := map[time.Duration][]*resolved{}
+		for key, ref := range held.references {
+			switch left := ref.expires.Sub(now); {
+			case ref.expires.IsZero():
+				byLease[0] = append(byLease[0], ref.query)
+			case left > 0:
+				byLease[left] = append(byLease[left], ref.query)
+			default:
+				r.end(TrackEvent{Type: Expired, Observer: observer}, key)
+			}
+		}
+		for lease, queries := range byLease {
+			changes = append(changes, change{observer, pb.Mode_MODE_ADD, queries, lease}.split()...)
+		}
+	}
+	return changes
+}
+
+func (r *references) restore() []*command[pb.TrackRequest] {
+	var commands []*command[pb.TrackRequest]
+	for _, c := range r.remaining(time.Now()) {
+		commands = append(commands, &command[pb.TrackRequest]{request: c.request(), apply: func(refused rejections) {
+			for i, query := range c.queries {
+				if refused[i] != nil {
+					r.end(TrackEvent{Type: Error, Observer: c.observer, Err: refused[i]}, query.key)
+				}
+			}
+		}})
+	}
+	return commands
+}
+
+func (r *references) receive(response *pb.TrackResponse, acknowledge func(*pb.Ack)) {
+	if r.lost {
+		r.lost = false
+		r.unread.push(TrackEvent{Type: ConditionChanged, Condition: Condition{State: Live, Reason: ReasonLoaded, Message: "reconnected"}})
+	}
+	for _, event := range response.Events {
+		switch event := event.GetEvent().(type) {
+		case *pb.TrackEvent_Ack:
+			acknowledge(event.Ack)
+		case *pb.TrackEvent_Trigger:
+			r.takeTrigger(event.Trigger)
+		case *pb.TrackEvent_Expired:
+			r.end(TrackEvent{Type: Expired, Observer: observerOf(event.Expired.GetObserver())}, keyOf(event.Expired.GetReference()))
+		case *pb.TrackEvent_Condition:
+			r.takeCondition(event.Condition)
+		}
+	}
+}
+
+func (r *references) takeTrigger(trigger *pb.Trigger) {
+	observer, object := observerOf(trigger.GetObserver()), trigger.GetObject()
+	r.unread.push(TrackEvent{
+		Type:     Triggered,
+		Observer: observer,
+		Cause:    cmp.Or(triggerCauses[trigger.GetCause()], TriggerCatchUp),
+		Object: corev1.ObjectReference{
+			APIVersion: object.GetApiVersion(), Kind: object.GetKind(),
+			Namespace: object.GetNamespace(), Name: object.GetName(),
+			ResourceVersion: trigger.GetResourceVersion(),
+		},
+	}, r.heardOf(observer, trigger.GetResourceVersion(), trigger.GetReferences()...)...)
+}
+
+func (r *references) takeCondition(news *pb.ReferenceCondition) {
+	observer, wire := observerOf(news.GetObserver()), news.GetCondition()
+	if wire.GetState() == pb.State_STATE_FAILED {
+		r.end(TrackEvent{Type: Error, Observer: observer, Err: refusal(wire.Reason, wire.Message)}, keyOf(news.GetReference()))
+	} else if condition, known := conditionOf(wire); known {
+		about := r.heardOf(observer, news.GetResourceVersion(), news.GetReference())
+		r.unread.push(TrackEvent{Type: ConditionChanged, Observer: observer, Condition: condition}, about...)
+	}
+}
+
+// heardOf notes how far some references' kinds have come, and returns their queries.
+func (r *references) heardOf(observer Observer, version string, wires ...*pb.Query) []*resolved {
+	held := r.observers[observer]
+	if held == nil {
+		return nil
+	}
+	var queries []*resolved
+	for _, wire := range wires {
+		if version != "" {
+			held.versions[kindOf(wire)] = version
+		}
+		if ref, ok := held.references[keyOf(wire)]; ok {
+			queries = append(queries, ref.query)
+		}
+	}
+	return queries
+}
+
+func (r *references) disconnected(f *failure) {
+	if !r.lost {
+		r.lost = true
+		r.unread.push(TrackEvent{Type: ConditionChanged, Condition: Condition{State: Stale, Reason: f.reason, Message: f.message}})
+	}
+}
+
+func (r *references) failed(f *failure) {
+	for observer, held := range r.observers {
+		for key := range held.references {
+			r.end(TrackEvent{Type: Error, Observer: observer, Err: f}, key)
+		}
+	}
+}
+
+func (r *references) backlog() int { return 0 }

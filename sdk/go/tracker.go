@@ -1,0 +1,112 @@
+package watchgate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	pb "watchgate/watchgatev1"
+)
+
+// The gateway's limit on each field of an observer.
+const maxObserverField = 1 << 10
+
+// Tracker tells observers when something that they refer to changes. It is safe for concurrent use,
+// also from within a loop over its events.
+//
+// A reference is a [Query] with a name, a selector or a filter; without a namespace it takes its
+// observer's. Neither the object nor its kind need exist. A new reference fires once to catch up,
+// and then on every change. After a reconnect the tracker registers again whatever has not expired.
+// Each call waits for the gateway's answer, also across an outage; if its context ends first, it
+// may still apply.
+type Tracker struct {
+	client       *Client
+	lease        time.Duration
+	references   *references
+	conversation *conversation[pb.TrackRequest, pb.TrackResponse]
+}
+
+// Tracker starts a tracker, which runs until the context ends.
+//
+// With a lease, a reference lasts that long after it was last tracked. The tracker never renews one
+// by itself: reconciling does, so reconcile more often than that. With a lease of 0, a reference
+// lasts until it is untracked or its observer forgotten.
+func (c *Client) Tracker(ctx context.Context, lease time.Duration) *Tracker {
+	r := newReferences()
+	return &Tracker{client: c, lease: lease, references: r, conversation: startConversation(ctx, c.transport, r, pb.WatchServiceClient.Track)}
+}
+
+// Track adds references, or renews them without firing. Those that the gateway refuses are joined
+// in the error; the others apply.
+func (t *Tracker) Track(ctx context.Context, observer Observer, references ...Query) error {
+	return t.change(ctx, observer, pb.Mode_MODE_ADD, references)
+}
+
+// Untrack removes references, if the observer has them as written.
+func (t *Tracker) Untrack(ctx context.Context, observer Observer, references ...Query) error {
+	return t.change(ctx, observer, pb.Mode_MODE_REMOVE, references)
+}
+
+// Replace is [Tracker.Track], and removes the observer's other references.
+func (t *Tracker) Replace(ctx context.Context, observer Observer, references ...Query) error {
+	return t.change(ctx, observer, pb.Mode_MODE_REPLACE, references)
+}
+
+// Forget removes all of an observer's references, and its unread events.
+func (t *Tracker) Forget(ctx context.Context, observer Observer) error {
+	return t.Replace(ctx, observer)
+}
+
+// Events yields the tracker's events, until the context or the tracker ends. While many go unread,
+// those of one observer and reference merge. Each is yielded once, so a later loop continues where
+// an earlier one stopped.
+func (t *Tracker) Events(ctx context.Context) iter.Seq[TrackEvent] {
+	return func(yield func(TrackEvent) bool) {
+		var next TrackEvent
+		t.conversation.drain(ctx,
+			func() (found bool) { next, found = t.references.unread.pop(); return found },
+			func() bool { return yield(next) })
+	}
+}
+
+// Err returns why the whole tracker has ended, or nil while it runs.
+func (t *Tracker) Err() error {
+	return t.conversation.failure()
+}
+
+func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, references []Query) error {
+	// The gateway would end the stream over these, and with it every other observer's references.
+	if observer.Name == "" || max(len(observer.Namespace), len(observer.Name), len(observer.Kind)) > maxObserverField {
+		return newError(ReasonInvalidQuery, "an observer needs a name, and each of its fields is at most 1 KiB")
+	}
+	if err := sendable(observer.wire()); err != nil {
+		return err
+	}
+	if t.lease < 0 {
+		return newError(ReasonInvalidConfig, "the tracker's lease, %s, is negative", t.lease)
+	}
+	queries := make([]*resolved, len(references))
+	for i, reference := range references {
+		var err error
+		if queries[i], err = t.client.resolve(reference); err != nil {
+			return fmt.Errorf("reference %d: %w", i, err)
+		}
+	}
+	var refusals []error
+	offset := 0
+	for _, c := range (change{observer, mode, queries, t.lease}).split() {
+		refused, err := t.conversation.request(ctx, c.request(), func(refused rejections) { t.references.apply(c, refused, time.Now()) })
+		if err != nil {
+			return err
+		}
+		for i := range c.queries {
+			if refused[i] != nil {
+				refusals = append(refusals, fmt.Errorf("reference %d: %w", offset+i, refused[i]))
+			}
+		}
+		offset += len(c.queries)
+	}
+	return errors.Join(refusals...)
+}
