@@ -1,11 +1,8 @@
 package watchgate
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -97,10 +94,7 @@ func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.L
 	if err := sendable(&pb.WatchRequest{ResourceVersion: start.version}); err != nil {
 		return nil, err
 	}
-	return c.startWatcher(ctx, func(ctx context.Context, w *watcher) {
-		if seconds := options.TimeoutSeconds; seconds != nil && *seconds > 0 {
-			defer time.AfterFunc(time.Duration(*seconds)*time.Second, w.cancel).Stop()
-		}
+	return c.startWatcher(ctx, func(_ context.Context, w *watcher) {
 		r := relay{watcher: w, query: query, version: start.version, bookmarks: options.AllowWatchBookmarks}
 		for _, raw := range start.objects {
 			r.sendObject(watch.Added, raw)
@@ -109,90 +103,6 @@ func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.L
 		if streamingList && r.bookmarks {
 			w.send(query.decoder.bookmark(start.version, true))
 		}
-		err := c.transport.persist(ctx, r.follow, func(f *failure) bool {
-			r.report(Condition{State: Stale, Reason: f.reason, Message: f.message})
-			// A version that no replica reaches is the reflector's to give up.
-			return f.reason != ReasonNotCaughtUp
-		})
-		if f, ok := errors.AsType[*failure](err); ok {
-			w.fail(f)
-		}
+		r.run(c.transport, options.TimeoutSeconds)
 	}), nil
-}
-
-// relay passes on the changes after a version.
-type relay struct {
-	*watcher
-	query     *resolved
-	version   string
-	bookmarks bool
-	trouble   Reason
-}
-
-func (r *relay) follow(call *call) error {
-	stream, err := call.stub.Watch(call.ctx, &pb.WatchRequest{Query: r.query.wire, ResourceVersion: r.version})
-	if err != nil {
-		return err
-	}
-	call.opened(stream)
-	var pieces fragments
-	troubled := false
-	change := func(kind watch.EventType, raw *pb.KubeObject) {
-		r.sendObject(kind, pieces.join(raw))
-		r.version = raw.GetResourceVersion()
-	}
-	for {
-		response, err := receive(call, stream)
-		if err != nil {
-			return err
-		}
-		for _, event := range response.Events {
-			switch event := event.GetEvent().(type) {
-			case *pb.Event_Fragment:
-				pieces = append(pieces, event.Fragment.GetJson()...)
-			case *pb.Event_Added:
-				change(watch.Added, event.Added)
-			case *pb.Event_Modified:
-				change(watch.Modified, event.Modified)
-			case *pb.Event_Deleted:
-				change(watch.Deleted, event.Deleted.GetObject())
-			case *pb.Event_Condition:
-				if condition, known := conditionOf(event.Condition); known {
-					troubled = condition.State != Live
-					r.report(condition)
-				}
-			case *pb.Event_Synced:
-				if !troubled {
-					r.report(Condition{State: Live, Reason: ReasonLoaded})
-				}
-			}
-		}
-		if r.bookmarks && response.ResourceVersion != "" && response.ResourceVersion != r.version {
-			r.send(r.query.decoder.bookmark(response.ResourceVersion, false))
-		}
-		r.version = cmp.Or(response.ResourceVersion, r.version)
-	}
-}
-
-func (r *relay) sendObject(kind watch.EventType, raw *pb.KubeObject) {
-	if r.ctx.Err() != nil {
-		return
-	}
-	if object, err := r.query.decoder.decode(raw); err != nil {
-		r.fail(err)
-	} else {
-		r.send(watch.Event{Type: kind, Object: object})
-	}
-}
-
-// report logs a condition unless it repeats the last.
-func (r *relay) report(condition Condition) {
-	trouble := condition.Reason
-	if condition.State == Live {
-		trouble = ""
-	}
-	if trouble != r.trouble {
-		r.trouble = trouble
-		logCondition(r.ctx, r.query, condition)
-	}
 }

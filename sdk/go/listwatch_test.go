@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -109,13 +110,24 @@ func TestListOptionsMeanWhatTheyDoInKubernetes(t *testing.T) {
 	}
 }
 
-func TestAVersionFromARestoredClusterIsTooLarge(t *testing.T) {
+func TestAReconnectNoticesARestoredCluster(t *testing.T) {
 	t.Parallel()
-	lw := Connect(t, StartGateway(t).Address).ListerWatcher(watchgate.Query{Type: &corev1.Secret{}})
+	gateway := StartGateway(t)
+	proxy := StartProxy(t, gateway.Address)
+	lw := Connect(t, proxy.Address).ListerWatcher(watchgate.Query{Type: &corev1.Secret{}})
+	// This is what a client holds when the cluster has gone back in time. No Secret changes.
 	w, err := lw.WatchWithContext(t.Context(), metav1.ListOptions{ResourceVersion: "999999999"})
 	Check(t, err)
-	err = apierrors.FromObject(Next(t, w.ResultChan()).Object)
-	if !apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) && !apierrors.IsResourceExpired(err) {
-		t.Errorf("a reflector would keep its version after %v", err)
+	// Nothing shows when the watch is open, so cut ever more slowly until a cut has hit it.
+	for pause := 100 * time.Millisecond; pause < Patience; pause *= 2 {
+		select {
+		case event := <-w.ResultChan():
+			expectReason(t, apierrors.FromObject(event.Object), watchgate.ReasonExpired)
+			return
+		case <-time.After(pause):
+			proxy.Cut()
+			proxy.Route(gateway.Address)
+		}
 	}
+	t.Fatal("the watch went on")
 }

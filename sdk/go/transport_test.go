@@ -6,6 +6,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestAddressesParseAsPeopleTypeThem(t *testing.T) {
@@ -76,5 +79,11 @@ func TestCredentialsGetOneMoreChanceAfterEachStreamThatWorked(t *testing.T) {
 		if _, ok := r.after(newError(ReasonUnauthenticated, ""), 0, c.worked); ok != c.retried {
 			t.Errorf("attempt %d: retried is %t", i, ok)
 		}
+	}
+}
+
+func TestAReflectorGivesUpAVersionThatTheGatewayCannotReach(t *testing.T) {
+	if !apierrors.HasStatusCause(newError(ReasonNotCaughtUp, ""), metav1.CauseTypeResourceVersionTooLarge) {
+		t.Error("the status lacks the cause that a reflector looks for")
 	}
 }
