@@ -13,6 +13,7 @@ from watchgate._query import from_wire, to_wire
 from watchgate._queue import WorkQueue
 from watchgate._references import References, requests
 from watchgate._retry import Retry
+from watchgate._settings import Settings
 from watchgate.v1 import event_pb2 as pb
 from watchgate.v1.ack_pb2 import MODE_ADD, MODE_REPLACE
 
@@ -65,6 +66,8 @@ def describe(event):
         ("", "! STALE:X ]", "STALE:DISCONNECTED STALE:X"),
         ("a11", "! PENDING:X", "STALE:DISCONNECTED STALE:X"),
         ("", "NOVEL:X", ""),
+        ("a11", "[ a12 STALE:X ] LIVE:LOADED", "~a12 STALE:X LIVE:RESYNCED"),
+        ("a11", "[ a12 STALE:X ] ! ]", "~a12 STALE:X STALE:DISCONNECTED LIVE:RESYNCED"),
         (
             "a11",
             "! PENDING:UNKNOWN_KIND [ LIVE:LOADED ]",
@@ -109,7 +112,7 @@ def test_addresses_parse_as_people_type_them():
         ("[::1]:5", False, True),
         ("unix:/a.sock", False, True),
     ]
-    assert [a.tls for a in parse_addresses("gw,http://gw", tls=True)] == [True, False]
+    assert [a.tls for a in parse_addresses("gw,http://gw,unix:a", tls=True)] == [True, False, False]
 
 
 @pytest.mark.parametrize("bad", ["", "gw:port", "gw:70000", "ftp://gw", "gw/a", "unix:", "me@gw"])
@@ -135,6 +138,11 @@ def test_bad_settings_are_refused_before_connecting(options, cause):
         Client("gateway.invalid", **options)
     assert raised.value.reason == "INVALID_CONFIG"
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("token", ["t.1", "\ufefft.1\r\n", " Bearer t.1 "])
+def test_tokens_work_as_editors_and_shells_leave_them(token):
+    assert Settings("unix:a", token=token).metadata() == (("authorization", "Bearer t.1"),)
 
 
 def test_delays_grow_and_follow_advice():

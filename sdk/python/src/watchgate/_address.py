@@ -26,7 +26,7 @@ class Address:
 
 
 def parse_addresses(text: str, tls: bool) -> list[Address]:
-    """`tls` decides for the addresses that have no scheme to say."""
+    """`tls` decides for the TCP addresses that have no scheme to say."""
     words = [word.strip() for word in text.split(",") if word.strip()]
     return [_parse(word, tls) for word in words or [text]]
 
@@ -34,7 +34,7 @@ def parse_addresses(text: str, tls: bool) -> list[Address]:
 def _parse(text: str, tls: bool) -> Address:
     if text.startswith("unix:"):
         if path := text.removeprefix("unix:").removeprefix("//"):
-            return Address(f"unix:{path}", f"unix:{quote(path)}", tls, local=True)
+            return Address(f"unix:{path}", f"unix:{quote(path)}", tls=False, local=True)
     elif (found := _TCP.fullmatch(text)) and (found["host"] or found["port"]):
         host, port = found["host"] or "localhost", int(found["port"] or _DEFAULT_PORT)
         tls = {"https://": True, "http://": False}.get((found["scheme"] or "").lower(), tls)

@@ -1,6 +1,9 @@
 """The SDK's one exception, and how gRPC statuses become it."""
 
-from google.rpc import error_details_pb2, status_pb2
+from typing import cast
+
+from google.rpc.error_details_pb2 import ErrorInfo, RetryInfo
+from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
@@ -36,10 +39,10 @@ class Error(Exception):
 
 
 def from_status(status: AioRpcError, address: str) -> Error:
-    info, advice = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+    info, advice = ErrorInfo(), RetryInfo()
     retry_after = 0.0 if status.code() == StatusCode.UNAVAILABLE else None
     trailer = dict(tuple(status.trailing_metadata() or ())).get("grpc-status-details-bin", b"")
-    for detail in status_pb2.Status.FromString(trailer).details:
+    for detail in Status.FromString(cast(bytes, trailer)).details:
         detail.Unpack(info)
         if detail.Unpack(advice):
             retry_after = advice.retry_delay.ToTimedelta().total_seconds()

@@ -16,6 +16,7 @@ _CAUSES: dict[int, DeletionCause] = {
     event_pb2.DELETION_CAUSE_INFERRED: "INFERRED",
     event_pb2.DELETION_CAUSE_UNSERVED: "UNSERVED",
 }
+_RESYNCED = Condition("LIVE", "RESYNCED", "took a new snapshot and sent the differences")
 
 
 class Fragments(list[str]):
@@ -47,6 +48,8 @@ class Mirror:
         # The caller's latest condition, unless that was live.
         self._trouble: Condition | None = None
         self._gateway_troubled = False
+        # The caller got a snapshot's differences, and no live condition has said so yet.
+        self._owes_resynced = False
 
     def apply(self, events: Iterable[event_pb2.Event], cursor: str) -> list[Event]:
         changes = [change for event in events for change in self._apply(event)]
@@ -112,12 +115,9 @@ class Mirror:
     def _sync(self) -> Iterator[Event]:
         unseen, self._unseen = self._unseen, None
         yield from self._remove(unseen or (), "MISSING")
-        if not self._gateway_troubled:
-            if unseen is not None and self._loaded:
-                message = "took a new snapshot and sent the differences"
-                yield from self._report(Condition("LIVE", "RESYNCED", message))
-            elif self._trouble:
-                yield from self._report(Condition("LIVE", "LOADED", "following the cluster"))
+        self._owes_resynced |= unseen is not None and self._loaded
+        if not self._gateway_troubled and (self._trouble or self._owes_resynced):
+            yield from self._report(Condition("LIVE", "LOADED", "following the cluster"))
         if not self._loaded:
             self._loaded = True
             yield Event("SYNCED")
@@ -127,6 +127,10 @@ class Mirror:
         # A cold replica has nothing loaded, but the caller still does.
         if condition.state == "PENDING" and self._loaded and not unserved:
             condition = replace(condition, state="STALE")
+        if condition.state == "LIVE" and self._owes_resynced:
+            self._owes_resynced = False
+            if condition.reason == "LOADED":
+                condition = _RESYNCED
         last = self._trouble
         if not last or (last.state, last.reason) != (condition.state, condition.reason):
             self._trouble = None if condition.state == "LIVE" else condition

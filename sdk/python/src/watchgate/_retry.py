@@ -25,9 +25,8 @@ class Retry:
 
     def delay_after(self, error: Error) -> float:
         """Seconds to wait. Raises the error if another attempt is of no use."""
-        if error.reason == "UNAUTHENTICATED" and not self._token_refused:
-            self._token_refused = True
-        elif error.retry_after is None:
+        refused_before, self._token_refused = self._token_refused, error.reason == "UNAUTHENTICATED"
+        if error.retry_after is None and (refused_before or not self._token_refused):
             raise error
         if time.monotonic() - self._attempt_began >= _STABLE_AFTER:
             self._failures = 0

@@ -91,9 +91,10 @@ def _read(path: Path) -> bytes:
 
 
 def _checked(token: str, source: str) -> str:
-    if not re.fullmatch(r"[!-~]+", token.strip()):
+    token = token.removeprefix("\ufeff").strip().removeprefix("Bearer ")
+    if not re.fullmatch(r"[!-~]+", token):
         raise _invalid(f"{source} must be one word of printable ASCII")
-    return token.strip()
+    return token
 
 
 def _load_token(path: Path) -> str:
