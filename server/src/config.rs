@@ -1,8 +1,8 @@
 //! The server's settings.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use crate::Address;
+use crate::{Address, Limits};
 
 /// Settings for a [`Server`](crate::Server). Start from the default and change fields.
 #[derive(Clone, Debug)]
@@ -21,6 +21,50 @@ pub struct Config {
     pub watch_timeout: Duration,
     /// How long a shutdown waits for connections to close.
     pub drain_timeout: Duration,
+    /// Ends each stream with `DRAINING` after about this long, so that load spreads to new replicas.
+    pub max_stream_age: Option<Duration>,
+    /// Who may call. If unset: anyone on loopback or a Unix socket, and otherwise
+    /// [`Auth::Kubernetes`].
+    pub auth: Option<Auth>,
+    /// Token audiences to accept besides the apiserver's own.
+    pub audiences: Vec<String>,
+    /// How soon a caller who loses a right loses the stream.
+    pub auth_recheck: Duration,
+    /// Without it, the server speaks plaintext.
+    pub tls: Option<Tls>,
+    /// Allows plaintext beyond loopback, as behind a mesh that encrypts.
+    pub allow_plaintext: bool,
+    /// How much callers may ask for.
+    pub limits: Limits,
+}
+
+/// Who may call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Auth {
+    /// Whoever can connect may read all that the gateway may.
+    None,
+    /// A caller may read what the apiserver would let them.
+    Kubernetes,
+}
+
+/// PEM files, which are read again whenever they change.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The server's certificate, followed by its chain.
+    pub certificate: PathBuf,
+    /// The server's private key.
+    pub key: PathBuf,
+    /// The authorities of client certificates. With [`Auth::None`], each caller must have one.
+    pub client_ca: Option<PathBuf>,
+}
+
+impl Tls {
+    /// Without client certificates.
+    pub fn new(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { certificate: certificate.into(), key: key.into(), client_ca: None }
+    }
 }
 
 impl Default for Config {
@@ -32,6 +76,13 @@ impl Default for Config {
             warm: Vec::new(),
             watch_timeout: Duration::from_secs(20),
             drain_timeout: Duration::from_secs(10),
+            max_stream_age: None,
+            auth: None,
+            audiences: Vec::new(),
+            auth_recheck: Duration::from_secs(60),
+            tls: None,
+            allow_plaintext: false,
+            limits: Limits::default(),
         }
     }
 }

@@ -4,14 +4,13 @@ use watchgate_proto::v1 as pb;
 
 use crate::cache::{Condition, DeletionCause, SnapshotReason};
 
-pub(crate) fn snapshot(reason: SnapshotReason) -> pb::Snapshot {
-    let reason = match reason {
+pub(crate) fn snapshot_reason(reason: SnapshotReason) -> &'static str {
+    match reason {
         SnapshotReason::Initial => "INITIAL",
         SnapshotReason::CursorUnusable => "CURSOR_UNUSABLE",
         SnapshotReason::FellBehind => "FELL_BEHIND",
         SnapshotReason::KindReturned => "KIND_RETURNED",
-    };
-    pb::Snapshot { reason: reason.into() }
+    }
 }
 
 pub(crate) fn condition(condition: &Condition) -> pb::Condition {

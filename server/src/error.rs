@@ -1,6 +1,6 @@
 //! The errors that callers see, free of any transport.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 /// Why a request failed. The names are part of the API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,6 +8,8 @@ pub(crate) enum Reason {
     InvalidQuery,
     UnknownKind,
     Expired,
+    Unauthenticated,
+    Forbidden,
     GatewayForbidden,
     LimitExceeded,
     NotCaughtUp,
@@ -21,6 +23,8 @@ impl Reason {
             Self::InvalidQuery => "INVALID_QUERY",
             Self::UnknownKind => "UNKNOWN_KIND",
             Self::Expired => "EXPIRED",
+            Self::Unauthenticated => "UNAUTHENTICATED",
+            Self::Forbidden => "FORBIDDEN",
             Self::GatewayForbidden => "GATEWAY_FORBIDDEN",
             Self::LimitExceeded => "LIMIT_EXCEEDED",
             Self::NotCaughtUp => "NOT_CAUGHT_UP",
@@ -36,6 +40,8 @@ pub(crate) struct Error {
     pub reason: Reason,
     pub message: String,
     pub violations: Vec<Violation>,
+    /// Set on a limit that may pass.
+    pub retry_after: Option<Duration>,
 }
 
 impl Error {
@@ -47,7 +53,7 @@ impl Error {
             message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
             message.push_str("...");
         }
-        Self { reason, message, violations: Vec::new() }
+        Self { reason, message, violations: Vec::new(), retry_after: None }
     }
 
     /// Whether a stream that waits for its kind stays pending on this error, rather than fail.
@@ -55,8 +61,15 @@ impl Error {
         matches!(self.reason, Reason::UnknownKind | Reason::UpstreamUnavailable)
     }
 
+    /// Whether it ends a whole stream, even if one entry or reference met it.
+    pub fn ends_stream(&self) -> bool {
+        self.reason == Reason::Unauthenticated
+    }
+
     pub fn invalid(field: &'static str, problem: impl Into<String>) -> Self {
-        Violations(vec![Violation { field, problem: problem.into() }]).into_error()
+        let mut violations = Violations::default();
+        violations.add(field, problem);
+        violations.into_error()
     }
 }
 
@@ -69,11 +82,30 @@ pub(crate) struct Violation {
 
 /// Collects a request's bad fields, so that the caller hears of them all at once.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Violations(Vec<Violation>);
+pub(crate) struct Violations {
+    found: Vec<Violation>,
+    over_limit: bool,
+}
 
 impl Violations {
     pub fn add(&mut self, field: &'static str, problem: impl Into<String>) {
-        self.0.push(Violation { field, problem: problem.into() });
+        self.found.push(Violation { field, problem: problem.into() });
+    }
+
+    /// Records a field that passed one of the configurable limits. Returns whether it fits.
+    pub fn limit(
+        &mut self,
+        field: &'static str,
+        amount: usize,
+        limit: usize,
+        unit: &str,
+        flag: &str,
+    ) -> bool {
+        if amount > limit {
+            self.add(field, crate::limits::over(limit, unit, flag));
+            self.over_limit = true;
+        }
+        amount <= limit
     }
 
     /// Records a failure and stands in for its value, so that checking can go on.
@@ -85,14 +117,15 @@ impl Violations {
     }
 
     pub fn finish<T>(self, value: T) -> Result<T, Error> {
-        if self.0.is_empty() { Ok(value) } else { Err(self.into_error()) }
+        if self.found.is_empty() { Ok(value) } else { Err(self.into_error()) }
     }
 
     fn into_error(mut self) -> Error {
-        self.0.sort();
+        self.found.sort();
         let lines: Vec<String> =
-            self.0.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
-        Error { violations: self.0, ..Error::new(Reason::InvalidQuery, lines.join("; ")) }
+            self.found.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
+        let reason = if self.over_limit { Reason::LimitExceeded } else { Reason::InvalidQuery };
+        Error { violations: self.found, ..Error::new(reason, lines.join("; ")) }
     }
 }
 

@@ -14,13 +14,17 @@
 //! request into reads of it; `grpc` and `net` carry the result. `cache`, `kinds`, `selector` and
 //! `query` do no I/O.
 
+mod auth;
 mod cache;
 mod config;
 mod convert;
 mod error;
+mod exposure;
 mod grpc;
 mod json;
 mod kinds;
+mod limits;
+mod metrics;
 mod names;
 mod net;
 mod query;
@@ -29,6 +33,7 @@ mod server;
 mod session;
 mod upstream;
 
-pub use config::Config;
+pub use config::{Auth, Config, Tls};
+pub use limits::Limits;
 pub use net::Address;
 pub use server::{Server, StartError};

@@ -5,14 +5,13 @@ use smol_str::SmolStr;
 use watchgate_proto::v1 as pb;
 
 use crate::{
+    Limits,
     cache::Selection,
     error::{Error, Quoted, Violations},
     kinds::{Resource, SelectableFields, Spelling},
     names,
     selector::{FieldSelector, LabelSelector},
 };
-
-const MAX_QUERY_BYTES: usize = 64 * 1024;
 
 /// A well-formed query whose kind is not resolved yet.
 #[derive(Clone, Debug)]
@@ -30,24 +29,42 @@ pub(crate) struct Query {
 
 impl Query {
     /// The result means something only if nothing was added to `violations`.
-    pub fn parse(query: Option<&pb::Query>, violations: &mut Violations) -> Self {
+    pub fn parse(query: Option<&pb::Query>, limits: &Limits, violations: &mut Violations) -> Self {
         let Some(query) = query else {
             violations.add("query", "is required");
             return Self::everything(Spelling::Kubectl(SmolStr::default()));
         };
-        if query.encoded_len() > MAX_QUERY_BYTES {
-            violations.add("query", format!("is over the limit of {MAX_QUERY_BYTES} bytes"));
+        if !violations.limit(
+            "query",
+            query.encoded_len(),
+            limits.query_bytes,
+            "bytes",
+            "--max-query-bytes",
+        ) {
             return Self::everything(Spelling::Kubectl(SmolStr::default()));
         }
+        let (labels, fields) = (&query.label_selector, &query.field_selector);
         Self {
             kind: spelling(query, violations),
             namespace: violations.check("query.namespace", namespace(&query.namespace)),
             namespace_required: None,
             name: violations.check("query.name", name(&query.name)),
-            labels: violations
-                .check("query.label_selector", LabelSelector::parse(&query.label_selector)),
-            fields: violations
-                .check("query.field_selector", FieldSelector::parse(&query.field_selector)),
+            labels: selector(
+                "query.label_selector",
+                labels,
+                LabelSelector::parse,
+                LabelSelector::terms,
+                limits,
+                violations,
+            ),
+            fields: selector(
+                "query.field_selector",
+                fields,
+                FieldSelector::parse,
+                |fields| fields.0.len(),
+                limits,
+                violations,
+            ),
         }
     }
 
@@ -89,6 +106,29 @@ impl Query {
             fields,
         })
     }
+}
+
+fn selector<S: Default>(
+    field: &'static str,
+    text: &str,
+    parse: fn(&str) -> Result<S, String>,
+    terms: fn(&S) -> usize,
+    limits: &Limits,
+    violations: &mut Violations,
+) -> S {
+    if !violations.limit(field, text.len(), limits.selector_bytes, "bytes", "--max-selector-bytes")
+    {
+        return S::default();
+    }
+    let selector = violations.check(field, parse(text));
+    violations.limit(
+        field,
+        terms(&selector),
+        limits.selector_terms,
+        "terms",
+        "--max-selector-terms",
+    );
+    selector
 }
 
 fn spelling(query: &pb::Query, violations: &mut Violations) -> Spelling {

@@ -1,15 +1,16 @@
 //! Puts the parts together, and takes them down in order.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Address, Config,
+    Address, Auth, Config,
     error::with_causes,
+    exposure::{self, Exposure},
     grpc,
-    net::{self, Listener},
+    net::{Acceptor, Certificates, Listener},
     session::{self, Gateway},
     upstream::Api,
 };
@@ -27,6 +28,9 @@ pub enum StartError {
     /// The Kubernetes client cannot be built, as with an unreadable certificate.
     #[error("cannot use the cluster's configuration: {0}")]
     Kubernetes(String),
+    /// A certificate or key cannot be used.
+    #[error("{0}")]
+    Tls(String),
     /// A bug in the gateway.
     #[error("internal error: {0}")]
     Internal(String),
@@ -36,6 +40,8 @@ pub enum StartError {
 pub struct Server {
     config: Config,
     api: Api,
+    exposure: Exposure,
+    certificates: Option<Arc<Certificates>>,
     listener: Listener,
     address: Address,
 }
@@ -45,17 +51,15 @@ impl Server {
     pub async fn bind(config: Config, cluster: kube::Config) -> Result<Self, StartError> {
         let cannot_listen = |error| StartError::Listen(config.listen.clone(), error);
         let resolved = config.listen.resolve().await.map_err(cannot_listen)?;
-        if !resolved.is_local() {
-            return Err(StartError::Unsafe(format!(
-                "refusing to listen on {}: callers are not authenticated, so use a loopback address \
-                 or a Unix socket",
-                config.listen
-            )));
-        }
+        let exposure =
+            exposure::assess(&config, resolved.is_local()).map_err(StartError::Unsafe)?;
+        let certificates =
+            config.tls.clone().map(|tls| Certificates::load(tls, exposure.auth == Auth::None));
+        let certificates = certificates.transpose().map_err(StartError::Tls)?;
         let api = Api::new(cluster).map_err(|error| StartError::Kubernetes(with_causes(&error)))?;
         let listener = resolved.bind().map_err(cannot_listen)?;
         let address = listener.address().map_err(cannot_listen)?;
-        Ok(Self { config, api, listener, address })
+        Ok(Self { config, api, exposure, certificates, listener, address })
     }
 
     /// The bound address, with the port filled in.
@@ -66,13 +70,19 @@ impl Server {
     /// Serves until `shutdown`, then ends every stream with `DRAINING` and waits at most
     /// [`Config::drain_timeout`] for connections to close.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
-        let Self { config, api, listener, address } = self;
+        let Self { config, api, exposure, certificates, listener, address } = self;
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
-        let gateway = Gateway::start(api, &config, &stop);
-        let (routes, health) = (grpc::routes(gateway.clone(), draining.clone()).await)
-            .map_err(|error| StartError::Internal(error.to_string()))?;
-        tracing::info!(%address, "listening");
+        let gateway = Gateway::start(api, &config, exposure.auth, &stop);
+        if let Some(certificates) = certificates.clone() {
+            tokio::spawn(stop.clone().run_until_cancelled_owned(certificates.follow_files()));
+        }
+        let (services, health) =
+            (grpc::services(gateway.clone(), config.max_stream_age, draining.clone()).await)
+                .map_err(|error| StartError::Internal(error.to_string()))?;
+        let acceptor = Acceptor { services, certificates, limits: gateway.limits.clone() };
+        exposure.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        tracing::info!(%address, auth = ?exposure.auth, tls = config.tls.is_some(), "listening");
 
         let lifecycle = async {
             let ready = async {
@@ -87,7 +97,7 @@ impl Server {
             health.set_serving(false).await;
             draining.cancel();
         };
-        let ((), connections) = tokio::join!(lifecycle, net::accept(listener, routes, &draining));
+        let ((), connections) = tokio::join!(lifecycle, acceptor.accept(listener, &draining));
         if timeout(config.drain_timeout, connections.join_all()).await.is_err() {
             tracing::warn!("closing connections that did not drain in time");
         }

@@ -62,6 +62,7 @@ impl Dependency {
         };
         match (&cache.closure, cache.refusal()) {
             (Some(Closure::Aborted), _) => return detached(Detach::Aborted),
+            (Some(Closure::TooLarge(error)), _) => return detached(Detach::Refused(error.clone())),
             (Some(Closure::Unserved(_)), _) if lists_seen == 0 => {
                 return detached(Detach::Unserved);
             }

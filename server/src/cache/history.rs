@@ -105,7 +105,6 @@ impl History {
         self.first + self.entries.len() as Seq
     }
 
-    /// Appends an entry and drops old ones. The newest always stays, whatever its size.
     pub fn push(&mut self, entry: Arc<Entry>) -> Seq {
         let seq = self.end();
         let newest = self.entries.back().map_or(&self.horizon.0, |entry| &entry.mark);
@@ -114,7 +113,17 @@ impl History {
         }
         self.bytes += entry.size();
         self.entries.push_back(entry);
-        while self.bytes > self.max_bytes
+        self.shrink_to(self.max_bytes);
+        seq
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Drops old entries. The newest always stays, whatever its size.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        while self.bytes > bytes
             && self.entries.len() > 1
             && let Some(oldest) = self.entries.pop_front()
         {
@@ -124,7 +133,6 @@ impl History {
                 self.horizon = (oldest.mark.clone(), self.first);
             }
         }
-        seq
     }
 
     /// The store's digest as of a version that the informer has reached, and the entry that

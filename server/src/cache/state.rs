@@ -33,6 +33,7 @@ pub(crate) struct Cache {
 #[derive(Clone, Debug)]
 pub(crate) enum Closure {
     Unserved(Arc<Error>),
+    TooLarge(Arc<Error>),
     Aborted,
 }
 
@@ -71,6 +72,18 @@ impl Cache {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub fn history_bytes(&self) -> usize {
+        self.history.bytes()
+    }
+
+    pub fn shed_history(&mut self, bytes: usize) {
+        self.history.shrink_to(self.history.bytes().saturating_sub(bytes));
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.closure, Some(Closure::TooLarge(_)))
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -168,7 +181,11 @@ impl Cache {
     }
 
     pub fn close(&mut self, closure: Closure) {
-        self.closure.get_or_insert(closure);
+        if let Closure::TooLarge(_) = self.closure.get_or_insert(closure) {
+            self.store = Store::default();
+            self.history.shrink_to(0);
+            self.slots.sweep_snapshots(0);
+        }
         self.slots.wake_all();
     }
 

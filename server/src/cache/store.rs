@@ -29,19 +29,23 @@ impl Digest {
 pub(crate) struct Store {
     objects: imbl::OrdMap<Key, Arc<Object>>,
     digest: Digest,
+    bytes: usize,
 }
 
 impl Store {
     pub fn insert(&mut self, object: Arc<Object>) -> Option<Arc<Object>> {
         self.digest.add(object.digest());
+        self.bytes += object.size();
         let old = self.objects.insert(object.key().clone(), object)?;
         self.digest.subtract(old.digest());
+        self.bytes -= old.size();
         Some(old)
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Arc<Object>> {
         let old = self.objects.remove(key)?;
         self.digest.subtract(old.digest());
+        self.bytes -= old.size();
         Some(old)
     }
 
@@ -55,6 +59,10 @@ impl Store {
 
     pub fn len(&self) -> usize {
         self.objects.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn digest(&self) -> Digest {

@@ -58,7 +58,7 @@ pub(crate) enum Step {
 pub(crate) enum Detach {
     /// The kind went away. The client has been told, and holds nothing.
     Unserved,
-    /// The gateway may not read what this informer covers. Nothing was sent from it.
+    /// The gateway may not read, or cannot hold, all that this informer covers.
     Refused(Arc<Error>),
     Expired,
     /// The requested version is not of the sort that this kind uses.
@@ -130,6 +130,10 @@ impl Subscriber {
         &self.reader
     }
 
+    pub fn reader_mut(&mut self) -> &mut Reader {
+        &mut self.reader
+    }
+
     /// Whether it found its place in the informer, as opposed to only waiting for that.
     pub fn has_started(&self) -> bool {
         self.started
@@ -153,8 +157,12 @@ impl Subscriber {
 
     fn plan(&mut self, cache: &mut Cache, batch: &mut Batch) -> Work {
         let unread = cache.slots.look(self.slot).unread.clone();
-        if let Some(Closure::Aborted) = cache.closure {
-            return Work::Done(Step::Detach(Detach::Aborted));
+        match &cache.closure {
+            Some(Closure::Aborted) => return Work::Done(Step::Detach(Detach::Aborted)),
+            Some(Closure::TooLarge(error)) => {
+                return Work::Done(Step::Detach(Detach::Refused(error.clone())));
+            }
+            Some(Closure::Unserved(_)) | None => {}
         }
         match self.phase {
             Phase::Seeking { .. } => self.seek(cache, batch),

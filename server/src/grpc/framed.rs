@@ -67,9 +67,13 @@ impl http_body::Body for Body {
             None => Status::ok(""),
         };
         self.0 = None;
-        let mut trailers = HeaderMap::new();
-        // This fails only after it has set the code, which is the part that matters.
-        status.add_header(&mut trailers).ok();
-        Poll::Ready(Some(Ok(Frame::trailers(trailers))))
+        Poll::Ready(Some(Ok(trailers(&status))))
     }
+}
+
+pub(super) fn trailers(status: &Status) -> Frame<Bytes> {
+    let mut trailers = HeaderMap::new();
+    // This fails only after it has set the code, which is the part that matters.
+    status.add_header(&mut trailers).ok();
+    Frame::trailers(trailers)
 }

@@ -1,18 +1,22 @@
 //! The gRPC face of the gateway.
 
 mod framed;
+mod gate;
 mod service;
 mod status;
 mod wire;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
+use tower::Layer;
 use watchgate_proto::v1::watch_service_server::SERVICE_NAME;
 
 use crate::session::Gateway;
+
+pub(crate) type Services = gate::Gate<Routes>;
 
 /// Sets what gRPC health checks answer.
 pub(crate) struct Health(HealthReporter);
@@ -27,10 +31,11 @@ impl Health {
 }
 
 /// All services. Streams end with `DRAINING` once `draining` is cancelled.
-pub(crate) async fn routes(
+pub(crate) async fn services(
     gateway: Arc<Gateway>,
+    max_stream_age: Option<Duration>,
     draining: CancellationToken,
-) -> Result<(Routes, Health), tonic_reflection::server::Error> {
+) -> Result<(Services, Health), tonic_reflection::server::Error> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(watchgate_proto::FILE_DESCRIPTOR_SET)
@@ -41,9 +46,9 @@ pub(crate) async fn routes(
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let health = Health(reporter);
     health.set_serving(false).await;
-    let routes = Routes::new(service::WatchService { gateway, draining })
+    let routes = Routes::new(service::WatchService)
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    Ok((routes.prepare(), health))
+    Ok((gate::GateLayer { gateway, max_stream_age, draining }.layer(routes.prepare()), health))
 }

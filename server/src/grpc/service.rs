@@ -9,12 +9,11 @@ use std::{
 };
 
 use futures::{
-    FutureExt, Stream, StreamExt, TryStreamExt,
+    Stream, StreamExt, TryStreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
 use http::{Request, Response};
-use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings, server::NamedService};
 use tonic_prost::ProstDecoder;
 use watchgate_proto::v1::{self as pb, watch_service_server::SERVICE_NAME};
@@ -25,17 +24,15 @@ use super::{
 };
 use crate::{
     cache::Batch,
-    error::{Error, Reason},
-    session::{self, Feed, Gateway, Reply},
+    error::Error,
+    limits,
+    session::{self, Call, Feed, Reply, Rpc},
 };
 
-type Messages = BoxStream<'static, Result<Message, Status>>;
+type Messages = BoxStream<'static, Result<Message, Error>>;
 
 #[derive(Clone)]
-pub(super) struct WatchService {
-    pub gateway: Arc<Gateway>,
-    pub draining: CancellationToken,
-}
+pub(super) struct WatchService;
 
 impl NamedService for WatchService {
     const NAME: &str = SERVICE_NAME;
@@ -51,65 +48,74 @@ impl tower::Service<Request<Body>> for WatchService {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let Self { gateway, draining } = self.clone();
-        // A token of its own, so that polling it does not contend with other streams.
-        let draining = draining.child_token();
+        let (mut head, body) = request.into_parts();
         Box::pin(async move {
-            let started = draining.run_until_cancelled(start(gateway, request)).await;
-            Ok(match started.unwrap_or_else(|| Err(draining_status())) {
-                Ok(messages) => framed::response(until_draining(messages, draining)),
-                Err(status) => status.into_http(),
+            let Some(call) =
+                head.extensions.remove::<Arc<Call>>().filter(|call| call.rpc != Rpc::Other)
+            else {
+                return Ok(Status::unimplemented("no such method").into_http());
+            };
+            Ok(match start(call.clone(), body).await {
+                Ok(messages) => {
+                    framed::response(messages.map_err(move |error| call.refuse(error).into()))
+                }
+                Err(error) => Status::from(call.refuse(error)).into_http(),
             })
         })
     }
 }
 
-async fn start(gateway: Arc<Gateway>, request: Request<Body>) -> Result<Messages, Status> {
-    let (head, body) = request.into_parts();
-    Ok(match head.uri.path().rsplit('/').next().unwrap_or_default() {
-        "Watch" => {
-            let subscription = session::watch_request(&only_message(body).await?)?;
-            encode(Feed::new(gateway, subscription).into_stream(), Envelope::Watch)
+async fn start(call: Arc<Call>, body: Body) -> Result<Messages, Error> {
+    let max_bytes = call.gateway.limits.request_bytes;
+    Ok(match call.rpc {
+        Rpc::Watch => {
+            let subscription =
+                session::watch_request(&only_message(body, max_bytes).await?, &call)?;
+            encode(Feed::new(call, subscription).into_stream(), Envelope::Watch)
         }
-        "Track" => {
-            let responses = session::track(gateway, requests(body));
-            responses.map_ok(|response| Message::encode(&response)).err_into().boxed()
-        }
-        "ReplaceWatches" => {
-            let replies = session::replace_watches(gateway, requests(body));
+        Rpc::Track => session::track(call, requests(body, max_bytes))
+            .map_ok(|response| Message::encode(&response))
+            .boxed(),
+        Rpc::ReplaceWatches => {
+            let replies = session::replace_watches(call, requests(body, max_bytes));
             replies
-                .err_into::<Status>()
                 .map_ok(|reply| stream::iter(reply_messages(reply).map(Ok)))
                 .try_flatten()
                 .boxed()
         }
-        "List" => {
-            let subscription = session::list_request(&only_message(body).await?)?;
-            encode(session::list(gateway, subscription), Envelope::List)
+        Rpc::List => {
+            let subscription = session::list_request(&only_message(body, max_bytes).await?, &call)?;
+            encode(session::list(call, subscription), Envelope::List)
         }
-        "Get" => {
-            let subscription = session::get_request(&only_message(body).await?)?;
-            let response = wire::get_response(&session::get(gateway, subscription).await?)?;
+        Rpc::Get => {
+            let subscription = session::get_request(&only_message(body, max_bytes).await?, &call)?;
+            let response = wire::get_response(&session::get(call, subscription).await?)?;
             stream::iter([Ok(response)]).boxed()
         }
-        _ => return Err(Status::unimplemented("no such method")),
+        Rpc::Other => stream::empty().boxed(),
     })
 }
 
 fn requests<T: prost::Message + Default + 'static>(
     body: Body,
+    max_bytes: usize,
 ) -> impl Stream<Item = Result<T, Error>> {
     let decoder = ProstDecoder::new(BufferSettings::new(1024, 1024));
-    Streaming::new_request(decoder, body, None, None).map_err(|status| match status.code() {
+    Streaming::new_request(decoder, body, None, Some(max_bytes)).map_err(move |status| match status
+        .code()
+    {
         Code::OutOfRange => {
-            Error::new(Reason::LimitExceeded, "the request is over the limit of 4 MiB")
+            limits::exceeded("the request", max_bytes, "bytes", "--max-request-bytes")
         }
         _ => Error::invalid("request", format!("cannot be read: {}", status.message())),
     })
 }
 
-async fn only_message<T: prost::Message + Default + 'static>(body: Body) -> Result<T, Error> {
-    let mut requests = std::pin::pin!(requests(body));
+async fn only_message<T: prost::Message + Default + 'static>(
+    body: Body,
+    max_bytes: usize,
+) -> Result<T, Error> {
+    let mut requests = std::pin::pin!(requests(body, max_bytes));
     // Read to the end, or the server would reset a stream whose request is unfinished.
     match (requests.try_next().await?, requests.try_next().await?) {
         (Some(message), None) => Ok(message),
@@ -132,20 +138,5 @@ fn encode(
     envelope: Envelope,
 ) -> Messages {
     let messages = move |batch| stream::iter(wire::messages(batch, envelope.clone()).map(Ok));
-    batches.err_into::<Status>().map_ok(messages).try_flatten().boxed()
-}
-
-fn until_draining(
-    mut messages: Messages,
-    draining: CancellationToken,
-) -> impl Stream<Item = Result<Message, Status>> {
-    let mut draining = draining.cancelled_owned().boxed();
-    stream::poll_fn(move |cx| match draining.poll_unpin(cx) {
-        Poll::Ready(()) => Poll::Ready(Some(Err(draining_status()))),
-        Poll::Pending => messages.poll_next_unpin(cx),
-    })
-}
-
-fn draining_status() -> Status {
-    Error::new(Reason::Draining, "the gateway is shutting down; reconnect with your cursor").into()
+    batches.map_ok(messages).try_flatten().boxed()
 }

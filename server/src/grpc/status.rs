@@ -13,7 +13,8 @@ impl From<Error> for Status {
             Reason::InvalidQuery => Code::InvalidArgument,
             Reason::UnknownKind => Code::NotFound,
             Reason::Expired => Code::OutOfRange,
-            Reason::GatewayForbidden => Code::PermissionDenied,
+            Reason::Unauthenticated => Code::Unauthenticated,
+            Reason::Forbidden | Reason::GatewayForbidden => Code::PermissionDenied,
             Reason::LimitExceeded => Code::ResourceExhausted,
             Reason::NotCaughtUp | Reason::UpstreamUnavailable | Reason::Draining => {
                 Code::Unavailable
@@ -25,6 +26,9 @@ impl From<Error> for Status {
             watchgate_proto::ERROR_DOMAIN,
             HashMap::new(),
         );
+        if error.retry_after.is_some() {
+            details.set_retry_info(error.retry_after);
+        }
         for violation in error.violations {
             details.add_bad_request_violation(violation.field, violation.problem);
         }

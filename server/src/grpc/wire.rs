@@ -116,7 +116,9 @@ impl<'a> EventField<'a> {
             Event::Deleted(object, cause) => {
                 Self::Deleted(fields(object), convert::deletion_cause(*cause))
             }
-            Event::Snapshot(reason) => small(Case::Snapshot(convert::snapshot(*reason))),
+            Event::Snapshot(reason) => small(Case::Snapshot(pb::Snapshot {
+                reason: convert::snapshot_reason(*reason).into(),
+            })),
             Event::Synced(version) => {
                 small(Case::Synced(pb::Synced { resource_version: version.to_string() }))
             }

@@ -116,7 +116,7 @@ pub(crate) enum Listener {
     Unix(UnixListener, PathBuf),
 }
 
-pub(super) type Stream = Either<TcpStream, UnixStream>;
+pub(crate) type Stream = Either<TcpStream, UnixStream>;
 
 impl Listener {
     pub fn address(&self) -> io::Result<Address> {
@@ -128,17 +128,17 @@ impl Listener {
         }
     }
 
-    pub(super) async fn accept(&self) -> io::Result<Stream> {
+    pub async fn accept(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
         match self {
             Self::Tcp(listener) => {
-                let (stream, _) = listener.accept().await?;
+                let (stream, address) = listener.accept().await?;
                 stream.set_nodelay(true)?;
                 // Without this, each frozen client holds megabytes of kernel memory.
                 #[cfg(target_os = "linux")]
                 socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024).ok();
-                Ok(Either::Left(stream))
+                Ok((Either::Left(stream), Some(address)))
             }
-            Self::Unix(listener, _) => Ok(Either::Right(listener.accept().await?.0)),
+            Self::Unix(listener, _) => Ok((Either::Right(listener.accept().await?.0), None)),
         }
     }
 }

@@ -34,6 +34,16 @@ pub(crate) enum Field {
 }
 
 impl Field {
+    /// Where the value is, if it is in one place.
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Name => Some("metadata.name"),
+            Self::Namespace => Some("metadata.namespace"),
+            Self::Path { path, .. } => Some(path),
+            Self::Either(..) | Self::Blank => None,
+        }
+    }
+
     pub fn read(&self, json: &str) -> SmolStr {
         let at = |path| json::scalar_at(json, path).filter(|value| !value.is_empty());
         let value = match self {
@@ -50,11 +60,8 @@ impl Field {
 impl fmt::Display for FieldTerm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let field = match &self.field {
-            Field::Name => "metadata.name",
-            Field::Namespace => "metadata.namespace",
-            Field::Path { path, .. } => path,
             Field::Either(first, _) => first,
-            Field::Blank => "",
+            other => other.path().unwrap_or_default(),
         };
         let operator = if self.equal { "=" } else { "!=" };
         write!(f, "{field}{operator}{}", serde_json::Value::from(self.value.as_str()))

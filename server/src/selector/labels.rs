@@ -58,6 +58,10 @@ impl LabelSelector {
         })
     }
 
+    pub fn terms(&self) -> usize {
+        self.0.len()
+    }
+
     /// The labels that every match has.
     pub fn equalities(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|requirement| match &requirement.test {

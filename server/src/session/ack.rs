@@ -3,7 +3,10 @@
 use prost::Message;
 use watchgate_proto::v1 as pb;
 
-use crate::error::{Error, Reason};
+use crate::{
+    error::{Error, Reason},
+    metrics::Metrics,
+};
 
 /// With `DETAILED_BYTES`, this keeps an Ack that rejects everything under 4 MiB.
 const MAX_ITEMS: usize = 120_000;
@@ -35,14 +38,20 @@ pub(super) fn check_request(mode: i32, items: usize) -> Result<Mode, Error> {
 pub(super) struct AckBuilder {
     ack: pb::Ack,
     detailed_bytes: usize,
+    reasons: Vec<Reason>,
 }
 
 impl AckBuilder {
     pub fn new(request_id: u32) -> Self {
-        Self { ack: pb::Ack { request_id, rejections: Vec::new() }, detailed_bytes: 0 }
+        Self {
+            ack: pb::Ack { request_id, rejections: Vec::new() },
+            detailed_bytes: 0,
+            reasons: Vec::new(),
+        }
     }
 
     pub fn reject(&mut self, index: usize, id: String, query: Option<pb::Query>, error: Error) {
+        self.reasons.push(error.reason);
         let brief = pb::Rejection {
             index: index as u32,
             reason: error.reason.as_str().into(),
@@ -58,7 +67,8 @@ impl AckBuilder {
         self.ack.rejections.push(fitting.unwrap_or(brief));
     }
 
-    pub fn finish(self) -> pb::Ack {
+    pub fn finish(self, metrics: &Metrics) -> pb::Ack {
+        self.reasons.into_iter().for_each(|reason| metrics.count_refusal(reason));
         self.ack
     }
 }
@@ -78,7 +88,7 @@ mod tests {
                 Error::new(Reason::GatewayForbidden, "no"),
             );
         }
-        let ack = builder.finish();
+        let ack = builder.finish(&Metrics::default());
         assert!(ack.encoded_len() < (4 << 20) - (128 << 10));
         assert_eq!((ack.rejections.len(), &*ack.rejections[0].message), (MAX_ITEMS, "no"));
     }

@@ -5,14 +5,15 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, Stream};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 
-use super::{Admission, Gateway, HEARTBEAT, informer_aborted};
+use super::{Admission, Call, HEARTBEAT, informer_aborted};
 use crate::{
+    auth,
     cache::{
-        Batch, Condition, Cursor, Detach, QueryHash, Reader, SnapshotReason, Start, Step,
-        Subscriber, Wake,
+        Batch, Condition, Cursor, Detach, QueryHash, Reader, Selection, SnapshotReason, Start,
+        Step, Subscriber, Wake,
     },
     error::{Error, Reason},
     kinds::Resource,
@@ -22,7 +23,7 @@ use crate::{
 
 /// How long an informer gets to catch up by itself, before the apiserver is asked.
 const CATCH_UP_GRACE: Duration = Duration::from_millis(250);
-const SCHEMA_RETRY: Duration = Duration::from_secs(1);
+const ADMISSION_RETRY: Duration = Duration::from_secs(1);
 
 /// A checked request for a feed.
 pub(crate) struct Subscription {
@@ -39,7 +40,7 @@ impl Subscription {
 }
 
 pub(crate) struct Feed {
-    gateway: Arc<Gateway>,
+    call: Arc<Call>,
     /// Its reader is out of date while there is an attachment.
     subscription: Subscription,
     attachment: Option<Attachment>,
@@ -47,13 +48,17 @@ pub(crate) struct Feed {
     lacking: Option<Box<Answer>>,
     /// The gateway may not watch the kind cluster-wide.
     refused: bool,
+    /// When to ask again for a schema or a review that went unanswered.
+    retry_at: Option<Instant>,
     wakes: Arc<Notify>,
 }
 
 struct Attachment {
     subscriber: Subscriber,
     informer: Handle,
-    has_namespace: bool,
+    selection: Arc<Selection>,
+    /// Nothing is sent past this time until the caller's right is confirmed.
+    recheck_at: Option<Instant>,
     ask_upstream_at: Option<Instant>,
 }
 
@@ -64,9 +69,17 @@ impl Wake for Notify {
 }
 
 impl Feed {
-    pub fn new(gateway: Arc<Gateway>, subscription: Subscription) -> Self {
+    pub fn new(call: Arc<Call>, subscription: Subscription) -> Self {
         let wakes = Arc::default();
-        Self { gateway, subscription, attachment: None, lacking: None, refused: false, wakes }
+        Self {
+            call,
+            subscription,
+            attachment: None,
+            lacking: None,
+            refused: false,
+            retry_at: None,
+            wakes,
+        }
     }
 
     /// Batches and heartbeats, up to and including the first error.
@@ -87,6 +100,10 @@ impl Feed {
     /// The next batch that has events. Cancel-safe.
     pub(super) async fn next(&mut self) -> Result<Batch, Error> {
         loop {
+            if let Some(at) = self.retry_at {
+                sleep_until(at).await;
+                self.retry_at = None;
+            }
             let Some(attachment) = &mut self.attachment else {
                 // Boxed, so that an idle stream does not carry this future's size.
                 match Box::pin(self.attach()).await? {
@@ -95,12 +112,24 @@ impl Feed {
                 }
             };
             tokio::task::consume_budget().await;
+            if attachment.recheck_at.is_some_and(|at| at <= Instant::now()) {
+                match Box::pin(self.recheck()).await? {
+                    Some(stale) => return Ok(stale),
+                    None => continue,
+                }
+            }
             match attachment.subscriber.step() {
                 Step::Send(batch) if batch.events.is_empty() => {}
-                Step::Send(batch) => return Ok(batch),
+                Step::Send(batch) => {
+                    self.call.gateway.metrics.count_events(&batch.events);
+                    return Ok(batch);
+                }
                 Step::Idle => {
                     attachment.ask_upstream_at = None;
-                    self.wakes.notified().await;
+                    match attachment.recheck_at {
+                        Some(at) => drop(timeout_at(at, self.wakes.notified()).await),
+                        None => self.wakes.notified().await,
+                    }
                 }
                 Step::Behind => {
                     let due =
@@ -123,9 +152,30 @@ impl Feed {
             .cursor
     }
 
+    /// Returns the condition to send if the apiserver does not answer.
+    async fn recheck(&mut self) -> Result<Option<Batch>, Error> {
+        let Some(attachment) = &mut self.attachment else { return Ok(None) };
+        match self.call.authorize(attachment.informer.resource(), &attachment.selection).await {
+            Ok(grant) => {
+                attachment.recheck_at = grant.map(|grant| grant.renew_at);
+                Ok(None)
+            }
+            Err(error) if error.is_worth_waiting_out() => {
+                self.retry_at = Some(Instant::now() + auth::RETRY);
+                let condition = if attachment.subscriber.has_started() {
+                    Condition::Stale
+                } else {
+                    Condition::Pending
+                };
+                Ok(attachment.subscriber.reader_mut().announce(condition(error.into())))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     /// Makes one attempt to find an informer. Returns the condition to send if it has to wait.
     async fn attach(&mut self) -> Result<Option<Batch>, Error> {
-        let (discovery, kind) = (&self.gateway.discovery, &self.subscription.query.kind);
+        let (discovery, kind) = (&self.call.gateway.discovery, &self.subscription.query.kind);
         let mut answer = match &self.lacking {
             Some(known) => discovery.change_from(known).await,
             None => discovery.latest(),
@@ -138,7 +188,7 @@ impl Feed {
                 self.lacking = None;
                 match self.subscribe(resource).await {
                     Err(error) if error.reason == Reason::UpstreamUnavailable => {
-                        sleep(SCHEMA_RETRY).await;
+                        self.retry_at = Some(Instant::now() + ADMISSION_RETRY);
                         error
                     }
                     done => return done.map(|()| None),
@@ -162,22 +212,21 @@ impl Feed {
 
     async fn subscribe(&mut self, resource: Arc<Resource>) -> Result<(), Error> {
         let Subscription { query, reader, .. } = &self.subscription;
-        let Admission { resource, selection } = self.gateway.admit(query, resource).await?;
+        let Admission { resource, selection, grant } = self.call.admit(query, resource).await?;
         let informer =
-            self.gateway.informers.acquire(&resource, &selection.namespace, self.refused);
-        let (hash, has_namespace) =
-            (QueryHash::of(&resource, &selection), !selection.namespace.is_empty());
-        let cache = informer.cache().clone();
+            self.call.gateway.informers.acquire(&resource, &selection.namespace, self.refused)?;
+        let (cache, hash) = (informer.cache().clone(), QueryHash::of(&resource, &selection));
         let subscriber =
-            Subscriber::new(cache, selection, hash, reader.clone(), self.wakes.clone());
+            Subscriber::new(cache, selection.clone(), hash, reader.clone(), self.wakes.clone());
+        let recheck_at = grant.map(|grant| grant.renew_at);
         self.attachment =
-            Some(Attachment { subscriber, informer, has_namespace, ask_upstream_at: None });
+            Some(Attachment { subscriber, informer, selection, recheck_at, ask_upstream_at: None });
         Ok(())
     }
 
     /// Leaves the informer, and fails unless another may serve.
     fn detach(&mut self, why: Detach) -> Result<(), Error> {
-        let Some(Attachment { subscriber, informer, has_namespace, .. }) = self.attachment.take()
+        let Some(Attachment { subscriber, informer, selection, .. }) = self.attachment.take()
         else {
             return Ok(());
         };
@@ -189,7 +238,7 @@ impl Feed {
                 (*wait_for_kind, self.refused) = (true, false);
             }
             Detach::Unserved => {}
-            Detach::Refused(_) if has_namespace && informer.is_cluster_wide() => {
+            Detach::Refused(_) if !selection.namespace.is_empty() && informer.is_cluster_wide() => {
                 self.refused = true
             }
             Detach::Refused(error) => return Err(Arc::unwrap_or_clone(error)),

@@ -1,6 +1,7 @@
 //! What each RPC does, in terms of informers and batches. It knows nothing of gRPC's transport.
 
 mod ack;
+mod call;
 mod feed;
 mod read;
 mod registrar;
@@ -10,6 +11,8 @@ mod warm;
 
 use std::{sync::Arc, time::Duration};
 
+use call::{Admission, Calls};
+pub(crate) use call::{Call, Rpc};
 pub(crate) use feed::Feed;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{Reply, replace_watches};
@@ -19,12 +22,11 @@ pub(crate) use track::track;
 pub(crate) use warm::keep_warm;
 
 use crate::{
-    Config,
-    cache::Selection,
+    Auth, Config, Limits,
+    auth::Authority,
     error::{Error, Reason},
-    kinds::{Resource, SelectableFields},
-    query::Query,
-    upstream::{Api, Discovery, Informers, Schemas},
+    metrics::Metrics,
+    upstream::{Api, Discovery, Informers, Reviewer, Schemas},
 };
 
 /// An idle stream gets an empty response this often.
@@ -32,6 +34,11 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// What all streams share.
 pub(crate) struct Gateway {
+    pub limits: Arc<Limits>,
+    pub metrics: Arc<Metrics>,
+    /// `None` if anyone may call.
+    authority: Option<Arc<Authority>>,
+    calls: Calls,
     discovery: Discovery,
     schemas: Schemas,
     informers: Arc<Informers>,
@@ -39,41 +46,28 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     /// Its background work goes on until `stop`.
-    pub fn start(api: Api, config: &Config, stop: &CancellationToken) -> Arc<Self> {
+    pub fn start(api: Api, config: &Config, auth: Auth, stop: &CancellationToken) -> Arc<Self> {
         let api = Arc::new(api);
         let (discovery, answering) = Discovery::new(api.clone());
         tokio::spawn(stop.clone().run_until_cancelled_owned(answering));
         let informers = Informers::new(api.clone(), discovery.clone(), config, stop.clone());
-        Arc::new(Self { discovery, schemas: Schemas::new(api), informers: Arc::new(informers) })
+        let metrics = Arc::<Metrics>::default();
+        let authority = (auth == Auth::Kubernetes).then(|| {
+            Arc::new(Authority::new(
+                Reviewer::new(api.clone(), metrics.clone(), config),
+                config.auth_recheck,
+            ))
+        });
+        Arc::new(Self {
+            limits: Arc::new(config.limits.clone()),
+            metrics,
+            authority,
+            calls: Calls::default(),
+            discovery,
+            schemas: Schemas::new(api),
+            informers: Arc::new(informers),
+        })
     }
-
-    /// Checks a query against the kind that it resolved to. No informer starts before this.
-    async fn admit(&self, query: &Query, resource: Arc<Resource>) -> Result<Admission, Error> {
-        let declared = match SelectableFields::need_schema(&resource, &query.fields) {
-            true => self.schemas.selectable_fields(&resource).await?,
-            false => Arc::default(),
-        };
-        Ok(Admission { selection: query.select(&resource, &declared)?.into(), resource })
-    }
-
-    /// For an answer that cannot wait for the kind. `None` if it is too early to tell.
-    async fn admit_if_known(&self, query: &Query) -> Result<Option<Admission>, Error> {
-        let resource = match self.discovery.latest().find(&query.kind) {
-            None => self.discovery.recent().await.find(&query.kind),
-            found => found,
-        };
-        let Some(resource) = resource else { return Ok(None) };
-        match self.admit(query, resource).await {
-            Err(error) if error.is_worth_waiting_out() => Ok(None),
-            admitted => admitted.map(Some),
-        }
-    }
-}
-
-/// A query that may be served.
-struct Admission {
-    resource: Arc<Resource>,
-    selection: Arc<Selection>,
 }
 
 fn informer_aborted() -> Error {

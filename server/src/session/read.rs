@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{Stream, TryStreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Feed, Gateway, feed::Subscription};
+use super::{Call, Feed, feed::Subscription};
 use crate::{
     cache::{Batch, Condition, Event, Object, Start, Version},
     error::{Error, Quoted, Reason},
@@ -21,14 +21,14 @@ struct Listing {
 }
 
 pub(crate) fn list(
-    gateway: Arc<Gateway>,
+    call: Arc<Call>,
     subscription: Subscription,
 ) -> impl Stream<Item = Result<Batch, Error>> + Send {
     let awaited = match &subscription.reader.start {
         Start::AtLeast(version) => Some((version.clone(), Instant::now() + CATCH_UP_LIMIT)),
         _ => None,
     };
-    let listing = Listing { feed: Feed::new(gateway, subscription), awaited, synced: false };
+    let listing = Listing { feed: Feed::new(call, subscription), awaited, synced: false };
     futures::stream::try_unfold(Box::new(listing), |mut listing| async move {
         Ok(if listing.synced { None } else { Some((listing.next().await?, listing)) })
     })
@@ -71,9 +71,9 @@ pub(crate) struct Found {
     pub stale: bool,
 }
 
-pub(crate) async fn get(gateway: Arc<Gateway>, subscription: Subscription) -> Result<Found, Error> {
+pub(crate) async fn get(call: Arc<Call>, subscription: Subscription) -> Result<Found, Error> {
     let mut found = Found::default();
-    let mut batches = std::pin::pin!(list(gateway, subscription));
+    let mut batches = std::pin::pin!(list(call, subscription));
     while let Some(batch) = batches.try_next().await? {
         for event in batch.events {
             match event {

@@ -2,18 +2,20 @@
 
 use watchgate_proto::v1 as pb;
 
-use super::feed::Subscription;
+use super::{Call, feed::Subscription};
 use crate::{
     cache::{Cursor, Reader, SnapshotReason, Start, Told, Version},
     error::{Error, Violations},
-    query::Query,
 };
 
 const LONGEST_VERSION: usize = 256;
 
-pub(crate) fn watch_request(request: &pb::WatchRequest) -> Result<Subscription, Error> {
+pub(crate) fn watch_request(
+    request: &pb::WatchRequest,
+    call: &Call,
+) -> Result<Subscription, Error> {
     let mut violations = Violations::default();
-    let query = Query::parse(request.query.as_ref(), &mut violations);
+    let query = call.parse(request.query.as_ref(), &mut violations);
     let mut reader = resuming(&request.cursor);
     if let Some(version) = violations.check("resource_version", version(&request.resource_version))
     {
@@ -26,15 +28,17 @@ pub(crate) fn watch_request(request: &pb::WatchRequest) -> Result<Subscription, 
     violations.finish(Subscription { query, reader, wait_for_kind })
 }
 
-pub(crate) fn list_request(request: &pb::ListRequest) -> Result<Subscription, Error> {
+pub(crate) fn list_request(request: &pb::ListRequest, call: &Call) -> Result<Subscription, Error> {
     let mut violations = Violations::default();
-    let list = reading(request.query.as_ref(), &request.min_resource_version, &mut violations);
+    let list =
+        reading(call, request.query.as_ref(), &request.min_resource_version, &mut violations);
     violations.finish(list)
 }
 
-pub(crate) fn get_request(request: &pb::GetRequest) -> Result<Subscription, Error> {
+pub(crate) fn get_request(request: &pb::GetRequest, call: &Call) -> Result<Subscription, Error> {
     let mut violations = Violations::default();
-    let mut list = reading(request.query.as_ref(), &request.min_resource_version, &mut violations);
+    let mut list =
+        reading(call, request.query.as_ref(), &request.min_resource_version, &mut violations);
     if request.query.as_ref().is_some_and(|query| query.name.is_empty()) {
         violations.add("query.name", "is required; use List for several objects");
     }
@@ -42,12 +46,17 @@ pub(crate) fn get_request(request: &pb::GetRequest) -> Result<Subscription, Erro
     violations.finish(list)
 }
 
-fn reading(query: Option<&pb::Query>, at_least: &str, violations: &mut Violations) -> Subscription {
+fn reading(
+    call: &Call,
+    query: Option<&pb::Query>,
+    at_least: &str,
+    violations: &mut Violations,
+) -> Subscription {
     let mut reader = resuming("");
     if let Some(version) = violations.check("min_resource_version", version(at_least)) {
         reader.start = Start::AtLeast(version);
     }
-    Subscription { query: Query::parse(query, violations), reader, wait_for_kind: false }
+    Subscription { query: call.parse(query, violations), reader, wait_for_kind: false }
 }
 
 pub(super) fn resuming(cursor: &str) -> Reader {

@@ -39,6 +39,12 @@ pub(crate) enum Failure {
     EndedEarly,
     #[error("the watch is behind the apiserver, or the cluster was restored")]
     OutOfStep,
+    #[error("the apiserver is not ready")]
+    NotReady,
+    #[error("the apiserver's answer is over {0} bytes")]
+    TooLong(usize),
+    #[error("the objects do not fit the cache")]
+    OverBudget,
 }
 
 impl Failure {
@@ -145,6 +151,17 @@ impl Api {
         Err(status.into())
     }
 
+    /// A starting apiserver answers before it knows its CRDs and RBAC rules.
+    pub async fn is_ready(&self, patience: Duration) -> Result<bool, Failure> {
+        match self.open(Request::get("/readyz").body(Body::empty()), patience).await {
+            Ok(response) => {
+                self.read_all(response.into_body(), patience, 1 << 20).await.map(|_| true)
+            }
+            Err(Failure::Status { code, retry_after: None, .. }) => Ok(code < 500),
+            Err(failure) => Err(failure),
+        }
+    }
+
     /// The next piece of a body, or `None` at its end.
     pub async fn read(&self, body: &mut Body, deadline: Instant) -> Result<Option<Bytes>, Failure> {
         match timeout_at(deadline, body.frame()).await.map_err(|_| self.timed_out())? {
@@ -164,7 +181,7 @@ impl Api {
         let mut bytes = Vec::new();
         while let Some(piece) = self.read(&mut body, Instant::now() + patience).await? {
             if bytes.len() + piece.len() > max_bytes {
-                return Err(Failure::Malformed(format!("it is over {max_bytes} bytes")));
+                return Err(Failure::TooLong(max_bytes));
             }
             bytes.extend_from_slice(&piece);
         }

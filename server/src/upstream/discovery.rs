@@ -163,14 +163,7 @@ async fn answer_requests(api: Arc<Api>, answers: watch::Sender<Answer>, wanted: 
 }
 
 async fn fetch(api: &Api, documents: &mut [Document]) -> Result<Catalog, Failure> {
-    // A starting apiserver answers before it knows its CRDs and RBAC rules.
-    let provisional = match api.open(Request::get("/readyz").body(Body::empty()), PATIENCE).await {
-        Ok(response) => {
-            api.read_all(response.into_body(), PATIENCE, 1 << 20).await.map(|_| false)?
-        }
-        Err(Failure::Status { code, retry_after: None, .. }) => code >= 500,
-        Err(failure) => return Err(failure),
-    };
+    let provisional = !api.is_ready(PATIENCE).await?;
     let mut catalog = Catalog { provisional, ..Catalog::default() };
     for document in documents {
         document.refresh(api).await?;

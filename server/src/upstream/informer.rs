@@ -7,13 +7,15 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     api::Failure,
     backoff::Backoff,
+    budget::{Room, Share},
     list::list,
     registry::{Informer, Upstream},
     watch::{Watch, WatchEvent},
 };
 use crate::{
-    cache::{Closure, Digest, Mark, Store, Verdict, Version},
+    cache::{Closure, Digest, Mark, Object, Store, Verdict, Version},
     error::{Error, Reason},
+    limits,
 };
 
 /// A first list this slow is reported as pending, though it goes on.
@@ -27,12 +29,14 @@ const REOPEN_PATIENCE: Duration = Duration::from_secs(2);
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// How long the watch gets to deliver what a check found, before it is given up.
 const LAG_PATIENCE: Duration = Duration::from_secs(2);
+const BUDGET_INTERVAL: Duration = Duration::from_secs(5);
 const SHORTEST_CHECK_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Driver<'a> {
     upstream: &'a Upstream,
     informer: &'a Informer,
     backoff: Backoff,
+    share: Share,
     /// The last attempt was refused, by an apiserver that was ready.
     was_refused: bool,
 }
@@ -45,20 +49,38 @@ enum Interruption {
 
 impl<'a> Driver<'a> {
     pub fn new(upstream: &'a Upstream, informer: &'a Informer) -> Self {
-        Self { upstream, informer, backoff: Backoff::default(), was_refused: false }
+        Self {
+            upstream,
+            informer,
+            share: upstream.budget.share(),
+            backoff: Backoff::default(),
+            was_refused: false,
+        }
     }
 
-    /// Returns only when the kind is no longer served.
+    /// Returns only when the kind is no longer served, or does not fit the cache.
     pub async fn run(mut self) {
         let (cache, scope) = (&self.informer.cache, &self.informer.scope);
         loop {
             let Err(interruption) = self.list_and_watch().await;
+            self.share.list(0);
             let (error, retry_after) = match interruption {
                 Interruption::Unserved => {
                     let message = format!("the cluster no longer serves {}", scope.resource);
                     tracing::info!("the kind is no longer served");
                     let error = Error::new(Reason::UnknownKind, message);
                     return cache.lock().close(Closure::Unserved(error.into()));
+                }
+                Interruption::Failed(Failure::OverBudget) => {
+                    let subject = format!("with {}, the cache", scope.resource.qualified_plural());
+                    let error = limits::exceeded(
+                        &subject,
+                        self.upstream.budget.limit,
+                        "bytes",
+                        "--max-cache-bytes",
+                    );
+                    tracing::warn!(%error, "giving up");
+                    return cache.lock().close(Closure::TooLarge(error.into()));
                 }
                 Interruption::Refused => (scope.missing_rule(), None),
                 Interruption::Failed(failure) if failure.code() == Some(410) => {
@@ -80,9 +102,10 @@ impl<'a> Driver<'a> {
         let (watch, version) = self.load().await?;
         let started = Instant::now();
         let Err(failure) = tokio::select! {
-            ended = self.follow(watch, version) => ended,
-            ended = self.check_on_request() => ended,
-        };
+                    ended = self.follow(watch, version) => ended,
+                    ended = self.check_on_request() => ended,
+        ended = self.yield_to_others() => ended,
+                };
         if started.elapsed() >= STABLE_AFTER {
             self.backoff.reset();
         }
@@ -119,16 +142,19 @@ impl<'a> Driver<'a> {
         let (watch, version) = opened.map_err(Interruption::Failed)?;
         tracing::info!(objects = staged.len(), %version, "listed");
         cache.lock().replace(staged, version.clone(), &check);
+        self.fit_budget().map_err(Interruption::Failed)?;
+        self.share.list(0);
         Ok((watch, version))
     }
 
     async fn list_into(&self, staged: &mut Store) -> Result<Version, Failure> {
         let Informer { cache, scope, .. } = self.informer;
         let known = cache.lock().store().clone();
-        let listing = list(&self.upstream.api, scope, |object| {
+        let listing = list(self.upstream, scope, |object| {
             // Keeping the old copy of what did not change spares a relist most of its memory.
             let same = known.get(object.key()).filter(|old| old.digest() == object.digest());
             staged.insert(same.cloned().unwrap_or_else(|| Arc::new(object)));
+            self.share.list(staged.bytes()).then_some(()).ok_or(Failure::OverBudget)
         });
         let mut listing = std::pin::pin!(listing);
         if let Ok(listed) = timeout(SLOW_FIRST_LIST, &mut listing).await {
@@ -164,6 +190,28 @@ impl<'a> Driver<'a> {
             if !watch.read(&self.upstream.api, &self.informer.scope.resource, apply).await? {
                 watch = self.open(&version, REOPEN_PATIENCE).await?;
             }
+            self.fit_budget()?;
+        }
+    }
+
+    fn fit_budget(&self) -> Result<(), Failure> {
+        let mut cache = self.informer.cache.lock();
+        match self.share.hold(cache.store().bytes(), cache.history_bytes()) {
+            Room::Enough => {}
+            Room::Short(bytes) => {
+                cache.shed_history(bytes);
+                self.share.hold(cache.store().bytes(), cache.history_bytes());
+            }
+            Room::None => return Err(Failure::OverBudget),
+        }
+        Ok(())
+    }
+
+    /// A quiet kind must also give way when the others grow.
+    async fn yield_to_others(&self) -> Result<Infallible, Failure> {
+        loop {
+            sleep(BUDGET_INTERVAL).await;
+            self.fit_budget()?;
         }
     }
 
@@ -191,7 +239,11 @@ impl<'a> Driver<'a> {
             self.informer.check_wanted.notified().await;
             let (started, check) = (Instant::now(), cache.lock().begin_check());
             let mut digest = Digest::default();
-            match list(&self.upstream.api, scope, |object| digest.add(object.digest())).await {
+            let add = |object: Object| {
+                digest.add(object.digest());
+                Ok(())
+            };
+            match list(self.upstream, scope, add).await {
                 Ok(version) => {
                     backoff.reset();
                     let (listed, deadline) =

@@ -6,11 +6,16 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Api, api::Failure, registry::Scope};
+use super::{
+    Api,
+    api::Failure,
+    registry::{Scope, Upstream},
+};
 use crate::cache::{Object, Version};
 
-const PAGE_SIZE: &str = "500";
-const MAX_PAGE_BYTES: usize = 4 << 30;
+const PAGE_SIZE: usize = 500;
+/// A larger page is asked for again in smaller ones, as objects can be megabytes each.
+const LARGE_PAGE_BYTES: usize = 64 << 20;
 /// The apiserver gives up on a request after a minute.
 const HEAD_PATIENCE: Duration = Duration::from_secs(60);
 const BODY_PATIENCE: Duration = Duration::from_secs(20);
@@ -31,19 +36,30 @@ struct PageMetadata {
 
 /// Visits every object and returns the list's version. After a failure, what was visited is
 /// no state of the cluster and must be thrown away.
+#[tracing::instrument(parent = None, skip_all, fields(resource = %scope.resource, namespace = %scope.namespace))]
 pub(super) async fn list(
-    api: &Api,
+    Upstream { api, budget, .. }: &Upstream,
     scope: &Scope,
-    mut visit: impl FnMut(Object),
+    mut visit: impl FnMut(Object) -> Result<(), Failure>,
 ) -> Result<Version, Failure> {
-    let mut token = String::new();
+    let (mut token, mut page_size) = (String::new(), PAGE_SIZE);
     loop {
-        let url = scope.url(&[("limit", PAGE_SIZE), ("continue", &token)]);
+        let url = scope.url(&[("limit", &page_size.to_string()), ("continue", &token)]);
         let response = api.open(Api::get(&url).body(Body::empty()), HEAD_PATIENCE).await?;
-        let body = api.read_all(response.into_body(), BODY_PATIENCE, MAX_PAGE_BYTES).await?;
+        // An aggregated server may ignore the page size.
+        let max_bytes =
+            if page_size > 1 { LARGE_PAGE_BYTES } else { budget.limit.max(LARGE_PAGE_BYTES) };
+        let body = match api.read_all(response.into_body(), BODY_PATIENCE, max_bytes).await {
+            Err(Failure::TooLong(_)) if page_size == 1 => return Err(Failure::OverBudget),
+            Err(Failure::TooLong(_)) => {
+                page_size = page_size.div_ceil(10);
+                continue;
+            }
+            body => body?,
+        };
         let Page { metadata, items } = serde_json::from_slice(&body)?;
         for item in items.unwrap_or_default() {
-            visit(Object::parse(item.get(), &scope.resource).map_err(Failure::Malformed)?);
+            visit(Object::parse(item.get(), &scope.resource).map_err(Failure::Malformed)?)?;
             tokio::task::consume_budget().await;
         }
         if metadata.r#continue.is_empty() {

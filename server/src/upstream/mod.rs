@@ -5,14 +5,17 @@
 
 mod api;
 mod backoff;
+mod budget;
 mod discovery;
 mod informer;
 mod list;
 mod registry;
+mod review;
 mod schema;
 mod watch;
 
 pub(crate) use api::Api;
 pub(crate) use discovery::{Answer, Discovery};
 pub(crate) use registry::{Handle, Informers};
+pub(crate) use review::Reviewer;
 pub(crate) use schema::Schemas;

@@ -11,16 +11,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Api, Discovery, informer::Driver};
+use super::{Api, Discovery, budget::Budget, informer::Driver};
 use crate::{
     Config,
     cache::{Cache, Closure, SharedCache},
     error::{Error, Reason},
     kinds::Resource,
+    limits,
 };
 
 /// A refused informer holds nothing. It stays just long enough to absorb a burst of callers.
 const REFUSED_LINGER: Duration = Duration::from_secs(2);
+/// A kind that did not fit is refused for this long, so that callers cannot have it listed over and over.
+const TOO_LARGE_FOR: Duration = Duration::from_secs(30);
 /// A snapshot whose reader takes nothing for `SNAPSHOT_IDLE_SWEEPS` of these is given up.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SNAPSHOT_IDLE_SWEEPS: u32 = 12;
@@ -65,6 +68,7 @@ pub(super) struct Upstream {
     pub api: Arc<Api>,
     pub discovery: Discovery,
     pub watch_timeout: Duration,
+    pub budget: Arc<Budget>,
 }
 
 pub(super) struct Informer {
@@ -106,6 +110,7 @@ pub(crate) struct Informers {
     upstream: Upstream,
     history_bytes: usize,
     linger: Duration,
+    max_informers: usize,
     running: Mutex<HashMap<Scope, Arc<Informer>>>,
     stop: CancellationToken,
 }
@@ -118,9 +123,15 @@ impl Informers {
         stop: CancellationToken,
     ) -> Self {
         Self {
-            upstream: Upstream { api, discovery, watch_timeout: config.watch_timeout },
+            upstream: Upstream {
+                api,
+                discovery,
+                watch_timeout: config.watch_timeout,
+                budget: Budget::new(config.limits.cache_bytes),
+            },
             history_bytes: config.history_bytes,
             linger: config.linger,
+            max_informers: config.limits.informers,
             running: Mutex::default(),
             stop,
         }
@@ -133,15 +144,30 @@ impl Informers {
         resource: &Arc<Resource>,
         namespace: &SmolStr,
         refused: bool,
-    ) -> Handle {
+    ) -> Result<Handle, Error> {
         let mut running = self.running.lock();
         let mut scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
-        let works = |informer: &Arc<Informer>| informer.cache.lock().refusal().is_none();
+        let works = |informer: &Arc<Informer>| {
+            let cache = informer.cache.lock();
+            cache.refusal().is_none() && !cache.is_closed()
+        };
         if !refused && !running.get(&scope).is_some_and(works) {
             scope.namespace = SmolStr::default();
         }
-        let informer = match running.get(&scope).filter(|old| !old.cache.lock().is_closed()) {
+        let answers = |informer: &&Arc<Informer>| {
+            let cache = informer.cache.lock();
+            !cache.is_closed() || cache.is_too_large()
+        };
+        let informer = match running.get(&scope).filter(answers) {
             Some(informer) => informer.clone(),
+            None if running.len() >= self.max_informers && !running.contains_key(&scope) => {
+                return Err(limits::crowded(
+                    "one more informer",
+                    self.max_informers,
+                    "informers",
+                    "--max-informers",
+                ));
+            }
             None => {
                 let informer = self.start(scope.clone());
                 running.insert(scope, informer.clone());
@@ -149,7 +175,7 @@ impl Informers {
             }
         };
         informer.users.send_modify(|users| *users += 1);
-        Handle(informer)
+        Ok(Handle(informer))
     }
 
     fn start(self: &Arc<Self>, scope: Scope) -> Arc<Informer> {
@@ -182,6 +208,9 @@ impl Task {
             () = self.until_unused() => tracing::info!("stopping, as nothing needs it"),
             () = self.sweep_snapshots() => {}
             () = self.informers.stop.cancelled() => {}
+        }
+        if self.informer.cache.lock().is_too_large() {
+            self.informers.stop.run_until_cancelled(sleep(TOO_LARGE_FOR)).await;
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use watchgate_proto::v1 as pb;
 
 use super::{
-    Feed, Gateway, HEARTBEAT,
+    Call, Feed, HEARTBEAT,
     ack::{AckBuilder, MAX_KEY_BYTES, Mode, check_request},
     feed::Subscription,
     request::resuming,
@@ -21,7 +21,6 @@ use super::{
 use crate::{
     cache::{Batch, Condition, Event},
     error::{Error, Violations},
-    query::Query,
 };
 
 pub(crate) enum Reply {
@@ -48,7 +47,7 @@ impl Drop for Running {
 type EntryFeed = BoxStream<'static, (Arc<str>, Batch)>;
 
 struct Registrar {
-    gateway: Arc<Gateway>,
+    call: Arc<Call>,
     requests: BoxStream<'static, Result<Request, Error>>,
     entries: WatchSet<Running>,
     /// Takes one batch from each ready feed in turn.
@@ -56,13 +55,13 @@ struct Registrar {
 }
 
 pub(crate) fn replace_watches(
-    gateway: Arc<Gateway>,
+    call: Arc<Call>,
     requests: impl Stream<Item = Result<pb::ReplaceWatchesRequest, Error>> + Send + 'static,
 ) -> impl Stream<Item = Result<Reply, Error>> + Send {
-    let checker = gateway.clone();
+    let (checker, entries) =
+        (call.clone(), WatchSet::new(call.gateway.limits.entries_per_registrar));
     let requests = requests.and_then(move |request| check(checker.clone(), request)).fuse().boxed();
-    let registrar =
-        Registrar { gateway, requests, entries: WatchSet::new(), feeds: SelectAll::new() };
+    let registrar = Registrar { call, requests, entries, feeds: SelectAll::new() };
     stream::try_unfold(Box::new(registrar), |mut registrar| async move {
         Ok(Some((registrar.next().await?, registrar)))
     })
@@ -73,7 +72,11 @@ impl Registrar {
         tokio::select! {
             Some(request) = self.requests.next() => Ok(Reply::Ack(self.apply(request?))),
             Some((id, batch)) = self.feeds.next() => {
-                if let Some(Event::Condition(Condition::Failed(_))) = batch.events.last() {
+                if let Some(Event::Condition(Condition::Failed(error))) = batch.events.last() {
+                    if error.ends_stream() {
+                        return Err(Error::clone(error));
+                    }
+                    self.call.refuse(Error::clone(error));
                     self.entries.remove(&id);
                 }
                 Ok(Reply::Batch(id, batch))
@@ -85,12 +88,12 @@ impl Registrar {
     fn apply(&mut self, Request { id, mode, items }: Request) -> pb::Ack {
         let mut ack = AckBuilder::new(id);
         self.entries.apply(mode, items, &mut ack, |id, subscription| {
-            let feed = entry(id.into(), Feed::new(self.gateway.clone(), subscription));
+            let feed = entry(id.into(), Feed::new(self.call.clone(), subscription));
             let (feed, handle) = stream::abortable(feed.boxed());
             self.feeds.push(feed);
             Running(handle)
         });
-        ack.finish()
+        ack.finish(&self.call.gateway.metrics)
     }
 }
 
@@ -111,10 +114,7 @@ fn entry(id: Arc<str>, feed: Feed) -> impl Stream<Item = (Arc<str>, Batch)> {
 }
 
 /// Finds what can be said against each entry at once. The other entries flow meanwhile.
-async fn check(
-    gateway: Arc<Gateway>,
-    request: pb::ReplaceWatchesRequest,
-) -> Result<Request, Error> {
+async fn check(call: Arc<Call>, request: pb::ReplaceWatchesRequest) -> Result<Request, Error> {
     let mode = check_request(request.mode, request.watches.len())?;
     let mut items = Vec::new();
     for watch in request.watches {
@@ -123,15 +123,19 @@ async fn check(
         if id.len() > MAX_KEY_BYTES {
             violations.add("id", format!("is over the limit of {MAX_KEY_BYTES} bytes"));
         }
-        let query = Query::parse(watch.query.as_ref(), &mut violations);
+        let query = call.parse(watch.query.as_ref(), &mut violations);
         let mut admitted = violations.finish(Subscription::patient(query, resuming(&watch.cursor)));
         if let Ok(subscription) = &admitted
             && mode != Mode::Remove
-            && let Err(error) = gateway.admit_if_known(&subscription.query).await
+            && let Err(error) = call.admit_if_known(&subscription.query).await
         {
+            if error.ends_stream() {
+                return Err(error);
+            }
             admitted = Err(error);
         }
         items.push(Item { id, query: watch.query, admitted });
+        tokio::task::consume_budget().await;
     }
     Ok(Request { id: request.request_id, mode, items })
 }

@@ -6,6 +6,7 @@ use watchgate_proto::v1 as pb;
 
 use crate::{
     error::Error,
+    limits,
     session::ack::{AckBuilder, Mode},
 };
 
@@ -17,11 +18,14 @@ pub(super) struct Item<S> {
 }
 
 /// Each entry holds a `T` for as long as it is in the set.
-pub(super) struct WatchSet<T>(HashMap<String, (Option<pb::Query>, T)>);
+pub(super) struct WatchSet<T> {
+    entries: HashMap<String, (Option<pb::Query>, T)>,
+    limit: usize,
+}
 
 impl<T> WatchSet<T> {
-    pub fn new() -> Self {
-        Self(HashMap::new())
+    pub fn new(limit: usize) -> Self {
+        Self { entries: HashMap::new(), limit }
     }
 
     pub fn apply<S>(
@@ -33,8 +37,8 @@ impl<T> WatchSet<T> {
     ) {
         let listed: HashSet<&str> = items.iter().map(|item| &*item.id).collect();
         match mode {
-            Mode::Remove => return self.0.retain(|id, _| !listed.contains(&**id)),
-            Mode::Replace => self.0.retain(|id, _| listed.contains(&**id)),
+            Mode::Remove => return self.entries.retain(|id, _| !listed.contains(&**id)),
+            Mode::Replace => self.entries.retain(|id, _| listed.contains(&**id)),
             Mode::Add => {}
         }
         let mut seen = HashSet::new();
@@ -46,10 +50,21 @@ impl<T> WatchSet<T> {
                     query,
                     Error::invalid("id", "is repeated; give each entry its own"),
                 );
-            } else if self.0.get(&id).is_none_or(|(running, _)| *running != query) {
-                self.0.remove(&id);
+            } else if self.entries.get(&id).is_none_or(|(running, _)| *running != query) {
+                self.entries.remove(&id);
                 match admitted {
-                    Ok(admitted) => drop(self.0.insert(id.clone(), (query, start(&id, admitted)))),
+                    Ok(_) if self.entries.len() >= self.limit => {
+                        let flag = "--max-entries-per-registrar";
+                        ack.reject(
+                            index,
+                            id,
+                            query,
+                            limits::exceeded("the registrar", self.limit, "entries", flag),
+                        );
+                    }
+                    Ok(admitted) => {
+                        drop(self.entries.insert(id.clone(), (query, start(&id, admitted))))
+                    }
                     Err(error) => ack.reject(index, id, query, error),
                 }
             }
@@ -57,7 +72,7 @@ impl<T> WatchSet<T> {
     }
 
     pub fn remove(&mut self, id: &str) {
-        self.0.remove(id);
+        self.entries.remove(id);
     }
 }
 
@@ -71,7 +86,7 @@ mod tests {
     #[test]
     fn random_requests_agree_with_a_model() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let (mut set, mut model) = (WatchSet::new(), BTreeMap::<u8, (u8, u32)>::new());
+        let (mut set, mut model) = (WatchSet::new(5), BTreeMap::<u8, (u8, u32)>::new());
         for step in 0..5000 {
             let mode = rng.choice([Mode::Replace, Mode::Add, Mode::Remove]).unwrap();
             let listed: Vec<(u8, u8)> =
@@ -102,9 +117,14 @@ mod tests {
             });
             let mut ack = AckBuilder::new(step);
             set.apply(mode, items.collect(), &mut ack, |_, query| (query, step));
-            assert_eq!(Vec::from_iter(ack.finish().rejections.iter().map(|r| r.index)), rejected);
             assert_eq!(
-                BTreeMap::from_iter(set.0.iter().map(|(id, entry)| (id.parse().unwrap(), entry.1))),
+                Vec::from_iter(ack.finish(&Default::default()).rejections.iter().map(|r| r.index)),
+                rejected
+            );
+            assert_eq!(
+                BTreeMap::from_iter(
+                    set.entries.iter().map(|(id, entry)| (id.parse().unwrap(), entry.1))
+                ),
                 model
             );
         }

@@ -1,6 +1,9 @@
 //! Track events that are ready to send. It is filled only while the client is taking them.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use prost::Message;
 use watchgate_proto::v1::{self as pb, track_event::Event as Case};
@@ -10,13 +13,14 @@ use crate::{
     cache::{Batch, Condition, Event, Seq, Version},
     convert,
     kinds::Resource,
+    metrics::Metrics,
 };
 
 /// Keeps a trigger that matched many large references within one message.
 const MOST_REFERENCES: usize = 16;
 
-#[derive(Default)]
 pub(super) struct Outbox {
+    metrics: Arc<Metrics>,
     events: VecDeque<Case>,
     bytes: usize,
     /// Where the trigger for a change is, so that an observer hears of it once.
@@ -24,6 +28,10 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { metrics, events: VecDeque::new(), bytes: 0, triggers: HashMap::new() }
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= Batch::TARGET_BYTES
     }
@@ -35,6 +43,7 @@ impl Outbox {
 
     pub fn expired(&mut self, key: &Key) {
         let (observer, reference) = key.parts();
+        self.metrics.expiries.inc();
         self.push(Case::Expired(pb::Expiry {
             observer: Some(observer),
             reference: Some(reference),
@@ -66,6 +75,7 @@ impl Outbox {
                 return earlier.references.push(reference);
             }
         }
+        self.metrics.triggers.inc();
         self.push(Case::Trigger(pb::Trigger {
             observer: Some(observer),
             cause: cause.into(),
@@ -87,7 +97,7 @@ impl Outbox {
             self.events.drain(..count).map(|case| pb::TrackEvent { event: Some(case) }).collect();
         self.triggers.clear();
         if self.events.is_empty() {
-            *self = Self::default();
+            *self = Self::new(self.metrics.clone());
         }
         (!events.is_empty()).then_some(pb::TrackResponse { events })
     }

@@ -56,6 +56,14 @@ impl<T> Table<T> {
         Self { rows: Slab::new(), ids: BTreeMap::new(), leases: BTreeSet::new() }
     }
 
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &Key, &T)> {
+        self.rows.iter().map(|(id, row)| (id as Id, &row.key, &row.value))
+    }
+
     pub fn find(&self, key: &Key) -> Option<Id> {
         self.ids.get(key).copied()
     }

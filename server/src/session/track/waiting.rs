@@ -1,7 +1,8 @@
 //! References that have no informer yet, and when to try them again.
 
-use std::{collections::BTreeSet, future::pending, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
 use super::table::Id;
@@ -33,15 +34,19 @@ impl Waiting {
         self.tried.remove(&id);
     }
 
-    /// Completes when those that were tried are `untried` again. Cancel-safe.
-    pub async fn until_due(&mut self, discovery: &Discovery) {
-        let Some(known) = self.known.as_ref().filter(|_| !self.tried.is_empty()) else {
-            return pending().await;
-        };
-        tokio::select! {
-            _ = discovery.change_from(known) => {}
-            () = sleep_until(self.retry_at.unwrap_or_else(Instant::now)), if self.retry_at.is_some() => {}
-        }
+    /// Completes when it is time to [`Waiting::release`]. `None` if nothing waits.
+    pub fn until_due(&self, discovery: &Discovery) -> Option<impl Future<Output = ()> + use<>> {
+        let known = self.known.as_ref().filter(|_| !self.tried.is_empty())?.clone();
+        let (discovery, retry) = (discovery.clone(), self.retry_at.map(sleep_until));
+        Some(async move {
+            tokio::select! {
+                _ = discovery.change_from(&known) => {}
+                Some(()) = OptionFuture::from(retry) => {}
+            }
+        })
+    }
+
+    pub fn release(&mut self) {
         self.untried.append(&mut self.tried);
         (self.known, self.retry_at) = (None, None);
     }

@@ -1,0 +1,77 @@
+//! Callers, and what they prove themselves with.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
+
+use crate::net::ClientCertificate;
+
+/// A Kubernetes `UserInfo`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct User {
+    /// A TokenReview's answer and a SubjectAccessReview's question name this differently.
+    #[serde(rename(deserialize = "username", serialize = "user"))]
+    pub name: String,
+    uid: String,
+    groups: Vec<String>,
+    extra: BTreeMap<String, Vec<String>>,
+}
+
+impl User {
+    /// As the apiserver reads a verified certificate. `None` if it names nobody.
+    pub fn of_certificate(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = X509Certificate::from_der(der).ok()?;
+        let text =
+            |attribute: &AttributeTypeAndValue<'_>| attribute.as_str().ok().map(String::from);
+        let name = text(certificate.subject().iter_common_name().last()?)
+            .filter(|name| !name.is_empty())?;
+        let mut groups: Vec<_> =
+            certificate.subject().iter_organization().map(text).collect::<Option<_>>()?;
+        if name != "system:anonymous"
+            && !groups.iter().any(|group| group == "system:unauthenticated")
+        {
+            groups.push("system:authenticated".into());
+        }
+        Some(Self { name, groups, ..Self::default() })
+    }
+}
+
+/// Not `Debug`, so that a token cannot reach a log.
+pub(crate) struct Credentials {
+    pub(super) token: Option<Box<str>>,
+    pub(super) certificate: Option<Arc<ClientCertificate>>,
+    /// What caches go by, so that they hold no token.
+    pub(super) fingerprint: blake3::Hash,
+}
+
+impl Credentials {
+    pub fn new(authorization: Option<&[u8]>, certificate: Option<Arc<ClientCertificate>>) -> Self {
+        let token = authorization.and_then(bearer_token);
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(blake3::hash(token.unwrap_or_default().as_bytes()).as_bytes());
+        hasher.update(certificate.as_deref().map(ClientCertificate::leaf).unwrap_or_default());
+        Self { token: token.map(Into::into), certificate, fingerprint: hasher.finalize() }
+    }
+}
+
+fn bearer_token(header: &[u8]) -> Option<&str> {
+    let (scheme, token) = str::from_utf8(header).ok()?.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim_start())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bearer_header_holds_a_token() {
+        for header in ["Bearer t", "bearer t", " BEARER   t "] {
+            assert_eq!(bearer_token(header.as_bytes()), Some("t"));
+        }
+        for header in ["", "t", "Bearer", "Bearer ", "Basic dDp0"] {
+            assert_eq!(bearer_token(header.as_bytes()), None);
+        }
+    }
+}

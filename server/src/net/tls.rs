@@ -1,0 +1,148 @@
+//! TLS settings that follow their files.
+
+use std::{fs, path::Path, sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use rustls::{
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::Tls;
+
+/// Polling follows the swapped symlinks of a mounted Secret, which file notifications miss.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(crate) struct Certificates {
+    paths: Tls,
+    require_client: bool,
+    current: RwLock<Loaded>,
+}
+
+struct Loaded {
+    contents: Contents,
+    config: Arc<ServerConfig>,
+    verifier: Arc<dyn ClientCertVerifier>,
+}
+
+#[derive(PartialEq)]
+struct Contents {
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+    client_ca: Option<Vec<u8>>,
+}
+
+/// A chain whose key the client has proved to hold.
+pub(crate) struct ClientCertificate {
+    pub(super) chain: Vec<CertificateDer<'static>>,
+    pub(super) trust: Arc<Certificates>,
+}
+
+impl ClientCertificate {
+    pub fn leaf(&self) -> &[u8] {
+        self.chain.first().map_or(&[], |leaf| leaf)
+    }
+
+    /// As of now: a connection can outlast its certificate, or that certificate's authority.
+    pub fn is_trusted(&self) -> bool {
+        let verifier = self.trust.current.read().verifier.clone();
+        let verify =
+            |(leaf, rest)| verifier.verify_client_cert(leaf, rest, UnixTime::now()).is_ok();
+        self.chain.split_first().is_some_and(verify)
+    }
+}
+
+impl Certificates {
+    pub fn load(paths: Tls, require_client: bool) -> Result<Arc<Self>, String> {
+        let current = RwLock::new(build(read(&paths)?, &paths, require_client)?);
+        Ok(Arc::new(Self { paths, require_client, current }))
+    }
+
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        self.current.read().config.clone().into()
+    }
+
+    /// Files that are broken or half written leave the last good ones in use. Never returns.
+    pub async fn follow_files(self: Arc<Self>) {
+        let mut reported = None;
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            let this = self.clone();
+            let error =
+                tokio::task::spawn_blocking(move || this.reload()).await.ok().and_then(Result::err);
+            if let Some(error) = error.as_ref().filter(|_| error != reported) {
+                tracing::warn!(error, "keeping the old certificates");
+            }
+            reported = error;
+        }
+    }
+
+    fn reload(&self) -> Result<(), String> {
+        let contents = read(&self.paths)?;
+        if contents != self.current.read().contents {
+            *self.current.write() = build(contents, &self.paths, self.require_client)?;
+            tracing::info!("reloaded the certificates");
+        }
+        Ok(())
+    }
+}
+
+fn read(paths: &Tls) -> Result<Contents, String> {
+    let read = |path: &Path| {
+        fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    };
+    Ok(Contents {
+        certificate: read(&paths.certificate)?,
+        key: read(&paths.key)?,
+        client_ca: paths.client_ca.as_deref().map(read).transpose()?,
+    })
+}
+
+fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded, String> {
+    #[allow(
+        deprecated,
+        reason = "for its lack of post-quantum key exchange; kube links ring anyway"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = match contents.client_ca.as_ref().zip(paths.client_ca.as_ref()) {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some((pem, path)) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(certificates(pem, path)?);
+            let builder =
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+            let builder = if require_client { builder } else { builder.allow_unauthenticated() };
+            builder.build().map_err(|error| format!("cannot use {}: {error}", path.display()))?
+        }
+    };
+    let chain = certificates(&contents.certificate, &paths.certificate)?;
+    // The parser's own message may quote the key.
+    let key = PrivateKeyDer::from_pem_slice(without_bom(&contents.key))
+        .map_err(|_| format!("{} holds no unencrypted private key in PEM", paths.key.display()))?;
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| {
+            builder.with_client_cert_verifier(verifier.clone()).with_single_cert(chain, key)
+        })
+        .map_err(|error| {
+            format!(
+                "cannot use {} with {}: {error}",
+                paths.key.display(),
+                paths.certificate.display()
+            )
+        })?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Loaded { contents, config: config.into(), verifier })
+}
+
+fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
+    let found = parsed.ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| format!("{} holds no certificate in PEM", path.display()))
+}
+
+fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
