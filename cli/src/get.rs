@@ -33,7 +33,7 @@ pub struct Get {
 impl Get {
     pub async fn run(self) -> Result<()> {
         let (client, queries) =
-            (self.connection.client()?, self.targets.queries(&self.connection.cluster)?);
+            (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
         let (mut objects, mut missing, mut stale) = (Vec::new(), Vec::new(), false);
         for query in &queries {
             let list = client.list::<RawObject>(query.clone()).await?;

@@ -3,7 +3,6 @@
 mod connection;
 mod get;
 mod kubeconfig;
-mod logging;
 mod output;
 mod patience;
 mod serve;

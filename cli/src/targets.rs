@@ -1,8 +1,8 @@
 //! Turns kubectl's ways of naming objects into queries.
 
 use anyhow::{Result, bail};
-use clap::Args;
-use watchgate_client::{Error, Query};
+use clap::{Args, ValueEnum};
+use watchgate_client::{Error, Query, View};
 
 use crate::kubeconfig::Cluster;
 
@@ -27,6 +27,26 @@ pub struct Targets {
     /// A field selector, such as status.phase=Running
     #[arg(long, default_value = "", hide_default_value = true, value_name = "SELECTOR")]
     field_selector: String,
+    /// A CEL expression, such as 'object.spec.replicas > 3'
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "CEL")]
+    filter: String,
+    /// Only these paths, and only changes to them, such as status.phase,spec.nodeName
+    #[arg(long, value_name = "PATHS")]
+    fields: Vec<String>,
+    /// Only this cut of each object, and only changes to it
+    #[arg(long, default_value = "full", ignore_case = true)]
+    view: Cut,
+    /// Only one part of the objects: 0/3, 1/3 and 2/3 together are all
+    #[arg(long, value_parser = shard, value_name = "INDEX/COUNT")]
+    shard: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Cut {
+    Full,
+    #[value(alias = "no_managed_fields")]
+    NoManagedFields,
+    Metadata,
 }
 
 impl Targets {
@@ -37,15 +57,51 @@ impl Targets {
             None | Some("") => cluster.default_namespace()?,
             Some(namespace) => namespace.into(),
         };
+        let view = match self.view {
+            Cut::Full => View::Full,
+            Cut::NoManagedFields => View::NoManagedFields,
+            Cut::Metadata => View::Metadata,
+        };
         let queries = kinds_and_names(&self.words)?.into_iter().map(|(kind, name)| {
-            Query::resource(kind)
+            let query = Query::resource(kind)
                 .namespace(&namespace)
                 .name(name)
                 .label_selector(&self.selector)
                 .field_selector(&self.field_selector)
+                .filter(&self.filter)
+                .view(view)
+                .fields(self.fields.iter().flat_map(|list| paths(list)));
+            match self.shard {
+                Some((index, count)) => query.shard(index, count),
+                None => query,
+            }
         });
         Ok(queries.collect())
     }
+}
+
+fn shard(text: &str) -> Result<(u32, u32), &'static str> {
+    let parsed = text
+        .split_once('/')
+        .and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse().ok()?)));
+    parsed
+        .filter(|(index, count)| index < count)
+        .ok_or("expected INDEX/COUNT, such as 0/3, where INDEX counts from 0")
+}
+
+/// Splits at the commas that are neither escaped nor in brackets.
+fn paths(list: &str) -> impl Iterator<Item = &str> {
+    let (mut bracketed, mut escaped) = (false, false);
+    let separates = move |c| {
+        let is_plain = !std::mem::replace(&mut escaped, false);
+        match c {
+            '\\' if is_plain => escaped = true,
+            '[' | ']' if is_plain => bracketed = c == '[',
+            _ => {}
+        }
+        c == ',' && is_plain && !bracketed
+    };
+    list.split(separates).map(str::trim).filter(|path| !path.is_empty())
 }
 
 /// Completes only if a request fails, or any of its targets is refused.
@@ -96,6 +152,11 @@ mod tests {
         let pairs =
             kinds_and_names(&words)?.into_iter().map(|(kind, name)| format!("{kind}/{name}"));
         Ok(pairs.collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn a_list_of_paths_splits_only_between_them() {
+        assert_eq!(Vec::from_iter(paths(r"a.b, c['x,y'],d\,e,")), ["a.b", "c['x,y']", r"d\,e"]);
     }
 
     #[test]

@@ -23,11 +23,13 @@ enum Format {
 
 /// Print a line, or run a program, whenever certain objects change
 #[derive(Args)]
-#[command(after_help = "Each target needs a name or a selector, and fires once at the start.
+#[command(
+    after_help = "Each target needs a name, a selector or a filter, and fires once at the start.
 
 Examples:
   watchgate track cm/settings secret/tls -n shop
-  watchgate track secrets -l app=web --exec nginx -s reload")]
+  watchgate track secrets -l app=web --exec nginx -s reload"
+)]
 pub struct Track {
     #[command(flatten)]
     targets: Targets,
@@ -58,7 +60,7 @@ impl Track {
         let references = self.targets.queries(&self.connection.cluster)?;
         let (namespace, name) = self.observer.split_once('/').unwrap_or(("", &self.observer));
         let observer = Observer::new(namespace, name);
-        let (tracker, mut events) = self.connection.client()?.tracker(None);
+        let (tracker, mut events) = self.connection.client().await?.tracker(None);
         let mut registered = std::pin::pin!(first_refusal(tracker.replace(&observer, references)));
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         loop {

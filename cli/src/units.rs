@@ -1,4 +1,4 @@
-//! Sizes and durations as people type them.
+//! Sizes, counts and durations as people type them.
 
 use std::time::Duration;
 
@@ -9,6 +9,15 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
     let bytes =
         text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
     bytes.ok_or("expected a size such as 64Mi, 64MiB or 1G")
+}
+
+pub fn positive_size(text: &str) -> Result<usize, &'static str> {
+    Some(size(text)?).filter(|bytes| *bytes > 0).ok_or("must be at least 1 byte")
+}
+
+pub fn count(text: &str) -> Result<usize, &'static str> {
+    let count = text.trim().replace(['_', ','], "").parse().ok();
+    count.filter(|count| *count > 0).ok_or("expected a whole number of at least 1")
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -54,7 +54,7 @@ impl Watch {
             Columns { event: true, namespace: self.targets.all_namespaces, kind },
         );
         let mut unsynced = queries.len();
-        let mut events = self.events(&self.connection.client()?, queries)?;
+        let mut events = self.events(&self.connection.client().await?, queries)?;
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         // A kind that is slow to load must not hold back the rows of the others.
         let mut rows_due = std::pin::pin!(sleep(LONGEST_HOLD).fuse());

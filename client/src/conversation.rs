@@ -53,7 +53,11 @@ pub(crate) trait Party: Send + 'static {
     /// The requests that give a new stream what the last one had.
     fn restore(&mut self) -> Vec<Self::Request>;
     fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>);
-    fn disconnected(&mut self, error: &Error);
+    fn disconnected<'a>(
+        &mut self,
+        error: &Error,
+        unanswered: impl Iterator<Item = &'a Self::Request>,
+    );
     fn failed(&mut self, error: &Error);
     fn next_event(&mut self) -> Option<Self::Event>;
     fn backlog(&self) -> Backlog;
@@ -222,7 +226,13 @@ impl<P: Party> Pump<P> {
                 });
             };
             tracing::debug!(%error, ?delay, "reconnecting a stream");
-            self.shared.update(|party| party.disconnected(&error));
+            while self.in_flight.commands.len() < MOST_IN_FLIGHT
+                && let Ok(command) = self.commands.try_recv()
+            {
+                self.in_flight.commands.push_back(command);
+            }
+            let unanswered = self.in_flight.commands.iter().map(|command| &command.request);
+            self.shared.update(|party| party.disconnected(&error, unanswered));
             sleep(delay).await;
         }
     }

@@ -100,6 +100,14 @@ impl Error {
         self.retry_after
     }
 
+    /// Credentials that worked and then stopped have expired, and a reload may bring new ones.
+    pub(crate) fn after_acceptance(self) -> Self {
+        match self.reason {
+            Reason::Unauthenticated => Self { retry_after: Some(Duration::ZERO), ..self },
+            _ => self,
+        }
+    }
+
     /// The error of a rejection or a failed entry.
     pub(crate) fn named(reason: &str, message: String) -> Self {
         Self::new(Reason::parse(reason), if message.is_empty() { reason.into() } else { message })

@@ -43,7 +43,7 @@ pub use client::{Builder, Client};
 pub use error::{Error, Reason};
 pub use event::{Condition, DeletionCause, Event, State};
 pub use object::{KindOf, Object, RawObject};
-pub use query::Query;
+pub use query::{Query, View};
 pub use read::{Found, List};
 pub use registrar::{Registrar, RegistrarEvents};
 pub use tracker::{

@@ -24,6 +24,8 @@ pub(crate) struct Mirror {
     in_snapshot: bool,
     fragments: String,
     loaded: bool,
+    /// The query keeps only part of each object, so a new version alone is no change.
+    partial: bool,
     /// The caller's latest condition, unless that was live.
     trouble: Option<Condition>,
     /// The present connection's latest condition was not live.
@@ -70,8 +72,10 @@ impl Mirror {
         );
     }
 
-    /// The query has changed, so the next snapshot is a first one.
-    pub fn expect_other_objects(&mut self) {
+    /// The next snapshot is the first of this query.
+    pub fn expect(&mut self, query: &pb::Query) {
+        self.partial = !query.fields.is_empty()
+            || !matches!(query.view(), pb::View::Unspecified | pb::View::Full);
         (self.loaded, self.in_snapshot, self.gateway_troubled) = (false, false, false);
     }
 
@@ -81,7 +85,9 @@ impl Mirror {
             Some((old, _)) if old.uid() != new.uid() => {
                 out.extend([removal(old, DeletionCause::Inferred), Change::Added(new)]);
             }
-            Some((old, _)) if old.json() == new.json() => {}
+            Some((old, _))
+                if old.json() == new.json()
+                    || (self.partial && differs_in_version_alone(&old, &new)) => {}
             Some((old, _)) => out.push(Change::Modified { old, new }),
         }
     }
@@ -127,6 +133,14 @@ impl Mirror {
         gone.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         out.extend(gone.into_iter().map(|(_, (old, _))| removal(old, cause)));
     }
+}
+
+fn differs_in_version_alone(old: &RawObject, new: &RawObject) -> bool {
+    let member =
+        |object: &RawObject| format!(r#""resourceVersion":"{}""#, object.resource_version());
+    old.json()
+        .split_once(&member(old))
+        .is_some_and(|rest| Some(rest) == new.json().split_once(&member(new)))
 }
 
 fn removal(old: RawObject, cause: DeletionCause) -> Change {

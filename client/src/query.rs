@@ -13,6 +13,19 @@ pub struct Query {
     pub(crate) min_resource_version: String,
 }
 
+/// A standard cut of an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum View {
+    /// The whole object.
+    #[default]
+    Full,
+    /// All but `metadata.managedFields`.
+    NoManagedFields,
+    /// Only the kind and `metadata`, as kube's `PartialObjectMeta` takes them.
+    Metadata,
+}
+
 impl Query {
     /// Every object, in all namespaces, of the type that it is used with.
     pub fn new() -> Self {
@@ -56,6 +69,35 @@ impl Query {
     /// Only objects that match a field selector, such as `spec.nodeName=node-1`.
     pub fn field_selector(mut self, selector: impl Into<String>) -> Self {
         self.wire.field_selector = selector.into();
+        self
+    }
+
+    /// Only objects for which a CEL expression holds, such as `object.spec.replicas > 3`.
+    pub fn filter(mut self, expression: impl Into<String>) -> Self {
+        self.wire.filter = expression.into();
+        self
+    }
+
+    /// Only a standard cut of each object, and only the changes to that.
+    pub fn view(mut self, view: View) -> Self {
+        self.wire.set_view(match view {
+            View::Full => pb::View::Unspecified,
+            View::NoManagedFields => pb::View::NoManagedFields,
+            View::Metadata => pb::View::Metadata,
+        });
+        self
+    }
+
+    /// Only these paths of each object, such as `status.phase`, and only the changes to them. The
+    /// type that you decode into must do without the rest.
+    pub fn fields(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.wire.fields = paths.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Only part `index` of `count` disjoint parts, which together hold every object.
+    pub fn shard(mut self, index: u32, count: u32) -> Self {
+        self.wire.shard = Some(pb::Shard { index, count });
         self
     }
 

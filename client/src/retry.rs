@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::Error;
+use crate::{Error, Reason};
 
 const FIRST: Duration = Duration::from_millis(50);
 const LONGEST: Duration = Duration::from_secs(5);
@@ -14,11 +14,13 @@ const STABLE_AFTER: Duration = Duration::from_secs(2);
 pub(crate) struct Retry {
     failures: u32,
     attempt_began: Instant,
+    /// The last attempt's credentials were refused. They get one more, once reloaded.
+    was_refused: bool,
 }
 
 impl Retry {
     pub fn new() -> Self {
-        Self { failures: 0, attempt_began: Instant::now() }
+        Self { failures: 0, attempt_began: Instant::now(), was_refused: false }
     }
 
     /// How long to wait after an error, or `None` to give up. The delay doubles, with jitter.
@@ -27,7 +29,10 @@ impl Retry {
             self.failures = 0;
         }
         let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST);
-        let delay = error.retry_after()? + ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
+        let refused = error.reason() == Reason::Unauthenticated && error.retry_after().is_none();
+        let is_first_refusal = !std::mem::replace(&mut self.was_refused, refused) && refused;
+        let delay = error.retry_after().or(is_first_refusal.then_some(Duration::ZERO))?
+            + ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.failures = self.failures.saturating_add(1);
         self.attempt_began = Instant::now() + delay;
         Some(delay)
@@ -37,7 +42,6 @@ impl Retry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Reason;
 
     #[tokio::test(start_paused = true)]
     async fn delays_grow_until_an_attempt_lasts() {

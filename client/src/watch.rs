@@ -66,9 +66,11 @@ impl Client {
     pub fn watch<K: Object>(&self, query: Query) -> Watch<K> {
         let (sender, events) = mpsc::channel(BUFFER);
         let Query { wire, wait_for_kind, .. } = query.or_kind_of::<K>();
+        let mut mirror = Mirror::default();
+        mirror.expect(&wire);
         let pump = Pump {
             request: pb::WatchRequest { query: Some(wire), wait_for_kind, ..Default::default() },
-            mirror: Mirror::default(),
+            mirror,
             decoder: Decoder::default(),
             changes: Vec::new(),
             sender,

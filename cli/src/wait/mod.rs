@@ -45,7 +45,7 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self) -> Result<()> {
-        let client = self.connection.client()?;
+        let client = self.connection.client().await?;
         let deadline = Instant::now() + self.timeout;
         for query in self.targets.queries(&self.connection.cluster)? {
             let list = client.list::<RawObject>(query.clone()).await?;
@@ -53,7 +53,9 @@ impl Wait {
             // What exists now is waited for by name, so that leaving a selector is no deletion.
             let mut awaited: Vec<(Query, Option<RawObject>)> = (list.items.into_iter())
                 .map(|o| {
-                    (Query::resource(&pb.resource).namespace(o.namespace()).name(o.name()), Some(o))
+                    let by_name =
+                        Query::resource(&pb.resource).namespace(o.namespace()).name(o.name());
+                    (by_name, Some(o))
                 })
                 .collect();
             if awaited.is_empty() && !pb.name.is_empty() {

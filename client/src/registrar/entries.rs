@@ -30,12 +30,19 @@ struct Entry {
 pub(super) struct Entries<K> {
     registrar: String,
     entries: BTreeMap<String, Entry>,
+    /// Those whose request met an outage before its Ack.
+    unanswered: HashMap<String, Entry>,
     events: VecDeque<(String, Event<K>)>,
 }
 
 impl<K: Object> Entries<K> {
     pub fn new(registrar: &str) -> Self {
-        Self { registrar: registrar.into(), entries: BTreeMap::new(), events: VecDeque::new() }
+        Self {
+            registrar: registrar.into(),
+            entries: BTreeMap::new(),
+            unanswered: HashMap::new(),
+            events: VecDeque::new(),
+        }
     }
 
     pub fn contains(&self, id: &str) -> bool {
@@ -57,16 +64,17 @@ impl<K: Object> Entries<K> {
             if !listed.insert(id.clone()) {
                 continue;
             }
+            let begun = self.unanswered.remove(&id).unwrap_or_default();
             match rejections.remove(&index) {
                 Some(error) if restoring => self.fail(id, error),
                 Some(_) => drop(removed.insert(id)),
                 None if mode == pb::Mode::Remove => drop(removed.insert(id)),
                 None => {
                     let (entry, query) =
-                        (self.entries.entry(id).or_default(), query.unwrap_or_default());
+                        (self.entries.entry(id).or_insert(begun), query.unwrap_or_default());
                     if entry.query != query {
                         (entry.query, entry.cursor) = (query, String::new());
-                        entry.mirror.expect_other_objects();
+                        entry.mirror.expect(&entry.query);
                     }
                 }
             }
@@ -150,7 +158,23 @@ impl<K: Object> Party for Entries<K> {
         }
     }
 
-    fn disconnected(&mut self, error: &Error) {
+    fn disconnected<'a>(
+        &mut self,
+        error: &Error,
+        unanswered: impl Iterator<Item = &'a Self::Request>,
+    ) {
+        // An entry that is still being added is pending too.
+        let adding = unanswered
+            .filter(|request| request.mode() != pb::Mode::Remove)
+            .flat_map(|request| &request.watches);
+        for pb::NamedWatch { id, .. } in
+            adding.filter(|watch| !self.entries.contains_key(&watch.id))
+        {
+            let mut changes = Vec::new();
+            let entry = self.unanswered.entry(id.clone()).or_default();
+            entry.mirror.disconnect(error, &mut changes);
+            self.events.extend(entry.decode(id, changes));
+        }
         for (id, entry) in &mut self.entries {
             let mut changes = Vec::new();
             entry.mirror.disconnect(error, &mut changes);

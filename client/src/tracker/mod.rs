@@ -25,7 +25,7 @@ use crate::{Client, Error, Query, conversation::Conversation};
 
 /// Registers what observers refer to. Cheap to clone.
 ///
-/// A reference is a [`Query`] with a name or a selector; without a namespace it takes its
+/// A reference is a [`Query`] with a name, a selector or a filter; without a namespace it takes its
 /// observer's. Neither the object nor its kind need exist. A new reference fires once to catch up,
 /// and then on every change. After a reconnect the tracker registers again whatever has not
 /// expired. Each call waits for the gateway's answer, also across an outage.

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
+use watchgate_proto::v1 as pb;
 
 use super::{Observer, Tracker};
 use crate::{Error, Found, List, Object, Query, Watch};
 
-/// A reference needs a name or a selector. Every object passes this one.
+/// A reference needs a name, a selector or a filter. Every object passes this one.
 const EVERYTHING: &str = "metadata.name!=";
 
 /// Reads what one tracked reference selects.
@@ -89,10 +90,8 @@ impl Reconcile {
 
     /// Tracks a selection and lists it. Without a namespace, the query takes the observer's.
     pub async fn list<K: Object>(&self, mut query: Query) -> Result<List<K>, Error> {
-        if query.wire.name.is_empty()
-            && query.wire.label_selector.is_empty()
-            && query.wire.field_selector.is_empty()
-        {
+        let pb::Query { name, label_selector, field_selector, filter, .. } = &query.wire;
+        if [name, label_selector, field_selector, filter].iter().all(|text| text.is_empty()) {
             query = query.field_selector(EVERYTHING);
         }
         self.depend_on(query.or_kind_of::<K>()).await?.list().await

@@ -226,7 +226,7 @@ impl Party for References {
         }
     }
 
-    fn disconnected(&mut self, error: &Error) {
+    fn disconnected<'a>(&mut self, error: &Error, _: impl Iterator<Item = &'a Self::Request>) {
         if !std::mem::replace(&mut self.disconnected, true) {
             let lost = Condition::new(State::Stale, error.reason().as_str(), error.to_string());
             self.queue.push(TrackEvent::Connection(lost));

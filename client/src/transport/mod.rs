@@ -1,11 +1,15 @@
 //! The connection to a gateway, and its replacement when it fails.
 
 mod target;
+mod tls;
+mod token;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 pub(crate) use target::Target;
+pub(crate) use tls::Tls;
+pub(crate) use token::Token;
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::{Request, Response, Status, Streaming, transport::Channel};
 use watchgate_proto::v1::watch_service_client::WatchServiceClient;
@@ -22,6 +26,8 @@ pub(crate) type Stub = WatchServiceClient<Channel>;
 #[derive(Debug)]
 pub(crate) struct Transport {
     targets: Vec<Target>,
+    tls: Arc<Tls>,
+    token: Option<Token>,
     /// Spreads clients over the addresses of a DNS name.
     first_address: usize,
     current: Mutex<Current>,
@@ -36,8 +42,14 @@ struct Current {
 
 impl Transport {
     /// `targets` must not be empty.
-    pub fn new(targets: Vec<Target>) -> Self {
-        Self { targets, first_address: fastrand::usize(..1 << 16), current: Mutex::default() }
+    pub fn new(targets: Vec<Target>, tls: Tls, token: Option<Token>) -> Self {
+        Self {
+            targets,
+            tls: tls.into(),
+            token,
+            first_address: fastrand::usize(..1 << 16),
+            current: Mutex::default(),
+        }
     }
 
     pub fn target_count(&self) -> usize {
@@ -54,10 +66,16 @@ impl Transport {
     where
         F: Future<Output = Result<Response<Res>, Status>>,
     {
+        let mut request = Request::new(message);
+        if let Some(token) = &self.token {
+            request
+                .metadata_mut()
+                .as_mut()
+                .insert(http::header::AUTHORIZATION, token.header().await?);
+        }
         let (channel, link) = self.connection();
-        let response = link
-            .until(Instant::now() + limit, method(Stub::new(channel), Request::new(message)))
-            .await?;
+        let response =
+            link.until(Instant::now() + limit, method(Stub::new(channel), request)).await?;
         Ok((response.into_inner(), link))
     }
 
@@ -78,7 +96,13 @@ impl Transport {
         let mut current = self.current.lock();
         let link = Link { transport: self, generation: current.generation };
         let address = self.first_address + link.generation / self.targets.len();
-        (current.channel.get_or_insert_with(|| link.target().channel(address)).clone(), link)
+        (
+            current
+                .channel
+                .get_or_insert_with(|| link.target().channel(address, self.tls.clone()))
+                .clone(),
+            link,
+        )
     }
 }
 
@@ -113,7 +137,9 @@ impl Link<'_> {
     /// If another replica may do better, later calls go there. Streams that still work stay.
     fn failed(&self, error: Error) -> Error {
         let mut current = self.transport.current.lock();
-        if error.retry_after().is_some() && current.generation == self.generation {
+        // A new connection also presents a renewed certificate.
+        let may_help = error.retry_after().is_some() || error.reason() == Reason::Unauthenticated;
+        if may_help && current.generation == self.generation {
             *current = Current { generation: self.generation + 1, channel: None };
         }
         error
@@ -131,7 +157,11 @@ impl<T> Responses<'_, T> {
     /// The next response of a stream that has more to say, so that its end is an error. Cancel-safe.
     pub async fn next(&mut self) -> Result<T, Error> {
         let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + SILENCE_LIMIT);
-        let response = self.link.until(deadline, self.stream.message()).await?;
+        let response = self
+            .link
+            .until(deadline, self.stream.message())
+            .await
+            .map_err(Error::after_acceptance)?;
         self.deadline = None;
         response.ok_or_else(|| self.link.lost("it ended the stream"))
     }

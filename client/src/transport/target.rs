@@ -1,16 +1,23 @@
 //! Addresses, and how to dial them.
 
-use std::{fmt, io, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use http::Uri;
 use hyper_util::rt::TokioIo;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpStream, UnixStream, lookup_host},
     time::timeout,
 };
-use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
+use super::Tls;
 use crate::{Error, Reason};
 
 const DEFAULT_PORT: u16 = 7443;
@@ -22,14 +29,19 @@ const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 /// Lets the gateway send each message in one frame.
 const MAX_FRAME: u32 = 1 << 20;
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Target {
-    Tcp { host: String, port: u16 },
+    Tcp { host: String, port: u16, tls: bool },
     Unix(PathBuf),
 }
 
 impl Target {
-    pub fn parse_list(text: &str) -> Result<Vec<Self>, Error> {
+    /// `tls` is for the addresses that have no scheme.
+    pub fn parse_list(text: &str, tls: bool) -> Result<Vec<Self>, Error> {
         let invalid = |address: &str| {
             let message =
                 format!("{address:?} is not a gateway address: use HOST:PORT or unix:PATH");
@@ -37,18 +49,20 @@ impl Target {
         };
         let addresses = text.split(',').map(str::trim).filter(|address| !address.is_empty());
         let targets: Vec<Self> = addresses
-            .map(|a| Self::parse(a).ok_or_else(|| invalid(a)))
+            .map(|a| Self::parse(a, tls).ok_or_else(|| invalid(a)))
             .collect::<Result<_, _>>()?;
         if targets.is_empty() { Err(invalid(text)) } else { Ok(targets) }
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    fn parse(text: &str, tls: bool) -> Option<Self> {
         if let Some(path) = text.strip_prefix("unix:") {
             let path = path.strip_prefix("//").unwrap_or(path);
             return (!path.is_empty()).then(|| Self::Unix(path.into()));
         }
-        let bare = ["http://", "dns:///"].iter().find_map(|scheme| text.strip_prefix(scheme));
-        let bare = bare.unwrap_or(text).trim_end_matches('/');
+        let schemes = [("http://", false), ("https://", true), ("dns:///", tls), ("", tls)];
+        let (bare, tls) =
+            schemes.iter().find_map(|(scheme, tls)| Some((text.strip_prefix(scheme)?, *tls)))?;
+        let bare = bare.trim_end_matches('/');
         let authority: http::uri::Authority = bare.parse().ok()?;
         let port = match bare.strip_prefix(authority.host())? {
             "" => DEFAULT_PORT,
@@ -58,33 +72,54 @@ impl Target {
             "" => "localhost",
             host => host,
         };
-        Some(Self::Tcp { host: host.into(), port })
+        Some(Self::Tcp { host: host.into(), port, tls })
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        matches!(self, Self::Tcp { tls: true, .. })
+    }
+
+    /// Whether nobody on the network can read what is sent to it.
+    pub fn is_private(&self) -> bool {
+        let Self::Tcp { host, tls: false, .. } = self else { return true };
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
     }
 
     /// A channel that connects on first use. Of a name's addresses it tries number `nth` first.
-    pub fn channel(&self, nth: usize) -> Channel {
-        let uri = match self {
-            Self::Tcp { .. } => format!("http://{self}").parse().ok(),
+    pub fn channel(&self, nth: usize, tls: Arc<Tls>) -> Channel {
+        // TLS is set up while dialling, so tonic sees the real scheme only as the origin.
+        let anywhere = Uri::from_static("http://localhost");
+        let origin = match self {
+            Self::Tcp { tls, .. } => {
+                format!("{}://{self}", if *tls { "https" } else { "http" }).parse().ok()
+            }
             Self::Unix(_) => None,
         };
         let target = self.clone();
         let dial = move |_| {
-            let target = target.clone();
-            async move { target.dial(nth).await.map(TokioIo::new) }
+            let (target, tls) = (target.clone(), tls.clone());
+            async move { target.dial(nth, tls).await.map(TokioIo::new) }
         };
-        Endpoint::from(uri.unwrap_or_else(|| Uri::from_static("http://localhost")))
+        Endpoint::from(anywhere.clone())
+            .origin(origin.unwrap_or(anywhere))
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(MAX_FRAME)
             .connect_with_connector_lazy(tower::service_fn(dial))
     }
 
-    async fn dial(&self, nth: usize) -> io::Result<Either<TcpStream, UnixStream>> {
+    async fn dial(&self, nth: usize, settings: Arc<Tls>) -> io::Result<Box<dyn Stream>> {
         match self {
-            Self::Unix(path) => UnixStream::connect(path).await.map(Either::Right),
-            Self::Tcp { host, port } => {
-                let addresses = lookup_host((host.as_str(), *port)).await?.collect();
-                dial_any(addresses, nth).await.map(Either::Left)
+            Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Self::Tcp { host, port, tls } => {
+                let stream =
+                    dial_any(lookup_host((host.as_str(), *port)).await?.collect(), nth).await?;
+                Ok(if *tls {
+                    Box::new(settings.connect(host, stream).await?)
+                } else {
+                    Box::new(stream)
+                })
             }
         }
     }
@@ -108,8 +143,8 @@ async fn dial_any(mut addresses: Vec<SocketAddr>, nth: usize) -> io::Result<TcpS
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            Self::Tcp { host, port, .. } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp { host, port, .. } => write!(f, "{host}:{port}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }
@@ -124,12 +159,12 @@ mod tests {
     #[test]
     fn addresses_parse_as_people_type_them() {
         let targets =
-            Target::parse_list("gw, gw:1,http://gw:2/ ,dns:///gw:3,[::1]:4,unix:///a.sock,");
+            Target::parse_list("gw, gw:1,http://gw:2/ ,dns:///gw:3,[::1]:4,unix:///a.sock,", false);
         let shown: Vec<_> = targets.unwrap().iter().map(Target::to_string).collect();
         assert_eq!(shown, ["gw:7443", "gw:1", "gw:2", "gw:3", "[::1]:4", "unix:/a.sock"]);
         for bad in ["", "gw:port", "gw:70000", "ftp://gw", "gw/path", "unix:", "me@gw"] {
             assert_eq!(
-                Target::parse_list(bad).unwrap_err().reason(),
+                Target::parse_list(bad, false).unwrap_err().reason(),
                 Reason::InvalidConfig,
                 "{bad}"
             );

@@ -1,13 +1,19 @@
 //! `watchgate serve`.
 
+mod limits;
+mod logging;
+mod security;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use watchgate_server::{Address, Config, Server};
 
-use crate::{kubeconfig::Cluster, logging::Logging, units};
+use self::{limits::Limits, logging::Logging, security::Security};
+use crate::{kubeconfig::Cluster, units};
 
 /// Run the gateway
 #[derive(Args)]
@@ -47,6 +53,13 @@ pub struct Serve {
     #[arg(long, env = "WATCHGATE_DRAIN_TIMEOUT", default_value = "10s", value_parser = units::duration, value_name = "DURATION")]
     drain_timeout: Duration,
 
+    /// End each stream retryably after about this long, so that load spreads to new replicas; 0 is never
+    #[arg(long, env = "WATCHGATE_MAX_STREAM_AGE", default_value = "0", value_parser = units::duration, value_name = "DURATION")]
+    max_stream_age: Duration,
+    #[command(flatten)]
+    security: Security,
+    #[command(flatten)]
+    limits: Limits,
     #[command(flatten)]
     logging: Logging,
 }
@@ -55,6 +68,7 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        allow_all_open_files();
         let cluster = self.cluster.config().await?;
         let server = Server::bind(self.config(), cluster).await?;
         self.logging.start();
@@ -75,8 +89,17 @@ impl Serve {
         config.history_bytes = self.history_bytes;
         config.watch_timeout = self.watch_timeout;
         config.drain_timeout = self.drain_timeout;
+        config.max_stream_age = Some(self.max_stream_age).filter(|age| !age.is_zero());
+        config.limits = self.limits.config();
+        self.security.configure(&mut config);
         config
     }
+}
+
+/// Each connection takes a file descriptor, and the usual soft limit is 1,024.
+fn allow_all_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 }
 
 fn trimmed(list: &[String]) -> Vec<String> {
