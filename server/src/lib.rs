@@ -11,8 +11,8 @@
 //! ```
 //!
 //! Data flows one way: `upstream` talks to the apiserver and writes to `cache`; `session` turns a
-//! request into reads of it; `grpc` and `net` carry the result. `cache`, `kinds`, `selector` and
-//! `query` do no I/O.
+//! request into reads of it; `grpc` and `net` carry the result. `cache`, `kinds`, `narrowing`,
+//! `selector` and `query` do no I/O.
 
 mod auth;
 mod cache;
@@ -26,6 +26,7 @@ mod kinds;
 mod limits;
 mod metrics;
 mod names;
+mod narrowing;
 mod net;
 mod query;
 mod selector;

@@ -1,5 +1,7 @@
 //! Checks a caller's query: first its syntax, then, once the kind is known, its meaning.
 
+use std::sync::Arc;
+
 use prost::Message;
 use smol_str::SmolStr;
 use watchgate_proto::v1 as pb;
@@ -10,8 +12,11 @@ use crate::{
     error::{Error, Quoted, Violations},
     kinds::{Resource, SelectableFields, Spelling},
     names,
+    narrowing::{Narrowing, Narrowings, Path, Projection, Shard, View},
     selector::{FieldSelector, LabelSelector},
 };
+
+const MOST_FIELDS: usize = 256;
 
 /// A well-formed query whose kind is not resolved yet.
 #[derive(Clone, Debug)]
@@ -25,11 +30,17 @@ pub(crate) struct Query {
     pub name: SmolStr,
     pub labels: LabelSelector,
     pub fields: FieldSelector,
+    pub narrowing: Option<Arc<Narrowing>>,
 }
 
 impl Query {
     /// The result means something only if nothing was added to `violations`.
-    pub fn parse(query: Option<&pb::Query>, limits: &Limits, violations: &mut Violations) -> Self {
+    pub fn parse(
+        query: Option<&pb::Query>,
+        limits: &Limits,
+        shared: &Arc<Narrowings>,
+        violations: &mut Violations,
+    ) -> Self {
         let Some(query) = query else {
             violations.add("query", "is required");
             return Self::everything(Spelling::Kubectl(SmolStr::default()));
@@ -45,6 +56,7 @@ impl Query {
         }
         let (labels, fields) = (&query.label_selector, &query.field_selector);
         Self {
+            narrowing: narrowing(query, limits, shared, violations),
             kind: spelling(query, violations),
             namespace: violations.check("query.namespace", namespace(&query.namespace)),
             namespace_required: None,
@@ -76,6 +88,7 @@ impl Query {
             name: SmolStr::default(),
             labels: LabelSelector::default(),
             fields: FieldSelector::default(),
+            narrowing: None,
         }
     }
 
@@ -103,6 +116,7 @@ impl Query {
             },
             name: self.name.clone(),
             labels: self.labels.clone(),
+            narrowing: self.narrowing.clone(),
             fields,
         })
     }
@@ -129,6 +143,43 @@ fn selector<S: Default>(
         "--max-selector-terms",
     );
     selector
+}
+
+fn narrowing(
+    query: &pb::Query,
+    limits: &Limits,
+    shared: &Arc<Narrowings>,
+    violations: &mut Violations,
+) -> Option<Arc<Narrowing>> {
+    let fits = violations.limit(
+        "query.filter",
+        query.filter.len(),
+        limits.filter_bytes,
+        "bytes",
+        "--max-filter-bytes",
+    );
+    let filter = violations
+        .check("query.filter", if fits { shared.compile(&query.filter) } else { Ok(None) });
+    let view = match pb::View::try_from(query.view) {
+        Ok(pb::View::Unspecified | pb::View::Full) => Ok(View::Full),
+        Ok(pb::View::NoManagedFields) => Ok(View::NoManagedFields),
+        Ok(pb::View::Metadata) => Ok(View::Metadata),
+        Err(_) => Err(format!("{} is unknown to this gateway", query.view)),
+    };
+    let paths = match query.fields.len() {
+        0..=MOST_FIELDS => query.fields.iter().map(|path| Path::parse(path)).collect(),
+        _ => Err(format!("takes at most {MOST_FIELDS} paths")),
+    };
+    let projection = Projection::new(
+        violations.check("query.view", view),
+        violations.check("query.fields", paths),
+    );
+    let shard = violations.check(
+        "query.shard",
+        query.shard.map(|shard| Shard::new(shard.index, shard.count)).transpose(),
+    );
+    let narrows = filter.is_some() || projection.is_some() || shard.is_some();
+    narrows.then(|| Arc::new(Narrowing { shared: shared.clone(), filter, projection, shard }))
 }
 
 fn spelling(query: &pb::Query, violations: &mut Violations) -> Spelling {

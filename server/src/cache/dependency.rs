@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     Closure, Condition, DeletionCause, Detach, Event, Selection, Seq, SharedCache, SlotId, Version,
-    Wake,
+    Wake, subscriber::COSTLY_PER_STEP,
 };
 
 /// A reader further behind than this is slow, and gets only the newest change.
@@ -21,6 +21,8 @@ pub(crate) enum Signal {
 /// What happened since the last look.
 #[derive(Debug, Default)]
 pub(crate) struct News {
+    /// The look ran a filter or a projection, so its task should yield.
+    pub was_costly: bool,
     pub condition: Option<Condition>,
     pub signals: Vec<Signal>,
     pub position: Version,
@@ -84,10 +86,17 @@ impl Dependency {
         }
         let first =
             unread.start.max(unread.end.saturating_sub(MOST_UNMERGED)).max(cache.history.start());
-        let entries = cache.history.read(first..unread.end.max(first)).unwrap_or_default();
+        let mut end = unread.end.max(first);
+        if selection.is_costly() && end > first + COSTLY_PER_STEP as Seq {
+            end = first + COSTLY_PER_STEP as Seq;
+            cache.slots.put_back(self.slot, end..unread.end);
+            news.detach = None;
+        }
+        let entries = cache.history.read(first..end).unwrap_or_default();
         let remains = news.detach.as_ref().map(|_| cache.store.clone());
         drop(cache);
 
+        news.was_costly = selection.is_costly() && !entries.is_empty();
         let skipped = !unread.is_empty() && first > unread.start;
         let mut changes = entries.iter().enumerate().filter_map(|(offset, entry)| {
             Some(Signal::Changed(
@@ -103,7 +112,7 @@ impl Dependency {
         // One trigger is enough to have the observer find that the whole kind is gone.
         let unserved = remains.and_then(|store| {
             let object =
-                store.candidates(&selection, None).find(|object| selection.matches(object))?;
+                store.candidates(&selection, None).find(|object| selection.may_match(object))?;
             Some(Signal::Changed(Event::Deleted(object.clone(), DeletionCause::Unserved), None))
         });
         news.signals.extend(unserved);

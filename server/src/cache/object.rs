@@ -111,6 +111,26 @@ impl Object {
         Self { version: version.clone(), ..self.with_json(json) }
     }
 
+    /// This state with only part of its JSON, which keeps the resourceVersion.
+    pub fn part(&self, json: String) -> Self {
+        let version = serde_json::from_str(&json)
+            .ok()
+            .and_then(|envelope: Envelope<'_>| envelope.metadata.version);
+        let start = |raw: &RawValue| raw.get().as_ptr().addr() - json.as_ptr().addr();
+        Self {
+            version_span: version.map(|raw| start(raw)..start(raw) + raw.get().len()),
+            ..self.with_json(json)
+        }
+    }
+
+    pub fn differs_only_in_version(&self, other: &Self) -> bool {
+        fn around(object: &Object) -> (&str, &str) {
+            let span = object.version_span.clone().unwrap_or_default();
+            (&object.json[..span.start], &object.json[span.end..])
+        }
+        around(self) == around(other)
+    }
+
     /// A copy to send to a subscriber. It has no labels and never goes back into a store.
     fn with_json(&self, json: String) -> Self {
         Self {

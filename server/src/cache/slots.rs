@@ -106,11 +106,17 @@ impl Slots {
         slot
     }
 
+    /// Gives back the part of `unread` that a look did not get to.
+    pub fn put_back(&mut self, id: SlotId, unread: Range<Seq>) {
+        self.slots[id].unread = unread;
+        self.slots[id].wake();
+    }
+
     pub fn dispatch(&mut self, seq: Seq, change: &Change) {
         for object in change.states() {
             self.index.candidates(object, |id| {
                 let slot = &mut self.slots[id];
-                if slot.unread.end <= seq && slot.selection.matches(object) {
+                if slot.unread.end <= seq && slot.selection.may_match(object) {
                     slot.include(seq);
                 }
             });

@@ -12,6 +12,8 @@ use crate::error::Error;
 /// Bounds on the work of one step, so that a subscriber that matches little still yields.
 const ENTRIES_PER_STEP: Seq = 64;
 const OBJECTS_PER_STEP: usize = 2048;
+/// Either of them, with a filter or a projection.
+pub(super) const COSTLY_PER_STEP: usize = 16;
 
 /// Where a stream wants to begin.
 #[derive(Clone, Debug)]
@@ -300,7 +302,9 @@ impl Subscriber {
 
     fn follow(&mut self, cache: &mut Cache, unread: Range<Seq>, batch: &mut Batch) -> Work {
         if !unread.is_empty() {
-            let end = unread.end.min(unread.start + ENTRIES_PER_STEP);
+            let most =
+                if self.selection.is_costly() { COSTLY_PER_STEP as Seq } else { ENTRIES_PER_STEP };
+            let end = unread.end.min(unread.start + most);
             return match cache.history.read(unread.start..end) {
                 Some(entries) => Work::Replay(unread.start, entries),
                 None => self.restart(cache, batch),
@@ -371,14 +375,16 @@ impl Subscriber {
         let (Phase::Snapshot { after } | Phase::Retiring { after }) = &mut self.phase else {
             return;
         };
-        let mut last = None;
+        let (mut last, mut costly) = (None, 0);
         let mut objects = store.candidates(&self.selection, after.as_ref()).enumerate();
         let finished = objects.all(|(count, object)| {
             let event = || match retiring {
-                true => Event::Deleted(object.clone(), DeletionCause::Unserved),
-                false => Event::Added(object.clone()),
+                true => Event::Deleted(self.selection.part_of(object), DeletionCause::Unserved),
+                false => Event::Added(self.selection.part_of(object)),
             };
+            costly += usize::from(self.selection.is_costly() && self.selection.may_match(object));
             let taken = count < OBJECTS_PER_STEP
+                && costly <= COSTLY_PER_STEP
                 && (!self.selection.matches(object) || batch.offer(event()));
             if taken {
                 last = Some(object.key());

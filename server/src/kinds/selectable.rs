@@ -5,6 +5,7 @@ use smol_str::SmolStr;
 use super::Resource;
 use crate::{
     error::Quoted,
+    narrowing::equivalent_filter,
     selector::{Field, FieldSelector, FieldTerm},
 };
 
@@ -35,11 +36,18 @@ impl SelectableFields {
             }
             None => {
                 let names: Vec<&str> = self.0.iter().map(|(name, _)| name.as_str()).collect();
-                Err(format!(
+                let refusal = format!(
                     "cannot select on {}, only on {}",
                     Quoted(&term.field),
                     names.join(", ")
-                ))
+                );
+                let filter = equivalent_filter(&term.field, term.equal, &term.value);
+                let is_showable = filter.len() <= 300 && !filter.contains(char::is_control);
+                Err(if is_showable {
+                    format!("{refusal}; use the filter {filter}")
+                } else {
+                    format!("{refusal}; use a filter")
+                })
             }
         };
         selector.0.iter().map(bind).collect()

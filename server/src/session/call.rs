@@ -160,7 +160,7 @@ impl Call {
     }
 
     pub(super) fn parse(&self, query: Option<&pb::Query>, violations: &mut Violations) -> Query {
-        Query::parse(query, &self.gateway.limits, violations)
+        Query::parse(query, &self.gateway.limits, &self.gateway.narrowings, violations)
     }
 
     /// Checks a query against the kind that it resolved to, and against the caller's rights. No

@@ -60,6 +60,8 @@ struct Attachment {
     /// Nothing is sent past this time until the caller's right is confirmed.
     recheck_at: Option<Instant>,
     ask_upstream_at: Option<Instant>,
+    /// It has taken a step since it last waited.
+    is_busy: bool,
 }
 
 impl Wake for Notify {
@@ -94,6 +96,7 @@ impl Feed {
             return next;
         }
         // One more look moves the cursor past the changes that did not match.
+        self.attachment.iter_mut().for_each(|attachment| attachment.is_busy = false);
         self.next().now_or_never().unwrap_or_else(|| Ok(Batch::new(self.cursor().clone())))
     }
 
@@ -111,7 +114,12 @@ impl Feed {
                     None => continue,
                 }
             };
-            tokio::task::consume_budget().await;
+            match attachment.selection.is_costly()
+                && std::mem::replace(&mut attachment.is_busy, true)
+            {
+                true => tokio::task::yield_now().await,
+                false => tokio::task::consume_budget().await,
+            }
             if attachment.recheck_at.is_some_and(|at| at <= Instant::now()) {
                 match Box::pin(self.recheck()).await? {
                     Some(stale) => return Ok(stale),
@@ -125,7 +133,7 @@ impl Feed {
                     return Ok(batch);
                 }
                 Step::Idle => {
-                    attachment.ask_upstream_at = None;
+                    (attachment.ask_upstream_at, attachment.is_busy) = (None, false);
                     match attachment.recheck_at {
                         Some(at) => drop(timeout_at(at, self.wakes.notified()).await),
                         None => self.wakes.notified().await,
@@ -219,8 +227,14 @@ impl Feed {
         let subscriber =
             Subscriber::new(cache, selection.clone(), hash, reader.clone(), self.wakes.clone());
         let recheck_at = grant.map(|grant| grant.renew_at);
-        self.attachment =
-            Some(Attachment { subscriber, informer, selection, recheck_at, ask_upstream_at: None });
+        self.attachment = Some(Attachment {
+            subscriber,
+            informer,
+            selection,
+            recheck_at,
+            ask_upstream_at: None,
+            is_busy: false,
+        });
         Ok(())
     }
 

@@ -26,6 +26,7 @@ use crate::{
     auth::Authority,
     error::{Error, Reason},
     metrics::Metrics,
+    narrowing::Narrowings,
     upstream::{Api, Discovery, Informers, Reviewer, Schemas},
 };
 
@@ -39,6 +40,7 @@ pub(crate) struct Gateway {
     /// `None` if anyone may call.
     authority: Option<Arc<Authority>>,
     calls: Calls,
+    narrowings: Arc<Narrowings>,
     discovery: Discovery,
     schemas: Schemas,
     informers: Arc<Informers>,
@@ -63,6 +65,7 @@ impl Gateway {
             metrics,
             authority,
             calls: Calls::default(),
+            narrowings: Narrowings::new(config.limits.filter_cost),
             discovery,
             schemas: Schemas::new(api),
             informers: Arc::new(informers),

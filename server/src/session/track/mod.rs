@@ -78,6 +78,7 @@ impl Tracker {
             // Each source gets a turn before every message, so that none starves another.
             while !self.is_full() && self.take_input().now_or_never().transpose()?.is_some() {}
             self.references.lock().expire_leases();
+            self.yield_after_costly_work().await;
             self.look_at_woken().await?;
             if let Some(response) = self.references.lock().outbox.take() {
                 return Ok(response);
@@ -91,6 +92,12 @@ impl Tracker {
                     return Ok(pb::TrackResponse::default());
                 },
             }
+        }
+    }
+
+    async fn yield_after_costly_work(&mut self) {
+        if std::mem::take(&mut self.references.lock().should_yield) {
+            tokio::task::yield_now().await;
         }
     }
 
@@ -141,6 +148,7 @@ impl Tracker {
                 return Ok(());
             };
             self.references.lock().look_at(id, self.merging)?;
+            self.yield_after_costly_work().await;
             if self.is_full() {
                 return Ok(());
             }

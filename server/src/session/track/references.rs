@@ -41,6 +41,8 @@ pub(super) struct References {
     pub outbox: Outbox,
     /// When the first of the grants is due.
     pub recheck_at: Option<Instant>,
+    /// Set after work that may have taken long.
+    pub should_yield: bool,
 }
 
 impl References {
@@ -53,6 +55,7 @@ impl References {
             waiting: Waiting::default(),
             outbox,
             recheck_at: None,
+            should_yield: false,
         }
     }
 
@@ -208,7 +211,7 @@ impl References {
             if let Some((key, _)) = self.remove(id) {
                 self.outbox.expired(&key);
             }
-            if self.outbox.is_full() {
+            if self.outbox.is_full() || self.should_yield {
                 break;
             }
         }
@@ -226,7 +229,8 @@ impl References {
         if allowed_until.is_some_and(|until| until <= Instant::now()) {
             return Ok(());
         }
-        let News { condition, signals, position, detach } = dependency.look(merge);
+        let News { was_costly, condition, signals, position, detach } = dependency.look(merge);
+        self.should_yield |= was_costly;
         if let Some(condition) = condition.and_then(|condition| told.update(condition)) {
             self.outbox.condition(key, &condition, &position);
         }

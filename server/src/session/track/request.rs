@@ -116,9 +116,10 @@ fn parse(
     if reference.namespace.is_empty() && observer.namespace.is_empty() {
         query.namespace_required = Some("as the observer has none; \"*\" means all");
     }
-    let narrowing = [&reference.name, &reference.label_selector, &reference.field_selector];
+    let narrowing =
+        [&reference.name, &reference.label_selector, &reference.field_selector, &reference.filter];
     if narrowing.iter().all(|text| text.is_empty()) {
-        violations.add("query.name", "is required in a reference that has no selector");
+        violations.add("query.name", "is required in a reference that has no selector or filter");
     }
     violations.finish(query)
 }

@@ -1,0 +1,267 @@
+//! Bounds the work of a filter, by wrapping its operands in calls that draw on a budget.
+//!
+//! Every operand pays for its size before it is used, times a rate where a function's work is a
+//! product. A loop pays for all its rounds before the first, as a round that fails pays nothing.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use cel::{
+    Context, ExecutionError, FunctionContext, IdedExpr,
+    common::{
+        ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
+        types::{CelBool, CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
+        value::{CowVal, Val},
+    },
+};
+use regex_lite::{Regex, RegexBuilder};
+
+use crate::error::Quoted;
+
+/// No filter can name these, as they are not identifiers.
+const PAY: &str = "@pay";
+const PAY_ROUNDS: &str = "@pay_rounds";
+const SHORT: &str = "@short";
+const MATCHES: &str = "@matches";
+
+const BYTES_PER_UNIT: usize = 64;
+/// The longest computed argument of a function whose work is a product.
+const LONGEST_FACTOR: usize = 256;
+const LARGEST_PATTERN: usize = 64 << 10;
+
+pub(super) fn instrument(mut expression: IdedExpr) -> Result<(IdedExpr, Arc<[Regex]>), String> {
+    let mut rewriter = Rewriter::default();
+    rewriter.visit(&mut expression)?;
+    Ok((expression, rewriter.patterns.into()))
+}
+
+#[derive(Default)]
+struct Rewriter {
+    patterns: Vec<Regex>,
+    /// About what one evaluation of all that was visited costs, operands aside.
+    nodes: usize,
+}
+
+impl Rewriter {
+    fn visit(&mut self, expression: &mut IdedExpr) -> Result<(), String> {
+        self.nodes += 1;
+        match &mut expression.expr {
+            Expr::Call(call) => self.call(call),
+            Expr::Select(select) => {
+                self.nodes += select.field.len() / BYTES_PER_UNIT;
+                // A path from a variable only borrows.
+                match select.operand.expr {
+                    Expr::Ident(_) | Expr::Select(_) => self.visit(&mut select.operand),
+                    _ => self.operand(&mut select.operand, 1),
+                }
+            }
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.operand(item, 1)),
+            Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(entry) => {
+                    self.operand(&mut entry.key, 1).and(self.operand(&mut entry.value, 1))
+                }
+                EntryExpr::StructField(field) => self.operand(&mut field.value, 1),
+            }),
+            Expr::Comprehension(each) => {
+                self.operand(&mut each.iter_range, 1)?;
+                let before = self.nodes;
+                self.visit(&mut each.loop_step)?;
+                wrap(PAY_ROUNDS, &mut each.iter_range, self.nodes - before);
+                Ok(())
+            }
+            Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Ok(()),
+        }
+    }
+
+    fn call(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        // The crate runs `map` and `filter` in linear time only if it finds their steps unchanged.
+        let accumulates = matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if name.starts_with('@'));
+        let rate = match call.func_name.as_str() {
+            name if accumulates
+                || [operators::LOGICAL_AND, operators::LOGICAL_OR, operators::CONDITIONAL]
+                    .contains(&name) =>
+            {
+                return call.args.iter_mut().try_for_each(|argument| self.visit(argument));
+            }
+            "matches" => return self.matches(call),
+            "replace" | "join" | "indexOf" | "lastIndexOf" => {
+                call.args.iter().map(factor).max().unwrap_or(1)
+            }
+            "split" if call.args.first().and_then(literal).is_none_or(str::is_empty) => {
+                BYTES_PER_UNIT
+            }
+            "split" => BYTES_PER_UNIT / 4,
+            _ => 1,
+        };
+        for argument in &mut call.args {
+            let is_computed = !matches!(argument.expr, Expr::Literal(_));
+            self.operand(argument, 1)?;
+            if is_computed && rate >= LONGEST_FACTOR {
+                wrap(SHORT, argument, LONGEST_FACTOR);
+            }
+        }
+        match call.target.as_deref_mut() {
+            Some(IdedExpr { expr: Expr::Ident(name), .. })
+                if matches!(&**name, "optional" | "strings") =>
+            {
+                // As a namespace it must stay as it is, so it cannot also be a variable.
+                let is_namespace =
+                    matches!(&*call.func_name, "of" | "ofNonZeroValue" | "none" | "quote");
+                is_namespace
+                    .then_some(())
+                    .ok_or_else(|| format!("cannot call {} on `{name}`", call.func_name))
+            }
+            Some(target) => self.operand(target, rate),
+            None => Ok(()),
+        }
+    }
+
+    /// The crate would compile the pattern anew for each call, at any size.
+    fn matches(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let mut operands: Vec<_> = call
+            .target
+            .take()
+            .map(|target| *target)
+            .into_iter()
+            .chain(call.args.drain(..))
+            .collect();
+        let pattern = operands.pop().filter(|_| operands.len() == 1);
+        let pattern = pattern
+            .as_ref()
+            .and_then(literal)
+            .ok_or("needs a literal pattern, as in NAME.matches('^web-')")?;
+        let (regex, size) = compile(pattern)?;
+        // The time to match is the text's length times the compiled pattern's.
+        operands.iter_mut().try_for_each(|text| self.operand(text, size / 4))?;
+        operands.push(number(self.patterns.len()));
+        self.patterns.push(regex);
+        *call = CallExpr { func_name: MATCHES.into(), target: None, args: operands };
+        Ok(())
+    }
+
+    fn operand(&mut self, operand: &mut IdedExpr, rate: usize) -> Result<(), String> {
+        self.visit(operand)?;
+        let is_small = matches!(operand.expr, Expr::Literal(ref value) if size(value.to_val().as_ref(), usize::MAX) < 2 * BYTES_PER_UNIT);
+        if !is_small || rate > 1 {
+            wrap(PAY, operand, rate);
+        }
+        Ok(())
+    }
+}
+
+/// The pattern, and a size that it fits in.
+fn compile(pattern: &str) -> Result<(Regex, usize), String> {
+    let mut size = 256;
+    loop {
+        match RegexBuilder::new(pattern).size_limit(size).build() {
+            Ok(regex) => return Ok((regex, size)),
+            Err(_) if size < LARGEST_PATTERN => size *= 2,
+            Err(error) => {
+                return Err(format!("cannot use the pattern {}: {error}", Quoted(pattern)));
+            }
+        }
+    }
+}
+
+fn literal(expression: &IdedExpr) -> Option<&str> {
+    match &expression.expr {
+        Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
+        _ => None,
+    }
+}
+
+fn factor(argument: &IdedExpr) -> usize {
+    match argument.expr {
+        Expr::Literal(_) => literal(argument).map_or(1, |text| text.len() + 1),
+        _ => LONGEST_FACTOR,
+    }
+}
+
+fn number(value: usize) -> IdedExpr {
+    IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Int(CelInt::from(value as i64))) }
+}
+
+fn wrap(function: &str, operand: &mut IdedExpr, parameter: usize) {
+    let args = vec![std::mem::take(operand), number(parameter)];
+    operand.expr = Expr::Call(CallExpr { func_name: function.into(), target: None, args });
+}
+
+pub(super) struct Meter {
+    /// In bytes, so that short strings add up.
+    left: AtomicUsize,
+    patterns: Arc<[Regex]>,
+}
+
+type Outcome<'c, 'v> = Result<CowVal<'c, 'v>, ExecutionError>;
+type Function =
+    Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Outcome<'c, 'v> + Send + Sync>;
+
+pub(super) fn install(
+    context: &mut Context<'_, '_>,
+    budget: usize,
+    patterns: Arc<[Regex]>,
+) -> Arc<Meter> {
+    let meter = Arc::new(Meter { left: budget.saturating_mul(BYTES_PER_UNIT).into(), patterns });
+    for name in [PAY, PAY_ROUNDS, SHORT, MATCHES] {
+        let meter = meter.clone();
+        let function: Function = Box::new(move |call| {
+            meter.run(call).ok_or_else(|| ExecutionError::function_error(name, ""))
+        });
+        context.add_function(name, function).ok();
+    }
+    meter
+}
+
+impl Meter {
+    pub fn is_exhausted(&self) -> bool {
+        self.left.load(Ordering::Relaxed) == 0
+    }
+
+    fn run<'c, 'v>(&self, call: &mut FunctionContext<'c, 'v>) -> Option<CowVal<'c, 'v>> {
+        let parameter =
+            usize::try_from(*call.args.pop()?.downcast_ref::<CelInt>()?.inner()).ok()?;
+        let (value, left) = (call.args.pop()?, self.left.load(Ordering::Relaxed));
+        let text = value.downcast_ref::<CelString>().map(|text| text.inner());
+        let price = match call.name {
+            MATCHES => {
+                return Some(CowVal::owned(CelBool::from(
+                    self.patterns.get(parameter)?.is_match(text?),
+                )));
+            }
+            SHORT if text.is_some_and(|text| text.len() > parameter) => usize::MAX,
+            SHORT => 0,
+            PAY_ROUNDS => {
+                let rounds = value.as_sizer().map_or(0, |sizer| *sizer.size().inner() as usize);
+                rounds.saturating_mul(parameter * BYTES_PER_UNIT)
+            }
+            _ => size(value.as_ref(), left).saturating_mul(parameter),
+        };
+        self.left.store(left.saturating_sub(price), Ordering::Relaxed);
+        (price < left).then_some(value)
+    }
+}
+
+/// A unit for each value, plus its text. It stops counting past `enough`.
+fn size(value: &dyn Val, enough: usize) -> usize {
+    let mut total = BYTES_PER_UNIT;
+    let mut add = |bytes: usize, child: &dyn Val| {
+        total += bytes + size(child, enough.saturating_sub(total));
+        total < enough
+    };
+    if let Some(list) = value.downcast_ref::<CelList>() {
+        list.inner().iter().all(|item| add(0, item.as_ref()));
+    } else if let Some(map) = value.downcast_ref::<CelMap>() {
+        map.inner().iter().all(|(key, member)| {
+            add(
+                if let CelMapKey::String(key) = key { key.inner().len() } else { 0 },
+                member.as_ref(),
+            )
+        });
+    } else if let Some(inner) = value.downcast_ref::<CelOptional>().and_then(CelOptional::inner) {
+        add(0, inner);
+    }
+    let text = value.downcast_ref::<CelString>().map(|text| text.inner().len());
+    total + text.or(value.downcast_ref::<CelBytes>().map(|bytes| bytes.inner().len())).unwrap_or(0)
+}

@@ -1,0 +1,121 @@
+//! What a query can ask beyond selectors: a filter, a part of each object, and a shard.
+//!
+//! Filters and projections run on the subscriber's task, never the informer's. Their results are
+//! kept by content in [`Narrowings`], so subscribers that share one share its work.
+
+mod filter;
+mod memo;
+mod path;
+mod projection;
+mod shard;
+
+use std::{fmt, num::NonZeroUsize, sync::Arc};
+
+pub(crate) use filter::{Filter, equivalent_filter};
+use lru::LruCache;
+use memo::Memo;
+use parking_lot::Mutex;
+pub(crate) use path::Path;
+pub(crate) use projection::{Projection, View};
+use prometheus_client::metrics::counter::Counter;
+pub(crate) use shard::Shard;
+
+use crate::cache::Object;
+
+const COMPILED_FILTERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const VERDICTS: usize = 1 << 16;
+/// Counted by the size of the whole objects, so the parts take less.
+const PART_BYTES: usize = 32 << 20;
+
+/// What all narrowed queries of a gateway share.
+pub(crate) struct Narrowings {
+    filter_cost: usize,
+    filters: Mutex<LruCache<Box<str>, Arc<Filter>>>,
+    verdicts: Memo<bool>,
+    parts: Memo<Arc<Object>>,
+    pub evaluations: Counter,
+    pub evaluation_errors: Counter,
+    pub projections: Counter,
+}
+
+impl Narrowings {
+    pub fn new(filter_cost: usize) -> Arc<Self> {
+        Arc::new(Self {
+            filter_cost,
+            filters: Mutex::new(LruCache::new(COMPILED_FILTERS)),
+            verdicts: Memo::new(VERDICTS),
+            parts: Memo::new(PART_BYTES),
+            evaluations: Counter::default(),
+            evaluation_errors: Counter::default(),
+            projections: Counter::default(),
+        })
+    }
+
+    /// `None` for a blank text.
+    pub fn compile(&self, text: &str) -> Result<Option<Arc<Filter>>, String> {
+        if text.trim().is_empty() {
+            return Ok(None);
+        }
+        if let Some(known) = self.filters.lock().get(text) {
+            return Ok(Some(known.clone()));
+        }
+        let filter = Arc::new(Filter::compile(text)?);
+        self.filters.lock().put(text.into(), filter.clone());
+        Ok(Some(filter))
+    }
+}
+
+pub(crate) struct Narrowing {
+    pub shared: Arc<Narrowings>,
+    pub filter: Option<Arc<Filter>>,
+    pub projection: Option<Projection>,
+    pub shard: Option<Shard>,
+}
+
+impl Narrowing {
+    /// Whether looking at an object takes more than comparing a few strings.
+    pub fn is_costly(&self) -> bool {
+        self.filter.is_some() || self.projection.is_some()
+    }
+
+    pub fn passes_filter(&self, object: &Object) -> bool {
+        let (Some(filter), shared) = (&self.filter, &self.shared) else { return true };
+        shared.verdicts.get(filter.digest(), object.digest(), 1, || {
+            shared.evaluations.inc();
+            filter.evaluate(object.json(), shared.filter_cost).unwrap_or_else(|| {
+                shared.evaluation_errors.inc();
+                false
+            })
+        })
+    }
+
+    /// What the subscriber is sent of the object.
+    pub fn part_of(&self, object: &Arc<Object>) -> Arc<Object> {
+        let (Some(projection), shared) = (&self.projection, &self.shared) else {
+            return object.clone();
+        };
+        shared.parts.get(projection.digest(), object.digest(), object.size(), || {
+            shared.projections.inc();
+            Arc::new(object.part(projection.apply(object.json())))
+        })
+    }
+}
+
+/// The same text for equal narrowings. Cursors hold a hash of it, so it must not change.
+impl fmt::Display for Narrowing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(filter) = &self.filter {
+            write!(f, " filter[{}]", serde_json::Value::from(filter.text()))?;
+        }
+        if let Some(projection) = &self.projection {
+            write!(f, " {projection}")?;
+        }
+        self.shard.iter().try_for_each(|shard| write!(f, " shard[{shard}]"))
+    }
+}
+
+impl fmt::Debug for Narrowing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
