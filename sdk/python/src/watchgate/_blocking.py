@@ -1,8 +1,6 @@
 """The blocking interface. Each class drives its asyncio namesake, which documents it."""
 
-import asyncio
 import inspect
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic, Self, TypeVar, Unpack
@@ -11,7 +9,6 @@ from ._bridge import call, in_thread, run
 from ._client import AsyncClient
 from ._errors import Error
 from ._events import Event, Object, ObjectList, Observer, TrackEvent
-from ._inbox import Inbox
 from ._query import Query, QueryFields
 from ._registrar import AsyncRegistrar
 from ._settings import Options
@@ -38,11 +35,8 @@ class Stream(Generic[T]):
 
     def next(self, timeout: float | None = None) -> T:
         """The next event, or `TimeoutError` after that many seconds, which loses nothing."""
-        inbox, began = self._stream._inbox, time.monotonic()
-        while (event := inbox.pop()) is None:
-            left = None if timeout is None else began + timeout - time.monotonic()
-            if not run(_wait(inbox, left)):
-                raise StopIteration
+        if (event := self._stream._inbox.take(timeout)) is None:
+            raise StopIteration
         return event
 
     def close(self) -> None:
@@ -54,12 +48,6 @@ class Stream(Generic[T]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-async def _wait(inbox: Inbox[T], seconds: float | None) -> bool:
-    # Timed on the loop, so that even a timeout of 0 asks for more and sees the stream's end.
-    async with asyncio.timeout(seconds):
-        return await inbox.wait()
 
 
 class Registrar(Stream[tuple[str, Event]]):

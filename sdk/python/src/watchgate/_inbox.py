@@ -16,13 +16,15 @@ T = TypeVar("T")
 
 
 class Inbox(Generic[T]):
-    """Only `pop` may be called from outside the event loop's thread."""
+    """Only `pop` and `take` may be called from outside the event loop's thread."""
 
     def __init__(self) -> None:
         self._events: deque[T] = deque()
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._arrived = asyncio.Event()
         self._wanted = asyncio.Event()
+        # The loop of a receiver that waits for room.
+        self._paused_on: asyncio.AbstractEventLoop | None = None
         self._ended = False
         self._error: BaseException | None = None
 
@@ -31,12 +33,22 @@ class Inbox(Generic[T]):
 
     def put(self, events: Iterable[T]) -> None:
         with self._lock:
-            self._events.extend(events)
+            self._store(events)
+            self._lock.notify_all()
         self._arrived.set()
 
     def pop(self) -> T | None:
         with self._lock:
             return self._events.popleft() if self._events else None
+
+    def take(self, timeout: float | None) -> T | None:
+        """Blocks for an event, or None at the end. It leaves the loop asleep if it can."""
+        with self._lock:
+            if not self._lock.wait_for(self._ready_for_thread, timeout):
+                raise TimeoutError
+            if (event := self.pop()) is None and self._error:
+                raise self._error
+            return event
 
     def keep(self, wanted: Callable[[T], bool]) -> None:
         with self._lock:
@@ -44,11 +56,11 @@ class Inbox(Generic[T]):
 
     def end(self, error: BaseException | None) -> None:
         """An error comes after the unread events. Without one, they are dropped."""
-        if error is None:
-            with self._lock:
-                while self.pop() is not None:
-                    pass
-        self._ended, self._error = True, error
+        with self._lock:
+            while error is None and self.pop() is not None:
+                pass
+            self._ended, self._error = True, error
+            self._lock.notify_all()
         self._arrived.set()
 
     async def wait(self) -> bool:
@@ -64,12 +76,27 @@ class Inbox(Generic[T]):
         return True
 
     async def wait_for_room(self, urgent: Callable[[], bool] = lambda: False) -> None:
-        while len(self) >= BUFFER and not urgent():
-            self._wanted.clear()
+        while True:
+            with self._lock:
+                if len(self) < BUFFER or urgent():
+                    return
+                self._wanted.clear()
+                self._paused_on = asyncio.get_running_loop()
             await self._wanted.wait()
 
     def recheck_room(self) -> None:
         self._wanted.set()
+
+    def _store(self, events: Iterable[T]) -> None:
+        self._events.extend(events)
+
+    def _ready_for_thread(self) -> bool:
+        if len(self) or self._ended:
+            return True
+        if loop := self._paused_on:
+            loop.call_soon_threadsafe(self._wanted.set)
+            self._paused_on = None
+        return False
 
 
 class MergingInbox(Inbox[TrackEvent]):
@@ -86,17 +113,6 @@ class MergingInbox(Inbox[TrackEvent]):
         with self._lock:
             return len(self._events) + len(self._merged)
 
-    def put(self, events: Iterable[TrackEvent]) -> None:
-        with self._lock:
-            for event in events:
-                if self._merged or len(self._events) >= _MOST_UNMERGED:
-                    newest = self._merged.setdefault(event.observer, {})
-                    newest.pop((event.type, event.references[:1]), None)
-                    newest[event.type, event.references[:1]] = event
-                else:
-                    self._events.append(event)
-        self._arrived.set()
-
     def pop(self) -> TrackEvent | None:
         with self._lock:
             if self._merged and not self._events:
@@ -110,3 +126,12 @@ class MergingInbox(Inbox[TrackEvent]):
 
     async def wait_for_room(self, urgent: Callable[[], bool] = lambda: False) -> None:
         """There is always room."""
+
+    def _store(self, events: Iterable[TrackEvent]) -> None:
+        for event in events:
+            if self._merged or len(self._events) >= _MOST_UNMERGED:
+                newest = self._merged.setdefault(event.observer, {})
+                newest.pop((event.type, event.references[:1]), None)
+                newest[event.type, event.references[:1]] = event
+            else:
+                self._events.append(event)
