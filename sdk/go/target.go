@@ -47,7 +47,7 @@ func parseTargets(addresses string, bareIsTLS bool) ([]target, error) {
 func parseTarget(text string, tls bool) (target, bool) {
 	if path, ok := strings.CutPrefix(text, "unix:"); ok {
 		path = strings.TrimPrefix(path, "//")
-		return target{path: path, tls: tls}, path != ""
+		return target{path: path}, path != ""
 	}
 	if rest, ok := strings.CutPrefix(text, "https://"); ok {
 		text, tls = rest, true

@@ -19,8 +19,8 @@ func TestAddressesParseAsPeopleTypeThem(t *testing.T) {
 	if targets[0].tls || !targets[6].tls {
 		t.Error("without a CA, only https:// means TLS")
 	}
-	if targets, _ = parseTargets("gw,http://gw", true); !targets[0].tls || targets[1].tls {
-		t.Error("with a CA, only http:// means plaintext")
+	if targets, _ = parseTargets("gw,http://gw,unix:a", true); !targets[0].tls || targets[1].tls || targets[2].tls {
+		t.Error("with a CA, only http:// and unix: mean plaintext")
 	}
 	for _, bad := range []string{"", "gw:port", "gw:70000", "ftp://gw", "gw/path", "unix:", "me@gw", "http://", "a b"} {
 		if _, err := parseTargets(bad, false); ReasonOf(err) != ReasonInvalidConfig {
