@@ -30,6 +30,8 @@ pub(crate) struct Mirror {
     trouble: Option<Condition>,
     /// The present connection's latest condition was not live.
     gateway_troubled: bool,
+    /// The caller got a snapshot's differences, and no live condition has said so yet.
+    owes_resynced: bool,
 }
 
 impl Mirror {
@@ -55,7 +57,10 @@ impl Mirror {
             Some(Case::Condition(condition)) => {
                 if let Some(condition) = Condition::from_wire(condition) {
                     self.gateway_troubled = condition.state != State::Live;
-                    self.report(condition, out);
+                    // Inside a snapshot the caller is not live until its deletions, at `synced`.
+                    if self.gateway_troubled || !self.in_snapshot {
+                        self.report(condition, out);
+                    }
                 }
             }
             Some(Case::Fragment(fragment)) => self.fragments.push_str(&fragment.json),
@@ -97,8 +102,9 @@ impl Mirror {
         if ends_snapshot {
             self.remove_unseen_since(self.snapshots, DeletionCause::Missing, out);
         }
+        self.owes_resynced |= ends_snapshot && self.loaded;
         if !self.gateway_troubled {
-            if ends_snapshot && self.loaded {
+            if self.owes_resynced {
                 let message = "took a new snapshot and sent the differences";
                 self.report(Condition::new(State::Live, "RESYNCED", message), out);
             } else if self.trouble.is_some() {
@@ -115,6 +121,10 @@ impl Mirror {
         // A cold replica has nothing loaded, but the caller still does.
         if condition.state == State::Pending && self.loaded && !unserved {
             condition.state = State::Stale;
+        }
+        let owed = condition.state == State::Live && std::mem::take(&mut self.owes_resynced);
+        if owed && condition.reason == "LOADED" {
+            condition.reason = "RESYNCED".into();
         }
         let repeats =
             |old: &Condition| (old.state, &old.reason) == (condition.state, &condition.reason);
@@ -210,6 +220,22 @@ mod tests {
         assert_eq!(
             play(&mut holding("a11 b11"), "[ a11 ! ! [ b11 ]"),
             "Stale:DISCONNECTED -a11:Missing Live:RESYNCED"
+        );
+    }
+
+    #[test]
+    fn a_snapshot_from_a_stale_gateway_is_admitted_once_live() {
+        for recovery in ["! STALE:X ! ]", "LIVE:LOADED"] {
+            let words = play(&mut holding("a11"), &format!("! [ a12 STALE:X ] {recovery}"));
+            assert!(words.ends_with("Live:RESYNCED"), "{words}");
+        }
+    }
+
+    #[test]
+    fn the_caller_is_not_live_before_a_snapshot_s_deletions() {
+        assert_eq!(
+            play(&mut holding("a11"), "! STALE:X [ LIVE:LOADED ]"),
+            "Stale:DISCONNECTED Stale:X -a11:Missing Live:RESYNCED"
         );
     }
 
