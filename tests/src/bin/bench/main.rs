@@ -1,74 +1,130 @@
 //! `make bench`: the gateway beside the apiserver, under the same load in one run.
+//!
+//! `docs/performance.md` describes the method.
 
-mod pods;
+mod duel;
+mod load;
+mod meter;
+mod replay;
+mod report;
+mod rows;
+mod rust_client;
+mod size;
+mod stage;
 
-use std::time::Duration;
+use std::{
+    panic::AssertUnwindSafe,
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
-use futures::future::join_all;
-use http::{Request, header};
-use kube::client::Body;
-use prost::Message;
-use watchgate_proto::v1::{self as pb, event::Event as Case};
-use watchgate_tests::{Cluster, Gateway, eventually};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Parser, ValueEnum};
+use futures::FutureExt;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::timeout;
 
-const CLIENTS: usize = 20;
-const PODS: usize = 10_000;
-const ROUNDS: usize = 5;
+use crate::{
+    report::{Results, Table},
+    rows::Row,
+    size::Size,
+    stage::Stage,
+};
 
-/// Kubernetes' protobuf envelope, and within it a list whose items are left undecoded.
-#[derive(Message)]
-struct Wrapper {
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    parts: Vec<bytes::Bytes>,
-}
+/// These deadlines only turn a hang into one failed row.
+const SET_UP_PATIENCE: Duration = Duration::from_secs(300);
+const ROUND_PATIENCE: Duration = Duration::from_secs(90);
 
-async fn list_directly(cluster: &Cluster) {
-    let request = Request::get(format!("{}?resourceVersion=0", pods::PATH))
-        .header(header::ACCEPT, "application/vnd.kubernetes.protobuf");
-    let response = cluster.api().0.send(request.body(Body::empty()).unwrap()).await.unwrap();
-    let body = response.into_body().collect_bytes().await.unwrap();
-    let list = Wrapper::decode(body.slice(4..)).unwrap().parts.remove(0);
-    assert_eq!(Wrapper::decode(list).unwrap().parts.len(), PODS);
-}
+/// Measure the gateway beside kube-apiserver
+#[derive(Parser)]
+struct Arguments {
+    /// The rows to run [default: all]
+    #[arg(value_name = "ROW")]
+    rows: Vec<Row>,
 
-async fn take_snapshot(gateway: &Gateway) {
-    let mut watch =
-        gateway.watch(pb::Query { resource: "pods".into(), ..Default::default() }).await;
-    let mut count = 0;
-    loop {
-        match watch.next().await {
-            Case::Added(_) => count += 1,
-            Case::Synced(_) => return assert_eq!(count, PODS),
-            _ => {}
-        }
-    }
-}
+    /// How often to measure each side [default: 3, or 1 with --tiny]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    rounds: Option<u32>,
 
-fn microseconds_per_object(mut rounds: Vec<Duration>) -> f64 {
-    rounds.sort();
-    rounds[ROUNDS / 2].as_secs_f64() * 1e6 / (CLIENTS * PODS) as f64
+    /// Run at toy size, only to show that it works
+    #[arg(long)]
+    tiny: bool,
+
+    /// Divide the numbers of objects and subscribers by this
+    #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "tiny")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    shrink: u32,
+
+    /// Update performance.md, performance.svg and performance.json in this folder
+    #[arg(long, value_name = "DIR")]
+    write: Option<PathBuf>,
+
+    /// Act as a client of the `sdks` row
+    #[arg(long, hide = true, num_args = 5, exclusive = true)]
+    client: Vec<String>,
 }
 
 #[tokio::main]
-async fn main() {
-    let cluster = Cluster::start().await;
-    pods::create(&cluster.api(), PODS).await;
-    let gateway = Gateway::start_with(&cluster.kubeconfig(), &["--warm=pods"]).await;
-    eventually(async || gateway.is_ready().await).await;
-
-    let (mut theirs, mut ours) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        let before = cluster.apiserver().cpu();
-        join_all((0..CLIENTS).map(|_| list_directly(&cluster))).await;
-        theirs.push(cluster.apiserver().cpu() - before);
-
-        let before = gateway.cpu();
-        join_all((0..CLIENTS).map(|_| take_snapshot(&gateway))).await;
-        ours.push(gateway.cpu() - before);
+async fn main() -> Result<ExitCode> {
+    let arguments = Arguments::parse();
+    if !arguments.client.is_empty() {
+        return rust_client::run(&arguments.client).await.map(|()| ExitCode::SUCCESS);
     }
-    let [theirs, ours] = [theirs, ours].map(microseconds_per_object);
-    println!("{CLIENTS} clients x {PODS} Pods, server CPU per object, median of {ROUNDS}:");
-    println!(
-        "  apiserver (protobuf list, TLS) {theirs:6.1} us\n  gateway (plaintext)            {ours:6.1} us"
+    let mut size = if arguments.tiny { Size::TINY } else { Size::shrunk_by(arguments.shrink) };
+    size.rounds = arguments.rounds.unwrap_or(size.rounds);
+    let mut results = arguments.write.as_deref().map(Results::open).transpose()?;
+    raise_open_file_limit(&size)?;
+
+    let started = Instant::now();
+    let mut stage = Stage::start(size).await?;
+    let conditions = report::conditions(&stage).await?;
+    println!("{conditions}");
+
+    let wanted = |row: &&Row| arguments.rows.is_empty() || arguments.rows.contains(row);
+    let mut failed = Vec::new();
+    for &row in Row::value_variants().iter().filter(wanted) {
+        println!("\n== {row}");
+        let (row_started, mut table) = (Instant::now(), Table::new(row, &conditions));
+        let outcome = attempt(row, &mut stage, &mut table).await;
+        print!("{}", report::plain(&table));
+        match (outcome, &mut results) {
+            (Ok(()), Some(results)) => results.update(table)?,
+            (Ok(()), None) => {}
+            (Err(error), _) => {
+                println!("  FAILED: {error:#}");
+                failed.push(row.to_string());
+                stage.recover().await;
+            }
+        }
+        println!("  took {:.1?}", row_started.elapsed());
+    }
+    println!("\nThe run took {:.0?}.", started.elapsed());
+    if failed.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    println!("These rows failed, and their figures were not written: {}", failed.join(", "));
+    Ok(ExitCode::FAILURE)
+}
+
+/// The harness panics where it fails, which must cost no other row.
+async fn attempt(row: Row, stage: &mut Stage, table: &mut Table) -> Result<()> {
+    let run = async {
+        let pods = row.pods(&stage.size);
+        timeout(SET_UP_PATIENCE, stage.grow_to(pods)).await.context("creating Pods")??;
+        let patience = ROUND_PATIENCE * (stage.size.rounds + 1);
+        timeout(patience, row.run(stage, table)).await.context("the row took too long")?
+    };
+    AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("it panicked")))
+}
+
+/// Children inherit the limit.
+fn raise_open_file_limit(size: &Size) -> Result<()> {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let needed = size.of(rows::MOST_CONNECTIONS) as u64 + 256;
+    ensure!(
+        maximum.is_none_or(|maximum| maximum >= needed),
+        "the benchmark needs {needed} open files: raise `ulimit -Hn`, or use --shrink"
     );
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

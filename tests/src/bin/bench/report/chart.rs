@@ -1,0 +1,94 @@
+//! A pair of bars for every measure that has a target.
+
+use super::{
+    figures::{Line, Table, Target},
+    numbers::percentile,
+};
+
+const WIDTH: f64 = 900.0;
+const MARGIN: f64 = 20.0;
+const BARS_LEFT: f64 = 270.0;
+const LONGEST_BAR: f64 = 290.0;
+const BAR_HEIGHT: f64 = 13.0;
+const LINE_HEIGHT: f64 = 38.0;
+const INK: &str = "#1f2328";
+const FAINT: &str = "#59636e";
+const MET: &str = "#1a7f37";
+const MISSED: &str = "#cf222e";
+const BARS: [&str; 2] = ["#afb8c1", "#2f81f7"];
+
+/// It brings its own background, so it reads the same on a light page and on a dark one.
+pub fn svg(tables: &[Table]) -> String {
+    let mut chart = Chart { elements: String::new(), top: MARGIN };
+    let caption = "Shorter is better. Each pair has its own scale; a thin line spans the rounds.";
+    chart.text(MARGIN, 10.0, FAINT, "", caption);
+    chart.top += 20.0;
+    for table in tables {
+        let lines: Vec<_> = table.lines.iter().filter(|line| is_charted(line)).collect();
+        if !lines.is_empty() {
+            chart.text(MARGIN, 20.0, INK, r#"font-weight="bold""#, &table.workload);
+            chart.top += 28.0;
+            lines.into_iter().for_each(|line| chart.pair(line, &table.columns));
+        }
+    }
+    let (elements, height) = (chart.elements, chart.top + MARGIN / 2.0);
+    format!(
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" font-size="12">
+<title>Watchgate's benchmark</title>
+<rect width="{WIDTH}" height="{height}" rx="8" fill="#f6f8fa"/>
+{elements}</svg>
+"##
+    )
+}
+
+fn is_charted(line: &Line) -> bool {
+    line.is_met().is_some() && line.target != Target::Zero
+}
+
+struct Chart {
+    elements: String,
+    top: f64,
+}
+
+impl Chart {
+    fn pair(&mut self, line: &Line, columns: &[String; 2]) {
+        self.text(MARGIN, 18.0, INK, "", &line.label);
+        let mut sides = [0, 1].map(|side| (columns[side].as_str(), line.samples[side].clone()));
+        if let (Target::AtMost(limit), true) = (line.target, sides[0].1.is_empty()) {
+            sides[0] = ("the target", vec![limit]);
+        }
+        let highest = sides
+            .iter()
+            .flat_map(|(_, samples)| samples)
+            .copied()
+            .fold(f64::MIN_POSITIVE, f64::max);
+        let length = |value: f64| (value.max(0.0) / highest * LONGEST_BAR).max(1.0);
+        for (side, (name, samples)) in sides.iter().enumerate() {
+            let [low, median, high] = [0.0, 0.5, 1.0].map(|share| percentile(samples, share));
+            let y = side as f64 * (BAR_HEIGHT + 2.0);
+            self.rectangle(BARS_LEFT, y, length(median), BAR_HEIGHT, BARS[side]);
+            self.rectangle(BARS_LEFT + length(low), y + 6.0, length(high) - length(low), 1.0, INK);
+            let label = format!("{}, {name}", line.quantity(median));
+            self.text(BARS_LEFT + length(high) + 6.0, y + 11.0, FAINT, "", &label);
+        }
+        let colour = if line.is_met() == Some(true) { MET } else { MISSED };
+        let (right, end) = (WIDTH - MARGIN, r#"text-anchor="end""#);
+        self.text(right, 11.0, INK, &format!(r#"{end} font-weight="bold""#), &line.ratio());
+        self.text(right, 26.0, colour, end, line.verdict());
+        self.top += LINE_HEIGHT;
+    }
+
+    fn rectangle(&mut self, x: f64, y: f64, width: f64, height: f64, fill: &str) {
+        let y = self.top + y;
+        self.elements += &format!(
+            "<rect x=\"{x:.1}\" y=\"{y}\" width=\"{width:.1}\" height=\"{height}\" fill=\"{fill}\"/>\n"
+        );
+    }
+
+    fn text(&mut self, x: f64, y: f64, fill: &str, attributes: &str, text: &str) {
+        let (y, text) =
+            (self.top + y, text.replace('`', "").replace('&', "&amp;").replace('<', "&lt;"));
+        self.elements +=
+            &format!("<text x=\"{x:.1}\" y=\"{y}\" fill=\"{fill}\" {attributes}>{text}</text>\n");
+    }
+}

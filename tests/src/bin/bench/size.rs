@@ -1,0 +1,38 @@
+//! How large a run is.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub rounds: u32,
+    divisor: usize,
+    /// What share of its full length each timed window lasts.
+    pace: f64,
+}
+
+impl Size {
+    pub const TINY: Self = Self { rounds: 1, divisor: 200, pace: 0.05 };
+
+    pub fn shrunk_by(divisor: u32) -> Self {
+        Self { rounds: 3, divisor: divisor as usize, pace: 1.0 }
+    }
+
+    /// The number of objects or subscribers that stands for `full`.
+    pub fn of(&self, full: usize) -> usize {
+        (full / self.divisor).max(4)
+    }
+
+    pub fn window(&self, full_seconds: u64) -> Duration {
+        Duration::from_secs(full_seconds).mul_f64(self.pace)
+    }
+
+    /// At toy size nothing is starved, so a lost event is a bug and not a result.
+    pub fn tolerates_loss(&self) -> bool {
+        self.divisor < Self::TINY.divisor
+    }
+
+    /// Each round's two sides, with the one that goes first alternating.
+    pub fn alternate<T: Copy>(&self, [a, b]: [T; 2]) -> impl Iterator<Item = [T; 2]> + use<T> {
+        [[a, b], [b, a]].into_iter().cycle().take(self.rounds as usize)
+    }
+}

@@ -1,0 +1,112 @@
+//! The cluster that all rows share, its Pods, and gateways in front of it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::timeout;
+use watchgate_tests::{Api, Cluster, Gateway, eventually};
+
+use crate::{
+    load::{Endpoint, Server, pods},
+    size::Size,
+};
+
+pub struct Stage {
+    pub size: Size,
+    pub cluster: Cluster,
+    pub api: Api,
+    pub apiserver: Endpoint,
+    /// How many Pods exist.
+    pub pods: usize,
+    /// The watches of Pods that the apiserver keeps for itself.
+    own_watches: f64,
+}
+
+impl Stage {
+    pub async fn start(size: Size) -> Result<Self> {
+        let cluster = Cluster::start().await;
+        let apiserver = Endpoint::apiserver(&cluster)?;
+        let api = cluster.api();
+        let mut stage = Self { size, cluster, api, apiserver, pods: 0, own_watches: 0.0 };
+        stage.grow_to(1).await?;
+        // It may be ready before its own informer has started to watch.
+        eventually(async || stage.watches().await > 0.0).await;
+        stage.own_watches = stage.watches().await;
+        Ok(stage)
+    }
+
+    pub async fn grow_to(&mut self, count: usize) -> Result<()> {
+        if count > self.pods {
+            pods::create(&self.apiserver, self.pods..count).await?;
+            self.pods = count;
+        }
+        Ok(())
+    }
+
+    pub fn apiserver_pid(&self) -> u32 {
+        self.cluster.apiserver().id()
+    }
+
+    pub async fn restart_apiserver(&mut self) {
+        self.cluster.kill_apiserver();
+        self.cluster.start_apiserver().await;
+    }
+
+    /// Mends the apiserver, if a failed row took it along.
+    pub async fn recover(&mut self) {
+        let ready = timeout(Duration::from_secs(10), self.api.request("GET", "/livez", None)).await;
+        if !matches!(ready, Ok((200, _))) {
+            self.restart_apiserver().await;
+        }
+    }
+
+    /// A gateway with TLS, which watches the cluster only while it has subscribers.
+    pub async fn gateway(&self, flags: &[&str]) -> (Gateway, Endpoint) {
+        self.gateway_to(&self.cluster.kubeconfig(), flags).await
+    }
+
+    pub async fn gateway_to(&self, kubeconfig: &str, flags: &[&str]) -> (Gateway, Endpoint) {
+        let [certificate, key] = ["tls.crt", "tls.key"].map(|name| self.cluster.scratch.path(name));
+        let common = ["--tls-cert", &certificate, "--tls-key", &key, "--linger=50ms"];
+        let gateway = Gateway::start_with(kubeconfig, &[&common, flags].concat()).await;
+        println!("  gateway pid {}", gateway.id());
+        let endpoint = self.apiserver.gateway_at(gateway.port());
+        (gateway, endpoint)
+    }
+
+    pub fn endpoint<'a>(&'a self, server: Server, gateway: &'a Endpoint) -> &'a Endpoint {
+        match server {
+            Server::Apiserver => &self.apiserver,
+            Server::Gateway => gateway,
+        }
+    }
+
+    /// Waits until the apiserver has let go of all earlier subscribers, the gateway included.
+    pub async fn await_no_watches(&self) {
+        eventually(async || self.watches().await <= self.own_watches).await;
+    }
+
+    async fn watches(&self) -> f64 {
+        let labels = [r#"resource="pods""#, r#"verb="WATCH""#];
+        self.api.metric("apiserver_longrunning_requests", &labels).await
+    }
+
+    /// So that a window does not pay for the garbage of what came before it.
+    pub async fn collect_garbage(&self) -> Result<()> {
+        self.apiserver.get("/debug/pprof/heap?gc=1").await.map(drop)
+    }
+
+    /// The bytes of the apiserver's live objects and goroutine stacks.
+    pub async fn live_memory(&self) -> Result<f64> {
+        // Go empties its pools in two collections.
+        self.collect_garbage().await?;
+        let profile = self.apiserver.get("/debug/pprof/heap?gc=1&debug=1").await?;
+        let profile = String::from_utf8_lossy(&profile);
+        let figure = |name: &str| {
+            let value = profile.lines().rev().find_map(|line| line.strip_prefix(name));
+            let bytes = value.and_then(|value| value.split(' ').next()?.parse::<f64>().ok());
+            bytes.with_context(|| format!("the heap profile lacks {name:?}"))
+        };
+        Ok(figure("# HeapAlloc = ")? + figure("# Stack = ")?)
+    }
+}
