@@ -6,7 +6,7 @@ use watchgate_client::RawObject;
 
 use crate::{
     connection::Connection,
-    output::{self, Columns, Format, Output, Printer},
+    output::{self, Columns, Format, Output, Printer, progress::Progress},
     targets::Targets,
 };
 
@@ -36,7 +36,7 @@ impl Get {
             (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
         let (mut objects, mut missing, mut stale) = (Vec::new(), Vec::new(), false);
         for query in &queries {
-            let list = client.list::<RawObject>(query.clone()).await?;
+            let list = Progress::during(client.list::<RawObject>(query.clone())).await?;
             let asked = query.as_proto();
             if list.items.is_empty() && !asked.name.is_empty() {
                 missing.push(format!("{} {:?}", asked.resource, asked.name));

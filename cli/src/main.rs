@@ -6,19 +6,31 @@ mod kubeconfig;
 mod output;
 mod patience;
 mod serve;
+mod status;
 mod targets;
 mod track;
 mod units;
 mod wait;
 mod watch;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
 /// A gRPC watch gateway for Kubernetes.
 #[derive(Parser)]
-#[command(name = "watchgate", version)]
+#[command(
+    name = "watchgate",
+    version,
+    after_help = "Examples:
+  watchgate serve
+  watchgate watch pods,deploy -n shop
+  watchgate track cm/settings --exec ./reload.sh
+  watchgate status --observer shop/web"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -31,6 +43,15 @@ enum Command {
     Get(get::Get),
     Wait(wait::Wait),
     Track(track::Track),
+    Status(status::Status),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:
+  source <(watchgate completions bash)
+  watchgate completions fish > ~/.config/fish/completions/watchgate.fish")]
+    #[command(alias = "completion")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -63,11 +84,20 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Get(get) => get.run().await,
             Command::Wait(wait) => wait.run().await,
             Command::Track(track) => track.run().await,
+            Command::Status(status) => status.run().await,
+            Command::Completions { shell } => completions(shell),
         }
     });
     // A DNS lookup or a credential plugin that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // Given a closed pipe directly, the generator would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "watchgate", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// clap's message and tip on one line, without the usage text.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
 use serde_json::{Value, json};
-use watchgate_client::{Observer, TrackEvent, Trigger, TriggerCause};
+use watchgate_client::{TrackEvent, Trigger, TriggerCause};
 
 use crate::{
     connection::Connection,
@@ -58,8 +58,7 @@ pub struct Track {
 impl Track {
     pub async fn run(mut self) -> Result<()> {
         let references = self.targets.queries(&self.connection.cluster)?;
-        let (namespace, name) = self.observer.split_once('/').unwrap_or(("", &self.observer));
-        let observer = Observer::new(namespace, name);
+        let observer = crate::status::observer(&self.observer);
         let (tracker, mut events) = self.connection.client().await?.tracker(None);
         let mut registered = std::pin::pin!(first_refusal(tracker.replace(&observer, references)));
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());

@@ -13,7 +13,7 @@ use watchgate_client::{Client, Event, Query, RawObject, Reason};
 
 use crate::{
     connection::Connection,
-    output::{self, Columns, Output, Printer},
+    output::{self, Columns, Output, Printer, progress::Progress},
     patience::Patience,
     targets::{Targets, first_refusal},
 };
@@ -58,11 +58,13 @@ impl Watch {
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         // A kind that is slow to load must not hold back the rows of the others.
         let mut rows_due = std::pin::pin!(sleep(LONGEST_HOLD).fuse());
+        let (mut progress, mut loaded) = (Progress::start(), 0);
         loop {
             let event = tokio::select! {
                 event = events.next() => event.context("the watch ended")??,
                 error = self.patience.run_out() => return Err(error),
                 () = &mut pipe_closed => return Ok(()),
+                () = progress.show(loaded), if unsynced > 0 => continue,
                 () = &mut rows_due, if self.patience.has_connected() => {
                     printer.flush()?;
                     continue;
@@ -72,12 +74,16 @@ impl Watch {
                 self.patience.heard_from_gateway();
             }
             match event {
-                Event::Added(object) => printer.event("ADDED", &object)?,
+                Event::Added(object) => {
+                    loaded += 1;
+                    printer.event("ADDED", &object)?;
+                }
                 Event::Modified(object) => printer.event("MODIFIED", &object)?,
                 Event::Deleted(object, _) => printer.event("DELETED", &object)?,
                 Event::Synced => {
                     unsynced = unsynced.saturating_sub(1);
                     if unsynced == 0 {
+                        output::progress::clear();
                         printer.flush()?;
                     }
                 }

@@ -21,6 +21,7 @@
 //! A [`Watch`] reconnects and resumes by itself, so its events have no duplicates and add up to
 //! what the apiserver would list. The crate enables no `k8s-openapi` version: your program picks one.
 
+mod admin;
 mod client;
 mod conversation;
 mod decode;

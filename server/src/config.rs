@@ -10,6 +10,8 @@ use crate::{Address, Limits};
 pub struct Config {
     /// Where to serve gRPC.
     pub listen: Address,
+    /// Where to serve `/healthz`, `/readyz` and `/metrics`, over plain HTTP.
+    pub admin_listen: Option<Address>,
     /// How many bytes of recent changes each informer keeps for replays and slow readers.
     pub history_bytes: usize,
     /// How long an unused informer stays up.
@@ -71,6 +73,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: Address::Tcp("127.0.0.1".into(), 7443),
+            admin_listen: None,
             history_bytes: 64 << 20,
             linger: Duration::from_secs(60),
             warm: Vec::new(),

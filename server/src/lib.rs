@@ -14,6 +14,7 @@
 //! request into reads of it; `grpc` and `net` carry the result. `cache`, `kinds`, `narrowing`,
 //! `selector` and `query` do no I/O.
 
+mod admin;
 mod auth;
 mod cache;
 mod config;

@@ -191,7 +191,7 @@ fn spelling(query: &pb::Query, violations: &mut Violations) -> Spelling {
             let problem = format!("{} must be one kind, without a name", Quoted(resource));
             violations.add("query.resource", problem);
         }
-        return Spelling::Kubectl(resource.into());
+        return Spelling::of(query);
     }
     match (api_version.is_empty(), kind.is_empty()) {
         (true, true) => violations.add("query.resource", "is required, or api_version and kind"),
@@ -203,7 +203,7 @@ fn spelling(query: &pb::Query, violations: &mut Violations) -> Spelling {
         let problem = format!("{} must be VERSION or GROUP/VERSION", Quoted(api_version));
         violations.add("query.api_version", problem);
     }
-    Spelling::Manifest { api_version: api_version.into(), kind: kind.into() }
+    Spelling::of(query)
 }
 
 fn namespace(text: &str) -> Result<SmolStr, String> {

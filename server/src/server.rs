@@ -6,7 +6,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Address, Auth, Config,
+    Address, Auth, Config, admin,
     error::with_causes,
     exposure::{self, Exposure},
     grpc,
@@ -44,6 +44,7 @@ pub struct Server {
     certificates: Option<Arc<Certificates>>,
     listener: Listener,
     address: Address,
+    admin: Option<(Listener, Address)>,
 }
 
 impl Server {
@@ -59,7 +60,15 @@ impl Server {
         let api = Api::new(cluster).map_err(|error| StartError::Kubernetes(with_causes(&error)))?;
         let listener = resolved.bind().map_err(cannot_listen)?;
         let address = listener.address().map_err(cannot_listen)?;
-        Ok(Self { config, api, exposure, certificates, listener, address })
+        let admin = match &config.admin_listen {
+            Some(address) => Some(
+                bind_admin(address)
+                    .await
+                    .map_err(|error| StartError::Listen(address.clone(), error))?,
+            ),
+            None => None,
+        };
+        Ok(Self { config, api, exposure, certificates, listener, address, admin })
     }
 
     /// The bound address, with the port filled in.
@@ -67,10 +76,15 @@ impl Server {
         &self.address
     }
 
+    /// The bound address of [`Config::admin_listen`].
+    pub fn admin_address(&self) -> Option<&Address> {
+        self.admin.as_ref().map(|(_, address)| address)
+    }
+
     /// Serves until `shutdown`, then ends every stream with `DRAINING` and waits at most
     /// [`Config::drain_timeout`] for connections to close.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
-        let Self { config, api, exposure, certificates, listener, address } = self;
+        let Self { config, api, exposure, certificates, listener, address, admin } = self;
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
         let gateway = Gateway::start(api, &config, exposure.auth, &stop);
@@ -80,6 +94,14 @@ impl Server {
         let (services, health) =
             (grpc::services(gateway.clone(), config.max_stream_age, draining.clone()).await)
                 .map_err(|error| StartError::Internal(error.to_string()))?;
+        if let Some((listener, address)) = admin {
+            tracing::info!(%address, "admin listening");
+            tokio::spawn(stop.clone().run_until_cancelled_owned(admin::serve(
+                listener,
+                gateway.clone(),
+                health.clone(),
+            )));
+        }
         let acceptor = Acceptor { services, certificates, limits: gateway.limits.clone() };
         exposure.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(%address, auth = ?exposure.auth, tls = config.tls.is_some(), "listening");
@@ -103,4 +125,9 @@ impl Server {
         }
         Ok(())
     }
+}
+
+async fn bind_admin(address: &Address) -> io::Result<(Listener, Address)> {
+    let listener = address.resolve().await?.bind()?;
+    listener.address().map(|address| (listener, address))
 }

@@ -13,7 +13,7 @@ use tonic_health::pb::{
 use watchgate_client::Client;
 use watchgate_proto::v1::watch_service_client::WatchServiceClient;
 
-use crate::{Cluster, Process, Scratch, command, eventually};
+use crate::{Api, Cluster, Process, Scratch, command, eventually};
 
 /// The binary that was built along with this program.
 pub fn watchgate() -> Command {
@@ -47,6 +47,7 @@ impl Gateway {
     pub async fn spawn(serve: &mut Command) -> Self {
         let scratch = Scratch::default();
         serve.env("WATCHGATE_LISTEN", "127.0.0.1:0").env("WATCHGATE_LOG_FORMAT", "json");
+        serve.env("WATCHGATE_ADMIN_LISTEN", "127.0.0.1:0");
         let process = Process::spawn(serve, scratch.path("log"));
         let mut gateway = Self { process, address: String::new(), _scratch: scratch };
         eventually(async || {
@@ -82,6 +83,24 @@ impl Gateway {
 
     pub fn endpoint(&self) -> Endpoint {
         Endpoint::from_shared(format!("http://{}", self.address)).unwrap()
+    }
+
+    /// The status code and body of a path on the admin port. Code 0 is no answer.
+    pub async fn admin(&self, path: &str) -> (u16, String) {
+        let (code, body) = self.admin_api().request("GET", path, None).await;
+        (code, body.as_str().unwrap_or_default().into())
+    }
+
+    /// See [`Api::metric`].
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        self.admin_api().metric(name, labels).await
+    }
+
+    fn admin_api(&self) -> Api {
+        let address = self.logged("admin listening")[0]["address"].as_str().unwrap().to_owned();
+        let mut config = kube::Config::new(format!("http://{address}").parse().unwrap());
+        config.default_retry = false;
+        Api(config.try_into().unwrap())
     }
 
     pub async fn is_ready(&self) -> bool {

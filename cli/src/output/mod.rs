@@ -1,5 +1,6 @@
 //! What client commands print. Objects go to standard output, and all else to standard error.
 
+pub mod progress;
 mod summary;
 mod table;
 
@@ -9,8 +10,8 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
-pub use summary::Summary;
-use table::Table;
+pub use summary::{Summary, age};
+pub use table::Table;
 use watchgate_client::RawObject;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -112,6 +113,7 @@ fn yaml(document: &Value) -> Result<String> {
 }
 
 pub fn line(text: &str) -> Result<()> {
+    progress::make_room(io::stdout());
     Ok(writeln!(io::stdout().lock(), "{text}")?)
 }
 
@@ -120,6 +122,7 @@ fn lines(texts: Vec<String>) -> Result<()> {
 }
 
 pub fn notice(text: &str) {
+    progress::clear();
     writeln!(io::stderr().lock(), "{}", printable(text)).ok();
 }
 

@@ -46,7 +46,7 @@ fn status(object: &Value) -> Option<String> {
     })
 }
 
-fn age(seconds: i64) -> String {
+pub fn age(seconds: i64) -> String {
     let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
     format!("{}{unit}", seconds.max(0) / size)

@@ -8,6 +8,8 @@ use tracing_subscriber::{
     Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
 };
 
+use super::otlp::Exporter;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Text,
@@ -27,7 +29,7 @@ pub struct Logging {
 }
 
 impl Logging {
-    pub fn start(&self) {
+    pub fn start(&self, exporter: Option<&Exporter>) {
         let layer = fmt::layer().with_writer(io::stderr).with_target(false);
         let layer = match self.log_format {
             Format::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
@@ -35,6 +37,9 @@ impl Logging {
         };
         // Libraries stay silent at every level, as some of them trace headers and bodies.
         let ours = Targets::new().with_target("watchgate", self.log_level);
-        tracing_subscriber::registry().with(layer.with_filter(ours)).init();
+        tracing_subscriber::registry()
+            .with(exporter.map(Exporter::layer))
+            .with(layer.with_filter(ours))
+            .init();
     }
 }

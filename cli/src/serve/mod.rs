@@ -2,6 +2,7 @@
 
 mod limits;
 mod logging;
+mod otlp;
 mod security;
 
 use std::time::Duration;
@@ -19,7 +20,10 @@ use crate::{kubeconfig::Cluster, units};
 #[derive(Args)]
 #[command(after_help = "Examples:
   watchgate serve --warm pods,deploy
-  watchgate serve --context staging --listen unix:/tmp/watchgate.sock")]
+  watchgate serve --context staging --listen unix:/tmp/watchgate.sock
+  watchgate serve --listen :7443 --tls-cert tls.crt --tls-key tls.key --admin-listen :9090
+
+Spans are exported by OTLP when OTEL_EXPORTER_OTLP_ENDPOINT is set.")]
 pub struct Serve {
     #[command(flatten)]
     cluster: Cluster,
@@ -33,6 +37,9 @@ pub struct Serve {
     )]
     listen: Address,
 
+    /// Where to serve /healthz, /readyz and /metrics over HTTP [default: nowhere]
+    #[arg(long, env = "WATCHGATE_ADMIN_LISTEN", value_name = "ADDRESS")]
+    admin_listen: Option<Address>,
     /// Kinds to load before reporting ready, and to keep loaded
     #[arg(long, env = "WATCHGATE_WARM", value_delimiter = ',', value_name = "KINDS")]
     warm: Vec<String>,
@@ -71,19 +78,25 @@ impl Serve {
         allow_all_open_files();
         let cluster = self.cluster.config().await?;
         let server = Server::bind(self.config(), cluster).await?;
-        self.logging.start();
+        let exporter = otlp::Exporter::from_environment().await?;
+        self.logging.start(exporter.as_ref());
         let shutdown = async {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
         };
-        Ok(server.run(shutdown).await?)
+        server.run(shutdown).await?;
+        if let Some(exporter) = exporter {
+            exporter.flush().await;
+        }
+        Ok(())
     }
 
     fn config(&self) -> Config {
         let mut config = Config::default();
         config.listen = self.listen.clone();
+        config.admin_listen.clone_from(&self.admin_listen);
         config.warm = trimmed(&self.warm);
         config.linger = self.linger;
         config.history_bytes = self.history_bytes;

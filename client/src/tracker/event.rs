@@ -36,7 +36,7 @@ impl Observer {
         Self { kind: kind.into(), ..self }
     }
 
-    pub(super) fn to_wire(&self) -> pb::Observer {
+    pub(crate) fn to_wire(&self) -> pb::Observer {
         let Self { namespace, name, kind } = self.clone();
         pb::Observer { namespace, name, kind }
     }

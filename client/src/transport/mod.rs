@@ -66,6 +66,20 @@ impl Transport {
     where
         F: Future<Output = Result<Response<Res>, Status>>,
     {
+        self.call_on_channel(message, limit, |channel, request| method(Stub::new(channel), request))
+            .await
+    }
+
+    /// The same, for any service.
+    pub async fn call_on_channel<Req, Res, F>(
+        &self,
+        message: Req,
+        limit: Duration,
+        method: impl FnOnce(Channel, Request<Req>) -> F,
+    ) -> Result<(Res, Link<'_>), Error>
+    where
+        F: Future<Output = Result<Response<Res>, Status>>,
+    {
         let mut request = Request::new(message);
         if let Some(token) = &self.token {
             request
@@ -74,8 +88,7 @@ impl Transport {
                 .insert(http::header::AUTHORIZATION, token.header().await?);
         }
         let (channel, link) = self.connection();
-        let response =
-            link.until(Instant::now() + limit, method(Stub::new(channel), request)).await?;
+        let response = link.until(Instant::now() + limit, method(channel, request)).await?;
         Ok((response.into_inner(), link))
     }
 

@@ -388,73 +388,6 @@ impl State {
         }
     }
 }
-/// ReplaceWatchesRequest changes the stream's set of watches.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct ReplaceWatchesRequest {
-    /// Any number. It comes back in the Ack.
-    #[prost(uint32, tag = "1")]
-    pub request_id: u32,
-    /// A label for status and logs, read from the stream's first request.
-    #[prost(string, tag = "2")]
-    pub registrar: ::prost::alloc::string::String,
-    /// What to do with `watches`. MODE_REMOVE looks only at their ids.
-    #[prost(enumeration = "Mode", tag = "3")]
-    pub mode: i32,
-    /// An entry whose id and query are unchanged goes on undisturbed. A new or
-    /// changed one starts as a Watch with `wait_for_kind` does. If an id is
-    /// repeated, the first counts and the others are rejected.
-    #[prost(message, repeated, tag = "4")]
-    pub watches: ::prost::alloc::vec::Vec<NamedWatch>,
-}
-/// NamedWatch is one entry of the set.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct NamedWatch {
-    /// The entry's key, of at most 1 KiB. If empty, it is the query's `resource`,
-    /// or its "API_VERSION/KIND", as written.
-    #[prost(string, tag = "1")]
-    pub id: ::prost::alloc::string::String,
-    /// What to watch.
-    #[prost(message, optional, tag = "2")]
-    pub query: ::core::option::Option<Query>,
-    /// Where a new or changed entry starts, as in WatchRequest.
-    #[prost(string, tag = "3")]
-    pub cursor: ::prost::alloc::string::String,
-}
-/// ReplaceWatchesResponse is an acknowledgement, or events of one entry.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct ReplaceWatchesResponse {
-    /// Unset in the heartbeat of a stream that has no entries.
-    #[prost(oneof = "replace_watches_response::Response", tags = "1, 2")]
-    pub response: ::core::option::Option<replace_watches_response::Response>,
-}
-/// Nested message and enum types in `ReplaceWatchesResponse`.
-pub mod replace_watches_response {
-    /// Unset in the heartbeat of a stream that has no entries.
-    #[derive(Clone, PartialEq, ::prost::Oneof)]
-    pub enum Response {
-        /// A request has been applied.
-        #[prost(message, tag = "1")]
-        Ack(super::Ack),
-        /// The next part of one entry's watch.
-        #[prost(message, tag = "2")]
-        Batch(super::Batch),
-    }
-}
-/// Batch is a WatchResponse for one entry. Each idle entry gets an empty one
-/// every 15 seconds. After a STATE_FAILED condition the entry is absent, and
-/// sending it again starts it again.
-#[derive(Clone, PartialEq, ::prost::Message)]
-pub struct Batch {
-    /// The entry's id.
-    #[prost(string, tag = "1")]
-    pub id: ::prost::alloc::string::String,
-    /// Apply these in order.
-    #[prost(message, repeated, tag = "2")]
-    pub events: ::prost::alloc::vec::Vec<Event>,
-    /// Where this entry resumes.
-    #[prost(string, tag = "3")]
-    pub cursor: ::prost::alloc::string::String,
-}
 /// TrackRequest changes what one observer refers to.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TrackRequest {
@@ -638,6 +571,636 @@ impl TriggerCause {
             _ => None,
         }
     }
+}
+/// GetStatusRequest has no options.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetStatusRequest {}
+/// GetStatusResponse is a view of one moment. It is not atomic.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GetStatusResponse {
+    /// The gateway's version.
+    #[prost(string, tag = "1")]
+    pub version: ::prost::alloc::string::String,
+    /// Sorted by resource and namespace.
+    #[prost(message, repeated, tag = "2")]
+    pub informers: ::prost::alloc::vec::Vec<InformerStatus>,
+    /// The ReplaceWatches streams.
+    #[prost(message, repeated, tag = "3")]
+    pub registrars: ::prost::alloc::vec::Vec<RegistrarStatus>,
+    /// At most 20 watches and entries, the furthest behind first.
+    #[prost(message, repeated, tag = "4")]
+    pub subscribers: ::prost::alloc::vec::Vec<SubscriberStatus>,
+    /// How many watches and entries there are in all.
+    #[prost(uint64, tag = "5")]
+    pub subscriber_count: u64,
+    /// How many references all Track streams hold.
+    #[prost(uint64, tag = "6")]
+    pub reference_count: u64,
+    /// The filters that have failed on an object lately.
+    #[prost(message, repeated, tag = "7")]
+    pub failing_filters: ::prost::alloc::vec::Vec<FilterStatus>,
+    /// Some rows were left out to fit the message.
+    #[prost(bool, tag = "8")]
+    pub truncated: bool,
+}
+/// InformerStatus describes one upstream watch and its cache.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct InformerStatus {
+    /// As "apps/v1/deployments".
+    #[prost(string, tag = "1")]
+    pub resource: ::prost::alloc::string::String,
+    /// Empty if it covers the whole cluster.
+    #[prost(string, tag = "2")]
+    pub namespace: ::prost::alloc::string::String,
+    /// Its health.
+    #[prost(message, optional, tag = "3")]
+    pub condition: ::core::option::Option<Condition>,
+    /// The watches, entries and references that hold it. With none, it lingers.
+    #[prost(uint64, tag = "4")]
+    pub users: u64,
+    /// How many objects it holds.
+    #[prost(uint64, tag = "5")]
+    pub objects: u64,
+    /// Their size in memory.
+    #[prost(uint64, tag = "6")]
+    pub bytes: u64,
+    /// The size of its history.
+    #[prost(uint64, tag = "7")]
+    pub history_bytes: u64,
+    /// Its lists after the first.
+    #[prost(uint64, tag = "8")]
+    pub relists: u64,
+    /// The version that its watch has reached.
+    #[prost(string, tag = "9")]
+    pub resource_version: ::prost::alloc::string::String,
+    /// How long ago the apiserver last answered it. Unset if it never has.
+    #[prost(message, optional, tag = "10")]
+    pub since_answer: ::core::option::Option<::prost_types::Duration>,
+}
+/// StreamStatus identifies one open call.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StreamStatus {
+    /// The method, such as "Watch".
+    #[prost(string, tag = "1")]
+    pub rpc: ::prost::alloc::string::String,
+    /// The caller's user name, or without authentication their IP address.
+    #[prost(string, tag = "2")]
+    pub user: ::prost::alloc::string::String,
+    /// The caller's address. Empty on a Unix socket.
+    #[prost(string, tag = "3")]
+    pub peer: ::prost::alloc::string::String,
+    /// How long the call has been open.
+    #[prost(message, optional, tag = "4")]
+    pub age: ::core::option::Option<::prost_types::Duration>,
+}
+/// RegistrarStatus describes one ReplaceWatches stream.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct RegistrarStatus {
+    /// The stream.
+    #[prost(message, optional, tag = "1")]
+    pub stream: ::core::option::Option<StreamStatus>,
+    /// The label from its first request.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    /// Sorted by id.
+    #[prost(message, repeated, tag = "3")]
+    pub entries: ::prost::alloc::vec::Vec<SubscriberStatus>,
+}
+/// SubscriberStatus describes a watch, a read or a registrar's entry.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SubscriberStatus {
+    /// Its stream. Unset within a RegistrarStatus.
+    #[prost(message, optional, tag = "1")]
+    pub stream: ::core::option::Option<StreamStatus>,
+    /// An entry's id.
+    #[prost(string, tag = "2")]
+    pub id: ::prost::alloc::string::String,
+    /// What it asks for, in words for people.
+    #[prost(string, tag = "3")]
+    pub query: ::prost::alloc::string::String,
+    /// The health of its data.
+    #[prost(enumeration = "State", tag = "4")]
+    pub state: i32,
+    /// How many of its informer's changes came since the oldest one that it has
+    /// yet to read.
+    #[prost(uint64, tag = "5")]
+    pub behind: u64,
+}
+/// FilterStatus describes a filter that fails on some objects, which so do not
+/// match.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FilterStatus {
+    /// The filter's text.
+    #[prost(string, tag = "1")]
+    pub filter: ::prost::alloc::string::String,
+    /// How many evaluations failed.
+    #[prost(uint64, tag = "2")]
+    pub errors: u64,
+    /// Why the last one did.
+    #[prost(string, tag = "3")]
+    pub last_error: ::prost::alloc::string::String,
+}
+/// ListReferencesRequest selects references. With neither field, all of them.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListReferencesRequest {
+    /// Only this observer's. An empty `kind` stands for any.
+    #[prost(message, optional, tag = "1")]
+    pub observer: ::core::option::Option<Observer>,
+    /// Only those that select this object: a kind, a name and its namespace. If it
+    /// does not exist, those that name it.
+    #[prost(message, optional, tag = "2")]
+    pub object: ::core::option::Option<Query>,
+}
+/// ListReferencesResponse is the references that were found.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListReferencesResponse {
+    /// Sorted by stream and observer.
+    #[prost(message, repeated, tag = "1")]
+    pub references: ::prost::alloc::vec::Vec<ReferenceStatus>,
+    /// Some were left out to fit the message.
+    #[prost(bool, tag = "2")]
+    pub truncated: bool,
+}
+/// ReferenceStatus describes one tracked reference.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReferenceStatus {
+    /// Its stream.
+    #[prost(message, optional, tag = "1")]
+    pub stream: ::core::option::Option<StreamStatus>,
+    /// Whose it is.
+    #[prost(message, optional, tag = "2")]
+    pub observer: ::core::option::Option<Observer>,
+    /// The reference, as it was sent.
+    #[prost(message, optional, tag = "3")]
+    pub reference: ::core::option::Option<Query>,
+    /// Its health.
+    #[prost(message, optional, tag = "4")]
+    pub condition: ::core::option::Option<Condition>,
+    /// What is left of its lease. Unset if it has none.
+    #[prost(message, optional, tag = "5")]
+    pub lease: ::core::option::Option<::prost_types::Duration>,
+    /// How long ago it last fired, in whole seconds. Unset if it never has.
+    #[prost(message, optional, tag = "6")]
+    pub since_fired: ::core::option::Option<::prost_types::Duration>,
+    /// Why it last fired.
+    #[prost(enumeration = "TriggerCause", tag = "7")]
+    pub last_cause: i32,
+    /// A change is waiting, as when the client is not reading its stream.
+    #[prost(bool, tag = "8")]
+    pub waiting: bool,
+}
+/// Generated client implementations.
+pub mod admin_service_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// AdminService shows what one gateway process is doing. It reveals names and
+    /// queries, but no object bodies.
+    ///
+    /// Errors and credentials are those of WatchService. With authentication, the
+    /// caller needs the RBAC rule
+    /// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    #[derive(Debug, Clone)]
+    pub struct AdminServiceClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> AdminServiceClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> AdminServiceClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            AdminServiceClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// GetStatus describes the informers and the streams.
+        pub async fn get_status(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetStatusRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetStatusResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.AdminService/GetStatus",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("watchgate.v1.AdminService", "GetStatus"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// ListReferences finds tracked references, by observer or by object.
+        pub async fn list_references(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListReferencesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListReferencesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.AdminService/ListReferences",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("watchgate.v1.AdminService", "ListReferences"));
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod admin_service_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with AdminServiceServer.
+    #[async_trait]
+    pub trait AdminService: std::marker::Send + std::marker::Sync + 'static {
+        /// GetStatus describes the informers and the streams.
+        async fn get_status(
+            &self,
+            request: tonic::Request<super::GetStatusRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetStatusResponse>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
+        /// ListReferences finds tracked references, by observer or by object.
+        async fn list_references(
+            &self,
+            request: tonic::Request<super::ListReferencesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListReferencesResponse>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
+    }
+    /// AdminService shows what one gateway process is doing. It reveals names and
+    /// queries, but no object bodies.
+    ///
+    /// Errors and credentials are those of WatchService. With authentication, the
+    /// caller needs the RBAC rule
+    /// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    #[derive(Debug)]
+    pub struct AdminServiceServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> AdminServiceServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for AdminServiceServer<T>
+    where
+        T: AdminService,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/watchgate.v1.AdminService/GetStatus" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetStatusSvc<T: AdminService>(pub Arc<T>);
+                    impl<
+                        T: AdminService,
+                    > tonic::server::UnaryService<super::GetStatusRequest>
+                    for GetStatusSvc<T> {
+                        type Response = super::GetStatusResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetStatusRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as AdminService>::get_status(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetStatusSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/watchgate.v1.AdminService/ListReferences" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListReferencesSvc<T: AdminService>(pub Arc<T>);
+                    impl<
+                        T: AdminService,
+                    > tonic::server::UnaryService<super::ListReferencesRequest>
+                    for ListReferencesSvc<T> {
+                        type Response = super::ListReferencesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListReferencesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as AdminService>::list_references(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListReferencesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for AdminServiceServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "watchgate.v1.AdminService";
+    impl<T> tonic::server::NamedService for AdminServiceServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// ReplaceWatchesRequest changes the stream's set of watches.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReplaceWatchesRequest {
+    /// Any number. It comes back in the Ack.
+    #[prost(uint32, tag = "1")]
+    pub request_id: u32,
+    /// A label for status and logs, read from the stream's first request.
+    #[prost(string, tag = "2")]
+    pub registrar: ::prost::alloc::string::String,
+    /// What to do with `watches`. MODE_REMOVE looks only at their ids.
+    #[prost(enumeration = "Mode", tag = "3")]
+    pub mode: i32,
+    /// An entry whose id and query are unchanged goes on undisturbed. A new or
+    /// changed one starts as a Watch with `wait_for_kind` does. If an id is
+    /// repeated, the first counts and the others are rejected.
+    #[prost(message, repeated, tag = "4")]
+    pub watches: ::prost::alloc::vec::Vec<NamedWatch>,
+}
+/// NamedWatch is one entry of the set.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NamedWatch {
+    /// The entry's key, of at most 1 KiB. If empty, it is the query's `resource`,
+    /// or its "API_VERSION/KIND", as written.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+    /// What to watch.
+    #[prost(message, optional, tag = "2")]
+    pub query: ::core::option::Option<Query>,
+    /// Where a new or changed entry starts, as in WatchRequest.
+    #[prost(string, tag = "3")]
+    pub cursor: ::prost::alloc::string::String,
+}
+/// ReplaceWatchesResponse is an acknowledgement, or events of one entry.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReplaceWatchesResponse {
+    /// Unset in the heartbeat of a stream that has no entries.
+    #[prost(oneof = "replace_watches_response::Response", tags = "1, 2")]
+    pub response: ::core::option::Option<replace_watches_response::Response>,
+}
+/// Nested message and enum types in `ReplaceWatchesResponse`.
+pub mod replace_watches_response {
+    /// Unset in the heartbeat of a stream that has no entries.
+    #[derive(Clone, PartialEq, ::prost::Oneof)]
+    pub enum Response {
+        /// A request has been applied.
+        #[prost(message, tag = "1")]
+        Ack(super::Ack),
+        /// The next part of one entry's watch.
+        #[prost(message, tag = "2")]
+        Batch(super::Batch),
+    }
+}
+/// Batch is a WatchResponse for one entry. Each idle entry gets an empty one
+/// every 15 seconds. After a STATE_FAILED condition the entry is absent, and
+/// sending it again starts it again.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Batch {
+    /// The entry's id.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+    /// Apply these in order.
+    #[prost(message, repeated, tag = "2")]
+    pub events: ::prost::alloc::vec::Vec<Event>,
+    /// Where this entry resumes.
+    #[prost(string, tag = "3")]
+    pub cursor: ::prost::alloc::string::String,
 }
 /// WatchRequest starts or resumes a watch.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -75,6 +75,14 @@ impl Access {
         ladder
     }
 
+    /// The right to `AdminService`. RBAC takes rules for resources that the cluster does not serve.
+    pub fn status() -> Self {
+        let (group, version, kind, plural) =
+            ("watchgate".into(), "v1".into(), "Status".into(), "status".into());
+        let resource = Arc::new(Resource { group, version, kind, plural, namespaced: false });
+        Self { verb: Verb::Get, resource, namespace: "".into(), name: "".into(), selectors: None }
+    }
+
     /// The `resourceAttributes` of a SubjectAccessReview.
     pub fn attributes(&self) -> Value {
         let Resource { group, version, plural, .. } = &*self.resource;

@@ -55,6 +55,12 @@ impl Caller {
         Ok(Some(known.and(allowed)))
     }
 
+    pub async fn authorize_status(&self) -> Result<(), Error> {
+        let Self::Reviewed(authority, credentials) = self else { return Ok(()) };
+        let (user, _) = authority.identify(credentials, true).await?;
+        authority.authorize(&user, vec![Access::status()]).await.map(drop)
+    }
+
     /// Completes when the caller's credentials stop being valid, even on a stream without queries.
     pub async fn until_unknown(&self) -> Error {
         let Self::Reviewed(authority, credentials) = self else {

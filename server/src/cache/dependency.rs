@@ -51,6 +51,10 @@ impl Dependency {
         self.cache.lock().slots.selection(self.slot).clone()
     }
 
+    pub fn is_behind(&self) -> bool {
+        self.cache.lock().lag(self.slot) > 0
+    }
+
     /// With `merge`, only the newest change is reported.
     pub fn look(&mut self, merge: bool) -> News {
         let mut cache = self.cache.lock();

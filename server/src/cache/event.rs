@@ -57,6 +57,10 @@ pub(crate) enum Condition {
 pub(crate) struct Told(Option<Condition>);
 
 impl Told {
+    pub fn trouble(&self) -> Option<&Condition> {
+        self.0.as_ref()
+    }
+
     /// Returns the condition if it is news.
     pub fn update(&mut self, condition: Condition) -> Option<Condition> {
         use Condition::{Loaded, Pending, Relisted, Stale};

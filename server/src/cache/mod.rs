@@ -27,7 +27,7 @@ pub(crate) use history::{Change, Entry, Record, Seq};
 pub(crate) use object::{Key, Object};
 pub(crate) use selection::Selection;
 pub(crate) use slots::{SlotId, Wake};
-pub(crate) use state::{Cache, Closure, SharedCache, Verdict};
+pub(crate) use state::{Cache, Closure, SharedCache, Summary, Verdict};
 pub(crate) use store::{Digest, Store};
 pub(crate) use subscriber::{Detach, Reader, Start, Step, Subscriber};
 pub(crate) use version::Version;

@@ -91,6 +91,10 @@ impl Slots {
         &self.slots[id].selection
     }
 
+    pub fn first_unread(&self, id: SlotId) -> Option<Seq> {
+        self.slots.get(id).filter(|slot| !slot.unread.is_empty()).map(|slot| slot.unread.start)
+    }
+
     pub fn remove(&mut self, id: SlotId) {
         if let Some(slot) = self.slots.try_remove(id) {
             self.index.remove(id, &slot.selection, slot.bucket);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Change, Condition, DeletionCause, Entry, Mark, Object, Record, Store, Version,
+    Change, Condition, DeletionCause, Entry, Mark, Object, Record, SlotId, Store, Version,
     history::History, slots::Slots,
 };
 use crate::error::{Error, Reason};
@@ -35,6 +35,16 @@ pub(crate) enum Closure {
     Unserved(Arc<Error>),
     TooLarge(Arc<Error>),
     Aborted,
+}
+
+/// A cache's figures, for operators.
+pub(crate) struct Summary {
+    pub condition: Option<Condition>,
+    pub objects: usize,
+    pub bytes: usize,
+    pub history_bytes: usize,
+    pub relists: u32,
+    pub position: Version,
 }
 
 /// A consistent list in progress. Its result is at least as new as anything that any replica had
@@ -74,6 +84,25 @@ impl Cache {
         &self.store
     }
 
+    pub fn summary(&self) -> Summary {
+        Summary {
+            condition: match &self.closure {
+                Some(Closure::TooLarge(error)) => Some(Condition::Failed(error.clone())),
+                _ => self.condition(),
+            },
+            objects: self.store.len(),
+            bytes: self.store.bytes(),
+            history_bytes: self.history.bytes(),
+            relists: self.lists.saturating_sub(1),
+            position: self.position.clone().unwrap_or_default(),
+        }
+    }
+
+    /// How many changes came since the oldest that a slot has yet to read.
+    pub fn lag(&self, slot: SlotId) -> u64 {
+        self.slots.first_unread(slot).map_or(0, |first| self.history.end() - first)
+    }
+
     pub fn history_bytes(&self) -> usize {
         self.history.bytes()
     }
@@ -100,7 +129,7 @@ impl Cache {
     }
 
     /// `None` while the first list is under way and nothing has gone wrong.
-    pub(super) fn condition(&self) -> Option<Condition> {
+    pub fn condition(&self) -> Option<Condition> {
         match (&self.trouble, self.is_loaded()) {
             (Some(error), true) => Some(Condition::Stale(error.clone())),
             (Some(error), false) => Some(Condition::Pending(error.clone())),

@@ -128,6 +128,10 @@ impl Subscriber {
         }
     }
 
+    pub fn slot(&self) -> SlotId {
+        self.slot
+    }
+
     pub fn reader(&self) -> &Reader {
         &self.reader
     }

@@ -14,12 +14,14 @@ use futures::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
 };
-use http::{Request, Response, header};
+use http::{HeaderMap, Request, Response, header};
 use http_body::Frame;
+use opentelemetry::propagation::Extractor;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::{Layer, Service, ServiceExt};
 use tracing::{Instrument, Span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::framed;
 use crate::{
@@ -81,7 +83,7 @@ where
             return self.inner.clone().oneshot(request).boxed();
         }
         let rpc = Rpc::of_path(request.uri().path());
-        let span = tracing::info_span!(parent: None, "rpc", method = rpc.as_str(), user = tracing::field::Empty);
+        let span = set_up_span(rpc, request.headers());
         let (gateway, draining) = (self.gateway.clone(), self.draining.clone());
         let passing = self.clone().pass(request, rpc, peer).instrument(span);
         Box::pin(async move {
@@ -127,6 +129,28 @@ where
         Ok(response
             .map(|body| Body::new(Gated { open: Some((body, ending)), set_up: Span::current() })))
     }
+}
+
+/// It continues the caller's trace, if the program has installed a propagator.
+fn set_up_span(rpc: Rpc, headers: &HeaderMap) -> Span {
+    struct Headers<'a>(&'a HeaderMap);
+
+    impl Extractor for Headers<'_> {
+        fn get(&self, key: &str) -> Option<&str> {
+            self.0.get(key)?.to_str().ok()
+        }
+
+        fn keys(&self) -> Vec<&str> {
+            self.0.keys().map(|key| key.as_str()).collect()
+        }
+    }
+
+    let span = tracing::info_span!(parent: None, "rpc", otel.name = rpc.as_str(), otel.kind = "server", user = tracing::field::Empty);
+    span.set_parent(opentelemetry::global::get_text_map_propagator(|propagator| {
+        propagator.extract(&Headers(headers))
+    }))
+    .ok();
+    span
 }
 
 /// Holds the call, and so its place within the limits, for as long as the response lasts.

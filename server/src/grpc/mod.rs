@@ -6,7 +6,13 @@ mod service;
 mod status;
 mod wire;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -18,14 +24,23 @@ use crate::session::Gateway;
 
 pub(crate) type Services = gate::Gate<Routes>;
 
-/// Sets what gRPC health checks answer.
-pub(crate) struct Health(HealthReporter);
+/// Whether the gateway is ready, for gRPC health checks and `/readyz` alike.
+#[derive(Clone)]
+pub(crate) struct Health {
+    reporter: HealthReporter,
+    serving: Arc<AtomicBool>,
+}
 
 impl Health {
+    pub fn is_serving(&self) -> bool {
+        self.serving.load(Ordering::Relaxed)
+    }
+
     pub async fn set_serving(&self, serving: bool) {
+        self.serving.store(serving, Ordering::Relaxed);
         let status = if serving { ServingStatus::Serving } else { ServingStatus::NotServing };
         for service in ["", SERVICE_NAME] {
-            self.0.set_service_status(service, status).await;
+            self.reporter.set_service_status(service, status).await;
         }
     }
 }
@@ -44,9 +59,10 @@ pub(crate) async fn services(
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     let (reporter, health_service) = tonic_health::server::health_reporter();
-    let health = Health(reporter);
+    let health = Health { reporter, serving: Arc::default() };
     health.set_serving(false).await;
-    let routes = Routes::new(service::WatchService)
+    let routes = Routes::new(service::Methods::<false>)
+        .add_service(service::Methods::<true>)
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

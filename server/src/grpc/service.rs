@@ -1,4 +1,4 @@
-//! Routes `WatchService` calls to their sessions. See [`super::framed`] for why this is not the
+//! Routes calls to their sessions. See [`super::framed`] for why this is not the
 //! generated server.
 
 use std::{
@@ -16,7 +16,7 @@ use futures::{
 use http::{Request, Response};
 use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings, server::NamedService};
 use tonic_prost::ProstDecoder;
-use watchgate_proto::v1::{self as pb, watch_service_server::SERVICE_NAME};
+use watchgate_proto::v1::{self as pb, admin_service_server, watch_service_server};
 
 use super::{
     framed::{self, Message},
@@ -31,14 +31,16 @@ use crate::{
 
 type Messages = BoxStream<'static, Result<Message, Error>>;
 
+/// Both services, as the gate has told the methods apart already. A router wants a type for each.
 #[derive(Clone)]
-pub(super) struct WatchService;
+pub(super) struct Methods<const ADMIN: bool>;
 
-impl NamedService for WatchService {
-    const NAME: &str = SERVICE_NAME;
+impl<const ADMIN: bool> NamedService for Methods<ADMIN> {
+    const NAME: &str =
+        if ADMIN { admin_service_server::SERVICE_NAME } else { watch_service_server::SERVICE_NAME };
 }
 
-impl tower::Service<Request<Body>> for WatchService {
+impl<const ADMIN: bool> tower::Service<Request<Body>> for Methods<ADMIN> {
     type Response = Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
@@ -89,11 +91,22 @@ async fn start(call: Arc<Call>, body: Body) -> Result<Messages, Error> {
         }
         Rpc::Get => {
             let subscription = session::get_request(&only_message(body, max_bytes).await?, &call)?;
-            let response = wire::get_response(&session::get(call, subscription).await?)?;
-            stream::iter([Ok(response)]).boxed()
+            one(wire::get_response(&session::get(call, subscription).await?)?)
+        }
+        Rpc::GetStatus => {
+            let pb::GetStatusRequest {} = only_message(body, max_bytes).await?;
+            one(Message::encode(&session::get_status(call).await?))
+        }
+        Rpc::ListReferences => {
+            let request = only_message(body, max_bytes).await?;
+            one(Message::encode(&session::list_references(call, request).await?))
         }
         Rpc::Other => stream::empty().boxed(),
     })
+}
+
+fn one(message: Message) -> Messages {
+    stream::iter([Ok(message)]).boxed()
 }
 
 fn requests<T: prost::Message + Default + 'static>(

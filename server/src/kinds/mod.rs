@@ -51,6 +51,18 @@ pub(crate) enum Spelling {
     Kubectl(SmolStr),
 }
 
+impl Spelling {
+    pub fn of(query: &watchgate_proto::v1::Query) -> Self {
+        match query.resource.as_str() {
+            "" => Self::Manifest {
+                api_version: (&query.api_version).into(),
+                kind: (&query.kind).into(),
+            },
+            resource => Self::Kubectl(resource.into()),
+        }
+    }
+}
+
 impl fmt::Display for Spelling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

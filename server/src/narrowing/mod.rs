@@ -17,7 +17,7 @@ use memo::Memo;
 use parking_lot::Mutex;
 pub(crate) use path::Path;
 pub(crate) use projection::{Projection, View};
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::{metrics::counter::Counter, registry::Registry};
 pub(crate) use shard::Shard;
 
 use crate::cache::Object;
@@ -33,9 +33,9 @@ pub(crate) struct Narrowings {
     filters: Mutex<LruCache<Box<str>, Arc<Filter>>>,
     verdicts: Memo<bool>,
     parts: Memo<Arc<Object>>,
-    pub evaluations: Counter,
-    pub evaluation_errors: Counter,
-    pub projections: Counter,
+    evaluations: Counter,
+    evaluation_errors: Counter,
+    projections: Counter,
 }
 
 impl Narrowings {
@@ -49,6 +49,28 @@ impl Narrowings {
             evaluation_errors: Counter::default(),
             projections: Counter::default(),
         })
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register(
+            "filter_evaluations",
+            "Filters run on an object",
+            self.evaluations.clone(),
+        );
+        registry.register(
+            "filter_errors",
+            "Filters that failed on an object",
+            self.evaluation_errors.clone(),
+        );
+        registry.register(
+            "projections",
+            "Objects cut down to fields or a view",
+            self.projections.clone(),
+        );
+    }
+
+    pub fn recent_filters(&self) -> Vec<Arc<Filter>> {
+        self.filters.lock().iter().map(|(_, filter)| filter.clone()).collect()
     }
 
     /// `None` for a blank text.

@@ -8,9 +8,10 @@ use std::{
 use parking_lot::Mutex;
 use slab::Slab;
 use smol_str::{SmolStr, ToSmolStr};
-use watchgate_proto::v1::{self as pb, watch_service_server::SERVICE_NAME};
+use tokio::time::Instant;
+use watchgate_proto::v1::{self as pb, admin_service_server, watch_service_server};
 
-use super::Gateway;
+use super::{Gateway, status::Activity};
 use crate::{
     auth::{Caller, Credentials, Grant, Verb},
     cache::Selection,
@@ -28,18 +29,36 @@ pub(crate) enum Rpc {
     ReplaceWatches,
     Get,
     List,
+    GetStatus,
+    ListReferences,
     Other,
 }
 
 impl Rpc {
-    pub const ALL: [Self; 6] =
-        [Self::Watch, Self::Track, Self::ReplaceWatches, Self::Get, Self::List, Self::Other];
+    pub const ALL: [Self; 8] = [
+        Self::Watch,
+        Self::Track,
+        Self::ReplaceWatches,
+        Self::Get,
+        Self::List,
+        Self::GetStatus,
+        Self::ListReferences,
+        Self::Other,
+    ];
 
     pub fn of_path(path: &str) -> Self {
-        let method = path
-            .strip_prefix('/')
-            .and_then(|path| path.strip_prefix(SERVICE_NAME)?.strip_prefix('/'));
-        Self::ALL.into_iter().find(|rpc| Some(rpc.as_str()) == method).unwrap_or(Self::Other)
+        let called = path.strip_prefix('/').and_then(|path| path.split_once('/'));
+        Self::ALL
+            .into_iter()
+            .find(|rpc| called == Some((rpc.service(), rpc.as_str())))
+            .unwrap_or(Self::Other)
+    }
+
+    fn service(self) -> &'static str {
+        match self {
+            Self::GetStatus | Self::ListReferences => admin_service_server::SERVICE_NAME,
+            _ => watch_service_server::SERVICE_NAME,
+        }
     }
 
     pub fn as_str(self) -> &'static str {
@@ -49,6 +68,8 @@ impl Rpc {
             Self::ReplaceWatches => "ReplaceWatches",
             Self::Get => "Get",
             Self::List => "List",
+            Self::GetStatus => "GetStatus",
+            Self::ListReferences => "ListReferences",
             Self::Other => "Other",
         }
     }
@@ -64,6 +85,12 @@ struct OpenCalls {
     per_user: HashMap<SmolStr, usize>,
 }
 
+impl Calls {
+    pub fn all(&self) -> Vec<Arc<Call>> {
+        self.0.lock().all.iter().filter_map(|(_, call)| call.upgrade()).collect()
+    }
+}
+
 pub(crate) struct Call {
     pub gateway: Arc<Gateway>,
     pub rpc: Rpc,
@@ -71,6 +98,8 @@ pub(crate) struct Call {
     pub caller: Caller,
     /// Without authentication, the caller's IP address.
     pub user: SmolStr,
+    pub(super) opened_at: Instant,
+    pub(super) activity: Mutex<Activity>,
     /// Its place among the open calls, unless it is the gateway's own.
     place: Option<usize>,
 }
@@ -136,6 +165,8 @@ impl Call {
             peer,
             caller,
             user,
+            opened_at: Instant::now(),
+            activity: Mutex::default(),
             place: Some(open.all.insert(this.clone())),
         }))
     }
@@ -148,6 +179,8 @@ impl Call {
             peer,
             caller: Caller::Trusted,
             user,
+            opened_at: Instant::now(),
+            activity: Mutex::default(),
             place: None,
         })
     }
@@ -200,7 +233,7 @@ impl Call {
         let verb = match self.rpc {
             Rpc::Get => Verb::Get,
             Rpc::List => Verb::List,
-            Rpc::Watch | Rpc::Track | Rpc::ReplaceWatches | Rpc::Other => Verb::Watch,
+            _ => Verb::Watch,
         };
         self.caller.authorize(verb, resource, selection).await
     }

@@ -8,7 +8,10 @@ use tokio::{
     time::{Instant, sleep_until, timeout, timeout_at},
 };
 
-use super::{Admission, Call, HEARTBEAT, informer_aborted};
+use super::{
+    Admission, Call, HEARTBEAT, informer_aborted,
+    status::{FeedActivity, Place},
+};
 use crate::{
     auth,
     cache::{
@@ -51,6 +54,8 @@ pub(crate) struct Feed {
     /// When to ask again for a schema or a review that went unanswered.
     retry_at: Option<Instant>,
     wakes: Arc<Notify>,
+    /// Its place in the call's activity.
+    activity: usize,
 }
 
 struct Attachment {
@@ -72,7 +77,9 @@ impl Wake for Notify {
 
 impl Feed {
     pub fn new(call: Arc<Call>, subscription: Subscription) -> Self {
-        let wakes = Arc::default();
+        let activity =
+            FeedActivity { entry: None, kind: subscription.query.kind.clone(), place: None };
+        let (activity, wakes) = (call.activity.lock().feeds.insert(activity), Arc::default());
         Self {
             call,
             subscription,
@@ -81,7 +88,18 @@ impl Feed {
             refused: false,
             retry_at: None,
             wakes,
+            activity,
         }
+    }
+
+    /// Makes it one entry of a registrar.
+    pub(super) fn named(self, id: Arc<str>) -> Self {
+        self.call.activity.lock().feeds[self.activity].entry = Some(id);
+        self
+    }
+
+    fn show(&self, place: Option<Place>) {
+        self.call.activity.lock().feeds[self.activity].place = place;
     }
 
     /// Batches and heartbeats, up to and including the first error.
@@ -224,8 +242,19 @@ impl Feed {
         let informer =
             self.call.gateway.informers.acquire(&resource, &selection.namespace, self.refused)?;
         let (cache, hash) = (informer.cache().clone(), QueryHash::of(&resource, &selection));
-        let subscriber =
-            Subscriber::new(cache, selection.clone(), hash, reader.clone(), self.wakes.clone());
+        let subscriber = Subscriber::new(
+            cache.clone(),
+            selection.clone(),
+            hash,
+            reader.clone(),
+            self.wakes.clone(),
+        );
+        self.show(Some(Place {
+            resource,
+            selection: selection.clone(),
+            cache,
+            slot: subscriber.slot(),
+        }));
         let recheck_at = grant.map(|grant| grant.renew_at);
         self.attachment = Some(Attachment {
             subscriber,
@@ -240,6 +269,7 @@ impl Feed {
 
     /// Leaves the informer, and fails unless another may serve.
     fn detach(&mut self, why: Detach) -> Result<(), Error> {
+        self.show(None);
         let Some(Attachment { subscriber, informer, selection, .. }) = self.attachment.take()
         else {
             return Ok(());
@@ -269,5 +299,11 @@ impl Feed {
             Detach::Aborted => return Err(informer_aborted()),
         }
         Ok(())
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.call.activity.lock().feeds.try_remove(self.activity);
     }
 }

@@ -6,6 +6,7 @@ mod feed;
 mod read;
 mod registrar;
 mod request;
+mod status;
 mod track;
 mod warm;
 
@@ -17,6 +18,7 @@ pub(crate) use feed::Feed;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{Reply, replace_watches};
 pub(crate) use request::{get_request, list_request, watch_request};
+pub(crate) use status::{get_status, list_references};
 use tokio_util::sync::CancellationToken;
 pub(crate) use track::track;
 pub(crate) use warm::keep_warm;
@@ -40,10 +42,10 @@ pub(crate) struct Gateway {
     /// `None` if anyone may call.
     authority: Option<Arc<Authority>>,
     calls: Calls,
-    narrowings: Arc<Narrowings>,
+    pub narrowings: Arc<Narrowings>,
     discovery: Discovery,
     schemas: Schemas,
-    informers: Arc<Informers>,
+    pub informers: Arc<Informers>,
 }
 
 impl Gateway {

@@ -186,6 +186,7 @@ impl<'a> Driver<'a> {
         }
         let mut watch = first?;
         loop {
+            *self.informer.answered_at.lock() = Some(Instant::now());
             let apply = |event| version = self.apply(event);
             if !watch.read(&self.upstream.api, &self.informer.scope.resource, apply).await? {
                 watch = self.open(&version, REOPEN_PATIENCE).await?;

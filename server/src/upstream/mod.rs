@@ -16,6 +16,6 @@ mod watch;
 
 pub(crate) use api::Api;
 pub(crate) use discovery::{Answer, Discovery};
-pub(crate) use registry::{Handle, Informers};
+pub(crate) use registry::{Handle, InformerStatus, Informers};
 pub(crate) use review::Reviewer;
 pub(crate) use schema::Schemas;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::{Api, Discovery, budget::Budget, informer::Driver};
 use crate::{
     Config,
-    cache::{Cache, Closure, SharedCache},
+    cache::{Cache, Closure, SharedCache, Summary},
     error::{Error, Reason},
     kinds::Resource,
     limits,
@@ -75,7 +75,19 @@ pub(super) struct Informer {
     pub scope: Scope,
     pub cache: SharedCache,
     pub check_wanted: Notify,
+    /// When the apiserver last sent it anything.
+    pub answered_at: Mutex<Option<Instant>>,
+    started_at: Instant,
     users: watch::Sender<usize>,
+}
+
+pub(crate) struct InformerStatus {
+    pub resource: Arc<Resource>,
+    pub namespace: SmolStr,
+    pub users: usize,
+    pub age: Duration,
+    pub since_answer: Option<Duration>,
+    pub cache: Summary,
 }
 
 /// Keeps an informer running.
@@ -178,6 +190,19 @@ impl Informers {
         Ok(Handle(informer))
     }
 
+    pub fn status(&self) -> Vec<InformerStatus> {
+        let running: Vec<_> = self.running.lock().values().cloned().collect();
+        let status = |informer: Arc<Informer>| InformerStatus {
+            resource: informer.scope.resource.clone(),
+            namespace: informer.scope.namespace.clone(),
+            users: *informer.users.borrow(),
+            age: informer.started_at.elapsed(),
+            since_answer: informer.answered_at.lock().map(|at| at.elapsed()),
+            cache: informer.cache.lock().summary(),
+        };
+        running.into_iter().map(status).collect()
+    }
+
     fn start(self: &Arc<Self>, scope: Scope) -> Arc<Informer> {
         let span = tracing::info_span!(
             parent: None, "informer", resource = %scope.resource, namespace = %scope.namespace
@@ -186,6 +211,8 @@ impl Informers {
             scope,
             cache: Arc::new(Mutex::new(Cache::new(self.history_bytes))),
             check_wanted: Notify::new(),
+            answered_at: Mutex::default(),
+            started_at: Instant::now(),
             users: watch::Sender::new(0),
         });
         let task = Task { informers: self.clone(), informer: informer.clone() };

@@ -62,7 +62,9 @@ impl<'a> Checker<'a> {
                 Vec::new()
             }
             Expr::Ident(name) => {
-                return Err(self.unknown(name, "is unknown; start from `object`, as in object.spec"));
+                return Err(
+                    self.unknown(name, "is unknown; start from `object`, as in object.spec")
+                );
             }
             Expr::Select(select) => vec![&select.operand],
             Expr::List(list) => list.elements.iter().collect(),

@@ -88,7 +88,8 @@ impl Registrar {
     fn apply(&mut self, Request { id, mode, items }: Request) -> pb::Ack {
         let mut ack = AckBuilder::new(id);
         self.entries.apply(mode, items, &mut ack, |id, subscription| {
-            let feed = entry(id.into(), Feed::new(self.call.clone(), subscription));
+            let id: Arc<str> = id.into();
+            let feed = entry(id.clone(), Feed::new(self.call.clone(), subscription).named(id));
             let (feed, handle) = stream::abortable(feed.boxed());
             self.feeds.push(feed);
             Running(handle)
@@ -116,6 +117,11 @@ fn entry(id: Arc<str>, feed: Feed) -> impl Stream<Item = (Arc<str>, Batch)> {
 /// Finds what can be said against each entry at once. The other entries flow meanwhile.
 async fn check(call: Arc<Call>, request: pb::ReplaceWatchesRequest) -> Result<Request, Error> {
     let mode = check_request(request.mode, request.watches.len())?;
+    call.activity.lock().registrar.get_or_insert_with(|| {
+        let name = &request.registrar[..request.registrar.floor_char_boundary(MAX_KEY_BYTES)];
+        tracing::debug!(registrar = ?name, user = ?call.user, "a registrar started");
+        name.into()
+    });
     let mut items = Vec::new();
     for watch in request.watches {
         let id = entry_id(&watch);

@@ -19,7 +19,7 @@ use futures::{
 };
 use inbox::Inbox;
 use parking_lot::Mutex;
-use references::References;
+pub(super) use references::{ReferenceStatus, References};
 use request::{Readmitted, Rechecked, Request};
 use tokio::time::{Instant, sleep_until};
 use watchgate_proto::v1 as pb;
@@ -64,6 +64,7 @@ pub(crate) fn track(
         last_sent: Instant::now(),
         merging: false,
     };
+    tracker.call.activity.lock().references = Arc::downgrade(&tracker.references);
     stream::try_unfold(Box::new(tracker), |mut tracker| async move {
         tracker.merging |= tracker.last_sent.elapsed() >= SLOW_AFTER;
         let response = tracker.next().await?;

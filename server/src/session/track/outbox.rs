@@ -105,7 +105,7 @@ impl Outbox {
 
 /// What a trigger is about.
 pub(super) struct Subject {
-    cause: pb::TriggerCause,
+    pub cause: pb::TriggerCause,
     object: pb::ObjectRef,
 }
 

@@ -1,6 +1,6 @@
 //! One stream's references, and what requests, changes and time do to them. It never waits.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use watchgate_proto::v1::{self as pb, track_event::Event as Case};
@@ -16,6 +16,7 @@ use crate::{
     auth::{self, Grant},
     cache::{Condition, Dependency, Detach, News, Signal, Told, Version, Wake},
     error::{Error, Reason},
+    kinds::Spelling,
     limits,
     session::{
         Admission, Gateway,
@@ -31,14 +32,27 @@ struct Reference {
     attachment: Option<(Dependency, Handle)>,
     /// Past this, nothing fires until the caller's right is confirmed.
     allowed_until: Option<Instant>,
+    /// In seconds since the stream began, to keep a reference small.
+    fired: Option<(u32, pb::TriggerCause)>,
 }
 
-pub(super) struct References {
+/// One reference, for operators.
+pub(crate) struct ReferenceStatus<'a> {
+    pub key: &'a Key,
+    pub attachment: Option<&'a (Dependency, Handle)>,
+    pub trouble: Option<&'a Condition>,
+    pub lease: Option<Duration>,
+    /// How long ago, and why.
+    pub fired: Option<(Duration, pb::TriggerCause)>,
+}
+
+pub(crate) struct References {
+    began: Instant,
     gateway: Arc<Gateway>,
     table: Table<Reference>,
     inbox: Arc<Inbox>,
-    pub waiting: Waiting,
-    pub outbox: Outbox,
+    pub(super) waiting: Waiting,
+    pub(super) outbox: Outbox,
     /// When the first of the grants is due.
     pub recheck_at: Option<Instant>,
     /// Set after work that may have taken long.
@@ -46,9 +60,10 @@ pub(super) struct References {
 }
 
 impl References {
-    pub fn new(gateway: Arc<Gateway>, inbox: Arc<Inbox>) -> Self {
+    pub(super) fn new(gateway: Arc<Gateway>, inbox: Arc<Inbox>) -> Self {
         let outbox = Outbox::new(gateway.metrics.clone());
         Self {
+            began: Instant::now(),
             gateway,
             table: Table::new(),
             inbox,
@@ -59,7 +74,30 @@ impl References {
         }
     }
 
-    pub fn apply(&mut self, Request { id, observer, mode, lease, items }: Request) {
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// In the order of their observers.
+    pub fn status(&self) -> impl Iterator<Item = ReferenceStatus<'_>> {
+        let (now, age) = (Instant::now(), self.began.elapsed().as_secs());
+        self.table.sorted().map(move |(key, expires, reference)| ReferenceStatus {
+            key,
+            attachment: reference.attachment.as_ref(),
+            trouble: reference.told.trouble(),
+            lease: expires.map(|at| at - now),
+            fired: reference
+                .fired
+                .map(|(at, cause)| (Duration::from_secs(age.saturating_sub(at.into())), cause)),
+        })
+    }
+
+    pub fn waiting_kinds(&self) -> impl Iterator<Item = Spelling> {
+        let waiting = self.table.iter().filter(|(_, _, reference)| reference.attachment.is_none());
+        waiting.map(|(_, key, _)| Spelling::of(&key.parts().1))
+    }
+
+    pub(super) fn apply(&mut self, Request { id, observer, mode, lease, items }: Request) {
         let listed = items.iter().map(|item| &item.key);
         let dropped = match mode {
             Mode::Replace => self.table.all_except(&observer, &listed.collect()),
@@ -103,13 +141,13 @@ impl References {
         Ok(())
     }
 
-    pub fn take_untried(&mut self) -> Option<Vec<(Id, Key)>> {
+    pub(super) fn take_untried(&mut self) -> Option<Vec<(Id, Key)>> {
         let ids = std::mem::take(&mut self.waiting.untried);
         let keyed = |id| Some((id, self.table.get_mut(id)?.0.clone()));
         (!ids.is_empty()).then(|| ids.into_iter().filter_map(keyed).collect())
     }
 
-    pub fn place(&mut self, (answer, results): Readmitted) -> Result<(), Error> {
+    pub(super) fn place(&mut self, (answer, results): Readmitted) -> Result<(), Error> {
         for (id, key, result) in results {
             // It may have been removed meanwhile, and its id reused.
             if !self
@@ -162,7 +200,7 @@ impl References {
         self.recheck_at = Some(self.recheck_at.map_or(time, |earlier| earlier.min(time)));
     }
 
-    pub fn begin_recheck(&mut self) -> Vec<Attached> {
+    pub(super) fn begin_recheck(&mut self) -> Vec<Attached> {
         self.recheck_at = None;
         let attached = self.table.iter().filter_map(|(id, _, reference)| {
             let (dependency, informer) = reference.attachment.as_ref()?;
@@ -175,7 +213,7 @@ impl References {
         attached.collect()
     }
 
-    pub fn renew_grants(&mut self, results: Rechecked) -> Result<(), Error> {
+    pub(super) fn renew_grants(&mut self, results: Rechecked) -> Result<(), Error> {
         for (Attached { id, selection, .. }, result) in results {
             // It may have been replaced meanwhile, by one that has a selection of its own.
             let is_same = |(dependency, _): &(Dependency, _)| {
@@ -221,7 +259,7 @@ impl References {
     pub fn look_at(&mut self, id: Id, merge: bool) -> Result<(), Error> {
         let Some((
             key,
-            Reference { told, attachment: Some((dependency, informer)), allowed_until },
+            Reference { told, attachment: Some((dependency, informer)), allowed_until, fired },
         )) = self.table.get_mut(id)
         else {
             return Ok(());
@@ -246,9 +284,10 @@ impl References {
                     )
                 }
             };
-            subject
-                .into_iter()
-                .for_each(|subject| self.outbox.trigger(key, subject, seq, &position));
+            if let Some(subject) = subject {
+                *fired = Some((self.began.elapsed().as_secs() as u32, subject.cause));
+                self.outbox.trigger(key, subject, seq, &position);
+            }
         }
         match detach {
             None => Ok(()),

@@ -18,7 +18,7 @@ pub(super) type Id = u32;
 /// An observer and one of its references, as written. Kept encoded, in one allocation, because a
 /// stream may hold a great many; an observer's keys share a prefix.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key(Arc<[u8]>);
+pub(crate) struct Key(Arc<[u8]>);
 
 impl Key {
     pub fn new(observer: &pb::Observer, reference: &pb::Query) -> Self {
@@ -62,6 +62,13 @@ impl<T> Table<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (Id, &Key, &T)> {
         self.rows.iter().map(|(id, row)| (id as Id, &row.key, &row.value))
+    }
+
+    pub fn sorted(&self) -> impl Iterator<Item = (&Key, Option<Instant>, &T)> {
+        self.ids
+            .values()
+            .filter_map(|id| self.rows.get(*id as usize))
+            .map(|row| (&row.key, row.expires, &row.value))
     }
 
     pub fn find(&self, key: &Key) -> Option<Id> {

@@ -1,0 +1,142 @@
+//! A gateway's status as flat rows, which are both its tables and its JSON.
+
+use serde_json::{Map, Value, json};
+use watchgate_proto::v1 as pb;
+
+type Row = Map<String, Value>;
+
+pub struct Section {
+    pub key: &'static str,
+    pub title: &'static str,
+    pub rows: Vec<Row>,
+}
+
+fn section(key: &'static str, title: &'static str, rows: impl Iterator<Item = Value>) -> Section {
+    Section { key, title, rows: rows.map(row).collect() }
+}
+
+fn row(value: Value) -> Row {
+    serde_json::from_value(value).unwrap_or_default()
+}
+
+pub fn totals(status: &pb::GetStatusResponse) -> Row {
+    row(
+        json!({ "version": status.version, "subscriberCount": status.subscriber_count, "referenceCount": status.reference_count }),
+    )
+}
+
+pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
+    let informers = status.informers.iter().map(|informer| {
+        json!({
+            "resource": informer.resource,
+            "namespace": if informer.namespace.is_empty() { "*" } else { &informer.namespace },
+            "state": state(informer.condition.as_ref().map(pb::Condition::state)),
+            "users": informer.users,
+            "objects": informer.objects,
+            "sizeBytes": informer.bytes,
+            "historyBytes": informer.history_bytes,
+            "relists": informer.relists,
+            "version": informer.resource_version,
+            "silentSeconds": seconds(informer.since_answer),
+            "trouble": trouble(informer.condition.as_ref()),
+        })
+    });
+    let entries = status.registrars.iter().flat_map(|registrar| {
+        let none = registrar.entries.is_empty().then_some(None);
+        registrar.entries.iter().map(Some).chain(none).map(|entry| {
+            json!({
+                "registrar": registrar.name,
+                "user": registrar.stream.as_ref().map(|stream| &stream.user),
+                "peer": registrar.stream.as_ref().map(|stream| &stream.peer),
+                "entry": entry.map(|entry| &entry.id),
+                "state": state(entry.map(pb::SubscriberStatus::state)),
+                "behind": entry.map(|entry| entry.behind),
+                "query": entry.map(|entry| &entry.query),
+            })
+        })
+    });
+    let subscribers = status.subscribers.iter().map(|subscriber| {
+        let stream = subscriber.stream.clone().unwrap_or_default();
+        json!({
+            "behind": subscriber.behind,
+            "rpc": stream.rpc,
+            "user": stream.user,
+            "peer": stream.peer,
+            "ageSeconds": seconds(stream.age),
+            "state": state(Some(subscriber.state())),
+            "query": subscriber.query,
+        })
+    });
+    let filters = status
+        .failing_filters
+        .iter()
+        .map(|f| json!({ "errors": f.errors, "lastError": f.last_error, "filter": f.filter }));
+    vec![
+        section("informers", "Informers", informers),
+        section("registrars", "Registrars", entries),
+        section("subscribers", "Subscribers, furthest behind first", subscribers),
+        section("failingFilters", "Failing filters", filters),
+    ]
+}
+
+pub fn references(found: &pb::ListReferencesResponse) -> Section {
+    let rows = found.references.iter().map(|status| {
+        let pb::Observer { namespace, name, kind } = status.observer.clone().unwrap_or_default();
+        let cause = status
+            .since_fired
+            .map(|_| status.last_cause().as_str_name().trim_start_matches("TRIGGER_CAUSE_"));
+        json!({
+            "observer": watchgate_client::Observer::new(namespace, name).to_string(),
+            "kind": kind,
+            "reference": status.reference.as_ref().map(describe),
+            "state": state(status.condition.as_ref().map(pb::Condition::state)),
+            "sinceFiredSeconds": seconds(status.since_fired),
+            "cause": cause,
+            "waiting": status.waiting,
+            "leaseSeconds": seconds(status.lease),
+            "user": status.stream.as_ref().map(|stream| &stream.user),
+            "peer": status.stream.as_ref().map(|stream| &stream.peer),
+            "trouble": trouble(status.condition.as_ref()),
+        })
+    });
+    section("references", "References", rows)
+}
+
+/// As the command line would take it.
+fn describe(query: &pb::Query) -> String {
+    let view = (query.view != 0)
+        .then(|| query.view().as_str_name().trim_start_matches("VIEW_").to_lowercase());
+    let parts = [
+        ("", format!("{}{}", query.resource, query.kind)),
+        ("/", query.name.clone()),
+        (" -n ", query.namespace.clone()),
+        (" -l ", query.label_selector.clone()),
+        (" --field-selector ", query.field_selector.clone()),
+        (" --filter ", query.filter.clone()),
+        (" --fields ", query.fields.join(",")),
+        (" --view ", view.unwrap_or_default()),
+        (
+            " --shard ",
+            query.shard.map(|shard| format!("{}/{}", shard.index, shard.count)).unwrap_or_default(),
+        ),
+    ];
+    parts
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(flag, value)| format!("{flag}{value}"))
+        .collect()
+}
+
+fn state(state: Option<pb::State>) -> Option<&'static str> {
+    state.map(|state| state.as_str_name().trim_start_matches("STATE_"))
+}
+
+fn trouble(condition: Option<&pb::Condition>) -> Option<&str> {
+    condition
+        .filter(|condition| condition.state() != pb::State::Live)
+        .map(|condition| &*condition.message)
+}
+
+fn seconds(duration: Option<prost_types::Duration>) -> Option<i64> {
+    duration.map(|duration| duration.seconds)
+}

@@ -1,0 +1,120 @@
+//! The metrics that are read off the gateway at each scrape.
+//!
+//! Callers choose namespaces, so the informers of one kind are added up under that kind.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::{MetricType, gauge::ConstGauge},
+};
+
+use crate::{
+    cache::Condition,
+    session::{Gateway, Rpc},
+    upstream::InformerStatus,
+};
+
+pub(super) struct Gauges(pub Arc<Gateway>);
+
+type Labels = Vec<(&'static str, String)>;
+
+impl Collector for Gauges {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (informers, demand) = (self.0.informers.status(), self.0.demand());
+        let mut gauge = |name: &str, help: &str, samples: BTreeMap<Labels, f64>| {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            samples.iter().try_for_each(|(labels, value)| {
+                ConstGauge::new(*value).encode(family.encode_family(labels)?)
+            })
+        };
+        let per_kind = |value: fn(&InformerStatus) -> f64, combine: fn(f64, f64) -> f64| {
+            let mut samples = BTreeMap::new();
+            for informer in &informers {
+                let sample = samples.entry(vec![kind(informer)]).or_default();
+                *sample = combine(*sample, value(informer));
+            }
+            samples
+        };
+        let sum = |a, b| a + b;
+        gauge("informers", "Informers, by state", by_state(&informers))?;
+        gauge("informer_objects", "Cached objects", per_kind(|i| i.cache.objects as f64, sum))?;
+        gauge(
+            "informer_bytes",
+            "The size of the cached objects",
+            per_kind(|i| i.cache.bytes as f64, sum),
+        )?;
+        gauge(
+            "informer_history_bytes",
+            "The size of the history",
+            per_kind(|i| i.cache.history_bytes as f64, sum),
+        )?;
+        gauge(
+            "informer_relists",
+            "Lists after the first",
+            per_kind(|i| i.cache.relists.into(), sum),
+        )?;
+        let silence = per_kind(|i| i.since_answer.unwrap_or(i.age).as_secs_f64(), f64::max);
+        gauge("informer_silence_seconds", "Time since the apiserver last answered", silence)?;
+        let streams = Rpc::ALL.map(|rpc| {
+            (
+                vec![("rpc", rpc.as_str().into())],
+                demand.streams.get(&rpc).map_or(0.0, |n| *n as f64),
+            )
+        });
+        gauge("streams", "Open calls", streams.into())?;
+        let tasks = tokio::runtime::Handle::try_current()
+            .map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+        for (name, help, value) in [
+            ("kinds_wanted", "Kinds that something asks for", demand.kinds_wanted),
+            ("kinds_running", "Wanted kinds that are loaded", demand.kinds_running),
+            ("subscribers", "Watches, reads and registrars' entries", demand.subscribers),
+            ("subscribers_behind", "Subscribers with changes to read", demand.subscribers_behind),
+            (
+                "subscriber_lag_changes",
+                "How many changes the slowest subscriber is behind",
+                demand.largest_lag,
+            ),
+            ("references", "Tracked references", demand.references),
+            ("tasks", "Asynchronous tasks", tasks),
+        ] {
+            gauge(name, help, [(Labels::new(), value as f64)].into())?;
+        }
+        Ok(())
+    }
+}
+
+fn kind(informer: &InformerStatus) -> (&'static str, String) {
+    // An aggregated server names its own resources, and the encoder does not escape.
+    (
+        "resource",
+        informer
+            .resource
+            .to_string()
+            .replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "_"),
+    )
+}
+
+fn by_state(informers: &[InformerStatus]) -> BTreeMap<Labels, f64> {
+    let mut samples = BTreeMap::new();
+    for informer in informers {
+        let current = match informer.cache.condition {
+            Some(Condition::Loaded | Condition::Relisted) => "live",
+            Some(Condition::Stale(_)) => "stale",
+            Some(Condition::Failed(_)) => "failed",
+            Some(Condition::Pending(_)) | None => "pending",
+        };
+        for state in ["pending", "live", "stale", "failed"] {
+            *samples.entry(vec![kind(informer), ("state", state.into())]).or_default() +=
+                f64::from(state == current);
+        }
+    }
+    samples
+}
+
+impl fmt::Debug for Gauges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Gauges")
+    }
+}
