@@ -1,9 +1,9 @@
 //! Restarts a Deployment when a ConfigMap or Secret that it refers to changes, by stamping a hash of
 //! them on its Pod template. Run it with `WATCHGATE_SERVER` and a kubeconfig.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     Api, ResourceExt,
@@ -11,9 +11,11 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller::Action, reflector},
 };
 use serde_json::{Value, json};
-use watchgate_client::{Client, Observer, Query, RawObject, Reconcile, Tracker};
+use watchgate_client::{Client, Observer, Query, RawObject, Reconcile};
 
-const RESYNC: Duration = Duration::from_secs(600);
+/// A deleted Deployment's references expire after this. Reconciling renews the others.
+const LEASE: Duration = Duration::from_secs(1800);
+const RETRY: Duration = Duration::from_secs(5);
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -21,38 +23,30 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 #[tokio::main]
 async fn main() -> Result<(), Error> {
     let gateway = Client::new(&std::env::var("WATCHGATE_SERVER")?)?;
-    let (tracker, triggers) = gateway.tracker(Some(3 * RESYNC));
-    let (store, writer) = reflector::store();
-    let events = reflector(writer, gateway.watch::<Deployment>(Query::new()).into_kube_events());
-    let controller = Controller::for_stream(events.applied_objects(), store);
-    let context = Arc::new((tracker, kube::Client::try_default().await?));
-    let retry = |_, _: &_, _| Action::requeue(Duration::from_secs(5));
-    let runs = controller.reconcile_on(triggers.object_refs()).run(reconcile, retry, context);
+    let kube = kube::Client::try_default().await?;
+    let ((tracker, triggers), (store, writer)) = (gateway.tracker(Some(LEASE)), reflector::store());
+    let apps = reflector(writer, gateway.watch(Query::new()).into_kube_events()).applied_objects();
+    let begin = |app: &Deployment| tracker.bind(Observer::of(app)).begin();
+    let reconcile = |app: Arc<_>, kube| stamp(begin(&app), app, kube).map_err(io::Error::other);
+    let controller = Controller::for_stream(apps, store).reconcile_on(triggers.object_refs());
+    let runs = controller.run(reconcile, |_, _, _| Action::requeue(RETRY), Arc::new(kube));
     runs.for_each(async |run| println!("{run:?}")).await;
     Err("the watch of Deployments ended".into())
 }
 
 // Business logic.
-async fn reconcile(
-    deployment: Arc<Deployment>,
-    context: Arc<(Tracker, kube::Client)>,
-) -> std::io::Result<Action> {
-    let reads = context.0.bind(Observer::of(&*deployment)).begin();
-    stamp(&deployment, &reads, &context.1).await.map_err(std::io::Error::other)?;
-    reads.finish().await.map_err(std::io::Error::other)?;
-    Ok(Action::requeue(RESYNC))
-}
-
 async fn stamp(
-    deployment: &Deployment,
-    reads: &Reconcile,
-    kube: &kube::Client,
-) -> Result<(), Error> {
+    reads: Reconcile,
+    deployment: Arc<Deployment>,
+    kube: Arc<kube::Client>,
+) -> Result<Action, Error> {
     let mut sources = BTreeSet::new();
     find_sources(&serde_json::to_value(&deployment.spec)?, &mut sources);
     if sources.is_empty() {
-        return Ok(());
+        reads.finish().await?;
+        return Ok(Action::await_change());
     }
+
     let mut hasher = blake3::Hasher::new();
     for (kind, name) in sources {
         let found = reads.get::<RawObject>(Query::kind("v1", kind).name(name)).await?;
@@ -60,14 +54,15 @@ async fn stamp(
             found.object.map(|object| object.decode()).transpose()?.unwrap_or_default();
         hasher.update(json!([source["data"], source["binaryData"]]).to_string().as_bytes());
     }
+    reads.finish().await?;
     let annotations = json!({ "config-hash": hasher.finalize().to_string() });
     let patch = Patch::Merge(
         json!({ "spec": { "template": { "metadata": { "annotations": annotations } } } }),
     );
     let api =
-        Api::<Deployment>::namespaced(kube.clone(), &deployment.namespace().unwrap_or_default());
+        Api::<Deployment>::namespaced((*kube).clone(), &deployment.namespace().unwrap_or_default());
     api.patch(&deployment.name_any(), &PatchParams::default(), &patch).await?;
-    Ok(())
+    Ok(Action::requeue(LEASE / 3))
 }
 
 /// Looks through volumes, `env` and `envFrom`, at any depth.

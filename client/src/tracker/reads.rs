@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 use watchgate_proto::v1 as pb;
 
-use super::{Observer, Tracker};
-use crate::{Error, Found, List, Object, Query, Watch};
+use super::{Observer, Tracker, references::newer};
+use crate::{Error, Found, List, Object, Query, Reason, Watch};
 
 /// A reference needs a name, a selector or a filter. Every object passes this one.
 const EVERYTHING: &str = "metadata.name!=";
@@ -54,12 +54,12 @@ impl Tracked {
 
     /// The object that a reference by name selects.
     pub async fn get<K: Object>(&self) -> Result<Found<K>, Error> {
-        self.tracker.client.get(self.fresh_query()).await
+        self.tracker.client.get(self.fresh_query()).await.inspect_err(|error| self.failed(error))
     }
 
     /// The objects that the reference selects.
     pub async fn list<K: Object>(&self) -> Result<List<K>, Error> {
-        self.tracker.client.list(self.fresh_query()).await
+        self.tracker.client.list(self.fresh_query()).await.inspect_err(|error| self.failed(error))
     }
 
     /// The objects that the reference selects, and their changes.
@@ -70,11 +70,16 @@ impl Tracked {
     fn fresh_query(&self) -> Query {
         let triggered =
             self.tracker.conversation.party().version_for(&self.observer, &self.query.wire);
-        let asked = &self.query.min_resource_version;
-        // Decimal numbers compare by length first.
-        let newer =
-            if (asked.len(), asked) > (triggered.len(), &triggered) { asked } else { &triggered };
-        self.query.clone().min_resource_version(newer)
+        self.query.clone().min_resource_version(newer(&self.query.min_resource_version, &triggered))
+    }
+
+    fn failed(&self, error: &Error) {
+        if error.reason() == Reason::NotCaughtUp {
+            self.tracker
+                .conversation
+                .party()
+                .settle_for_last_version(&self.observer, &self.query.wire);
+        }
     }
 }
 

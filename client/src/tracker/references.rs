@@ -22,8 +22,20 @@ use crate::{
 struct Held {
     /// With when each expires.
     references: HashMap<pb::Query, Option<Instant>>,
-    /// The latest version heard of, by kind as written.
-    versions: HashMap<String, String>,
+    /// By kind as written.
+    versions: HashMap<String, Versions>,
+}
+
+/// They differ after a move to a replica that lags, or to a cluster that was restored.
+#[derive(Default)]
+struct Versions {
+    highest: String,
+    last: String,
+}
+
+/// Decimal numbers compare by length first.
+pub(super) fn newer<'a>(a: &'a str, b: &'a str) -> &'a str {
+    if (a.len(), a) > (b.len(), b) { a } else { b }
 }
 
 #[derive(Default)]
@@ -76,13 +88,27 @@ impl References {
     pub fn version_for(&self, observer: &Observer, query: &pb::Query) -> String {
         let held = self.observers.get(observer);
         held.and_then(|held| held.versions.get(&kind_as_written(query)))
-            .cloned()
+            .map(|versions| versions.highest.clone())
             .unwrap_or_default()
+    }
+
+    /// Gives up a version that the cluster may not reach again.
+    pub fn settle_for_last_version(&mut self, observer: &Observer, query: &pb::Query) {
+        let held = self.observers.get_mut(observer);
+        if let Some(Versions { highest, last }) =
+            held.and_then(|held| held.versions.get_mut(&kind_as_written(query)))
+        {
+            highest.clone_from(last);
+        }
     }
 
     fn note_version(&mut self, observer: &Observer, reference: &pb::Query, version: &str) {
         if let Some(held) = self.observers.get_mut(observer) {
-            held.versions.insert(kind_as_written(reference), version.into());
+            let versions = held.versions.entry(kind_as_written(reference)).or_default();
+            *versions = Versions {
+                highest: newer(&versions.highest, version).into(),
+                last: version.into(),
+            };
         }
     }
 
@@ -146,6 +172,9 @@ impl References {
         }
         if !news.resource_version.is_empty() {
             self.note_version(&observer, &reference, &news.resource_version);
+        }
+        if condition.reason == "RELISTED" {
+            self.settle_for_last_version(&observer, &reference);
         }
         Some(TrackEvent::Condition(observer, reference.into(), Condition::from_wire(condition)?))
     }

@@ -479,7 +479,9 @@ pub struct Trigger {
     pub object: ::core::option::Option<ObjectRef>,
     /// How far the gateway's cache of that kind had come. As the
     /// `min_resource_version` of a read of that kind, it makes the read at least
-    /// as new as this trigger, on any replica.
+    /// as new as this trigger, on any replica. Keep the highest, as the catch-up
+    /// from a lagging replica has a lower one; if a read with that is
+    /// NOT_CAUGHT_UP, the cluster may have been restored, so go on with the last.
     #[prost(string, tag = "4")]
     pub resource_version: ::prost::alloc::string::String,
     /// The observer's references that matched, as they were sent.
@@ -525,8 +527,9 @@ pub struct ReferenceCondition {
     /// Its new state.
     #[prost(message, optional, tag = "3")]
     pub condition: ::core::option::Option<Condition>,
-    /// As in Trigger, if the kind is loaded. It supersedes the versions of
-    /// earlier triggers, which a restored cluster may not reach again soon.
+    /// As in Trigger, if the kind is loaded. With the reason RELISTED it
+    /// supersedes the versions of earlier triggers, which a restored cluster may
+    /// not reach again soon.
     #[prost(string, tag = "4")]
     pub resource_version: ::prost::alloc::string::String,
 }
