@@ -84,7 +84,7 @@ pub(crate) struct Violation {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Violations {
     found: Vec<Violation>,
-    over_limit: bool,
+    over_limit: usize,
 }
 
 impl Violations {
@@ -103,7 +103,7 @@ impl Violations {
     ) -> bool {
         if amount > limit {
             self.add(field, crate::limits::over(limit, unit, flag));
-            self.over_limit = true;
+            self.over_limit += 1;
         }
         amount <= limit
     }
@@ -124,7 +124,11 @@ impl Violations {
         self.found.sort();
         let lines: Vec<String> =
             self.found.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
-        let reason = if self.over_limit { Reason::LimitExceeded } else { Reason::InvalidQuery };
+        let reason = if self.over_limit == self.found.len() {
+            Reason::LimitExceeded
+        } else {
+            Reason::InvalidQuery
+        };
         Error { violations: self.found, ..Error::new(reason, lines.join("; ")) }
     }
 }

@@ -21,6 +21,9 @@ mod config;
 mod convert;
 mod error;
 mod exposure;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod grpc;
 mod json;
 mod kinds;

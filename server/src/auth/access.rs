@@ -9,7 +9,7 @@ use crate::{
     cache::Selection,
     error::Quoted,
     kinds::Resource,
-    selector::{Field, FieldTerm, LabelSelector},
+    selector::{FieldTerm, LabelSelector},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,13 +43,7 @@ impl Access {
     /// Any one of these is enough. The widest comes first, as its answer serves the most queries;
     /// the last is what the apiserver would ask.
     pub fn ladder(verb: Verb, resource: &Arc<Resource>, selection: &Selection) -> Vec<Self> {
-        let named_by_field =
-            selection.fields.iter().find(|term| term.equal && term.field == Field::Name);
-        let name = match named_by_field {
-            Some(term) if selection.name.is_empty() => &term.value,
-            _ => &selection.name,
-        };
-        let (namespace, name) = (selection.namespace.clone(), name.clone());
+        let (namespace, name) = (selection.namespace.clone(), selection.exact_name().clone());
         let everything = Self {
             verb,
             resource: resource.clone(),
@@ -128,7 +122,7 @@ impl fmt::Display for Access {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cache::testing::config_maps;
+    use crate::{cache::testing::config_maps, selector::Field};
 
     fn rungs(selection: &Selection) -> Vec<String> {
         let ladder = Access::ladder(Verb::Watch, &config_maps().into(), selection);

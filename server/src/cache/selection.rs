@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::{Change, DeletionCause, Event, Object};
 use crate::{
     narrowing::Narrowing,
-    selector::{FieldTerm, LabelSelector},
+    selector::{Field, FieldTerm, LabelSelector},
 };
 
 /// A query within one kind.
@@ -23,6 +23,12 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    /// The one name that every match has, also if a field selector gives it. Empty if there is none.
+    pub fn exact_name(&self) -> &SmolStr {
+        let by_field = self.fields.iter().find(|term| term.equal && term.field == Field::Name);
+        by_field.filter(|_| self.name.is_empty()).map_or(&self.name, |term| &term.value)
+    }
+
     /// All that is cheap enough to ask under the cache's lock, which leaves out the filter.
     pub fn may_match(&self, object: &Object) -> bool {
         (self.namespace.is_empty() || self.namespace == object.namespace())

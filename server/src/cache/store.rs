@@ -78,9 +78,10 @@ impl Store {
         // Kinds are namespaced or not as a whole, so any object tells which this one is.
         let cluster_scoped = self.objects().next().is_some_and(|o| o.namespace().is_empty());
         let (prefix, whole) = match cluster_scoped || !selection.namespace.is_empty() {
-            true => {
-                (format!("{}/{}", selection.namespace, selection.name), !selection.name.is_empty())
-            }
+            true => (
+                format!("{}/{}", selection.namespace, selection.exact_name()),
+                !selection.exact_name().is_empty(),
+            ),
             false => (String::new(), false),
         };
         let start = after.map_or(Bound::Included(&*prefix), |key| Bound::Excluded(key.borrow()));

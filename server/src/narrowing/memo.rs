@@ -12,8 +12,11 @@ pub(super) struct Memo<V> {
     recent: Mutex<Recent<V>>,
 }
 
+/// With its weight.
+type Cell<V> = (Arc<OnceLock<V>>, usize);
+
 struct Recent<V> {
-    results: LruCache<(u128, u128), (Arc<OnceLock<V>>, usize)>,
+    results: LruCache<(u128, u128), Cell<V>>,
     weight: usize,
 }
 

@@ -100,8 +100,8 @@ pub(crate) struct Call {
     pub user: SmolStr,
     pub(super) opened_at: Instant,
     pub(super) activity: Mutex<Activity>,
-    /// Its place among the open calls, unless it is the gateway's own.
-    place: Option<usize>,
+    /// Its place among the open calls.
+    place: usize,
 }
 
 /// A query that may be served.
@@ -157,9 +157,32 @@ impl Call {
                 "--max-streams-per-caller",
             ));
         }
+        Ok(Self::register(&gateway, &mut open, rpc, peer, caller, user))
+    }
+
+    /// The gateway's own, for `--warm`.
+    pub(super) fn internal(gateway: &Arc<Gateway>) -> Arc<Self> {
+        Self::register(
+            gateway,
+            &mut gateway.calls.0.lock(),
+            Rpc::Other,
+            Arc::default(),
+            Caller::Trusted,
+            "--warm".into(),
+        )
+    }
+
+    fn register(
+        gateway: &Arc<Gateway>,
+        open: &mut OpenCalls,
+        rpc: Rpc,
+        peer: Arc<Peer>,
+        caller: Caller,
+        user: SmolStr,
+    ) -> Arc<Self> {
         peer.open_calls.fetch_add(1, Ordering::Relaxed);
         *open.per_user.entry(user.clone()).or_default() += 1;
-        Ok(Arc::new_cyclic(|this| Self {
+        Arc::new_cyclic(|this| Self {
             gateway: gateway.clone(),
             rpc,
             peer,
@@ -167,21 +190,7 @@ impl Call {
             user,
             opened_at: Instant::now(),
             activity: Mutex::default(),
-            place: Some(open.all.insert(this.clone())),
-        }))
-    }
-
-    pub(super) fn internal(gateway: Arc<Gateway>) -> Arc<Self> {
-        let (peer, user) = (Arc::default(), SmolStr::default());
-        Arc::new(Self {
-            gateway,
-            rpc: Rpc::Watch,
-            peer,
-            caller: Caller::Trusted,
-            user,
-            opened_at: Instant::now(),
-            activity: Mutex::default(),
-            place: None,
+            place: open.all.insert(this.clone()),
         })
     }
 
@@ -241,9 +250,8 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let Some(place) = self.place else { return };
         let mut open = self.gateway.calls.0.lock();
-        open.all.try_remove(place);
+        open.all.try_remove(self.place);
         self.peer.open_calls.fetch_sub(1, Ordering::Relaxed);
         match open.per_user.get_mut(&self.user) {
             Some(calls @ 2..) => *calls -= 1,

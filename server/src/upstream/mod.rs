@@ -19,3 +19,5 @@ pub(crate) use discovery::{Answer, Discovery};
 pub(crate) use registry::{Handle, InformerStatus, Informers};
 pub(crate) use review::Reviewer;
 pub(crate) use schema::Schemas;
+#[cfg(feature = "fuzzing")]
+pub(crate) use watch::Decoder;

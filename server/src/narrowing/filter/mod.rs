@@ -23,6 +23,8 @@ use crate::{cache::Digest, error::Quoted};
 const DEEPEST: usize = 40;
 /// Chains such as `1+1+1` nest without the parser's noticing, so their links are counted first.
 const MOST_OPERATORS: usize = 4096;
+/// The same for `a ? b : c ? d : e`, each link of which takes much more stack.
+const MOST_QUESTION_MARKS: usize = 256;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
@@ -46,6 +48,9 @@ impl Filter {
     pub(super) fn compile(text: &str) -> Result<Self, String> {
         if text.bytes().filter(u8::is_ascii_punctuation).count() > MOST_OPERATORS {
             return Err(format!("has more than {MOST_OPERATORS} operators and marks"));
+        }
+        if text.matches('?').count() > MOST_QUESTION_MARKS {
+            return Err(format!("has more than {MOST_QUESTION_MARKS} question marks"));
         }
         let parser =
             PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);

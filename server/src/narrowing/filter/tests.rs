@@ -132,7 +132,7 @@ fn no_expression_overflows_half_a_thread_s_stack() {
         for (before, after) in shapes {
             let nested =
                 |depth| format!("{}object{} == 1", before.repeat(depth), after.repeat(depth));
-            for depth in (1..50).chain([500, 2000, 100_000]) {
+            for depth in (1..50).chain([256, 500, 2000, 4000, 100_000]) {
                 let compiled = Filter::compile(&nested(depth));
                 assert!(depth > 5 || compiled.is_ok(), "{}", nested(depth));
                 compiled.map(|filter| filter.run("{}", 1000)).ok();

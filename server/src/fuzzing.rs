@@ -1,0 +1,106 @@
+//! What must hold for any input to the gateway's own parsers. The targets in `fuzz/` explore these
+//! with coverage, and a test there runs them on seeded mutations.
+
+#![allow(missing_docs, clippy::unwrap_used, reason = "these are assertions, and no API")]
+
+use serde_json::Value;
+
+use crate::{
+    cache::{Cursor, Object, Version},
+    json,
+    kinds::{Catalog, Resource, Served, Spelling},
+    narrowing::{Narrowing, Narrowings, Path, Projection, View},
+    selector::{FieldSelector, LabelSelector},
+    upstream::Decoder,
+};
+
+const OBJECT: &str = r#"{"metadata":{"name":"a","resourceVersion":"7"},"a":[{"b":1.50},2,null,[]],"s":"é<","t":"2026-01-02T03:04:05Z"}"#;
+
+fn resource() -> Resource {
+    let (group, version, kind, plural) =
+        ("a.example.com".into(), "v1".into(), "Mouse".into(), "mice".into());
+    Resource { group, version, kind, plural, namespaced: true }
+}
+
+pub fn selectors(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    if let Ok(labels) = LabelSelector::parse(&text) {
+        assert_eq!(LabelSelector::parse(&labels.to_string()), Ok(labels));
+    }
+    if let Ok(fields) = FieldSelector::parse(&text) {
+        assert!(fields.0.len() <= text.matches('=').count());
+    }
+}
+
+pub fn cursors(input: &[u8]) {
+    if let Some(cursor) = Cursor::decode(&String::from_utf8_lossy(input)) {
+        assert_eq!(cursor.encode().as_bytes(), input);
+    }
+}
+
+pub fn resource_names(input: &[u8]) {
+    let served = Served {
+        resource: resource().into(),
+        singular: "mouse".into(),
+        short_names: vec!["ms".into()],
+        watchable: true,
+    };
+    let catalog = Catalog {
+        served: vec![served],
+        unreachable: vec![("dead.example.com".into(), "v1".into())],
+        provisional: false,
+    };
+    let text = String::from_utf8_lossy(input);
+    let (api_version, kind) = text.split_once(' ').unwrap_or_default();
+    for (spelling, name) in [
+        (Spelling::Kubectl((&*text).into()), text.split('.').next().unwrap()),
+        (Spelling::Manifest { api_version: api_version.into(), kind: kind.into() }, kind),
+    ] {
+        match catalog.resolve(&spelling) {
+            Ok(_) => assert!(["mice", "mouse", "ms"].contains(&&*name.to_lowercase())),
+            Err(error) => assert!(!error.message.contains(char::is_control)),
+        }
+    }
+}
+
+pub fn upstream_framing(input: &[u8]) {
+    let decode = |size: usize| {
+        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        let end = input.chunks(size).try_for_each(|chunk| {
+            decoder.push(chunk, &resource(), |event| events.push(format!("{event:?}")))
+        });
+        (events, end)
+    };
+    assert_eq!(decode(1 + input.len() % 7), decode(1 + input.len()));
+}
+
+pub fn object_scanning(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    json::scalar_at(&text, "spec.nodeName");
+    let Ok(object) = Object::parse(&text, &resource()) else { return };
+    assert_eq!(Object::parse(object.json(), &resource()).unwrap().digest(), object.digest());
+    let later = Object::parse(object.at_version(&Version::new("100")).json(), &resource()).unwrap();
+    assert!(later.differs_only_in_version(&object) && later.key() == object.key());
+    for view in [View::Metadata, View::NoManagedFields] {
+        object.part(Projection::new(view, Vec::new()).unwrap().apply(object.json()));
+    }
+}
+
+pub fn paths(input: &[u8]) {
+    let Ok(path) = Path::parse(&String::from_utf8_lossy(input)) else { return };
+    assert_eq!(Path::parse(&path.to_string()).as_ref(), Ok(&path));
+    let projection = Projection::new(View::Full, vec![path]).unwrap();
+    let part = projection.apply(OBJECT);
+    assert_eq!(serde_json::from_str::<Value>(&part).unwrap()["metadata"]["name"], "a");
+}
+
+pub fn filters(input: &[u8]) {
+    let shared = Narrowings::new(10_000);
+    match shared.compile(&String::from_utf8_lossy(input)) {
+        Ok(filter) => {
+            let narrowing = Narrowing { shared, filter, projection: None, shard: None };
+            narrowing.passes_filter(&Object::parse(OBJECT, &resource()).unwrap());
+        }
+        Err(problem) => assert!(!problem.contains(char::is_control)),
+    }
+}
