@@ -1,4 +1,4 @@
-//! `watchgate get`, `watch` and `wait`.
+//! `watchgate get`, `watch`, `wait` and `track`.
 
 use crate::support::*;
 
@@ -129,4 +129,91 @@ async fn wait_ends_on_its_goal_or_its_timeout() {
     assert_eq!(wait("pods -l x=y --for delete --timeout 100ms").await.code, Some(1));
     let (api, path) = (api(), format!("{pods}/a"));
     assert_eq!(tokio::join!(wait("pod/a --for delete"), api.delete(&path)).0.code, Some(0));
+}
+#[tokio::test]
+async fn watch_takes_several_kinds_on_one_stream() {
+    let ((mut gateway, kind), namespace) = (setup(&[]).await, api().new_namespace().await);
+    let mut watch = Running::start(cli(
+        &gateway,
+        &format!("watch cm,{} -n {namespace} -o name", kind.resource()),
+    ));
+    kind.create(&format!("{namespace}/a")).await;
+    assert_eq!(watch.line().await, format!("mouse.{}/a", kind.group));
+    api()
+        .create(
+            &format!("/api/v1/namespaces/{namespace}/configmaps"),
+            json!({ "metadata": { "name": "b" } }),
+        )
+        .await;
+    assert_eq!(watch.line().await, "configmap/b");
+    assert_eq!(gateway.metric("watchgate_calls_total", &[]).await, 1.0);
+
+    assert!(run(cli(&gateway, "watch cm,podz")).await.err.contains("did you mean pods"));
+    gateway.kill();
+    for line in ["watch cm,pods --retry-timeout 1s", "track cm/a --retry-timeout 1s"] {
+        let ran = run(cli(&gateway, line)).await;
+        assert!(ran.code == Some(1) && ran.err.contains("gave up"), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn track_runs_a_program_with_the_details_and_no_shell() {
+    let (gateway, name) = (Gateway::start(&[]).await, format!("$(echo${{IFS}}hi);{}", unique("r")));
+    let line = format!(
+        "track clusterrole/{name} --exec printenv WATCHGATE_TRIGGER_CAUSE WATCHGATE_TRIGGER_NAME"
+    );
+    let mut track = Running::start(cli(&gateway, &line));
+    for cause in ["CATCH_UP", "ADDED"] {
+        assert_eq!(words(&track.line().await)[..3], [cause, "ClusterRole", &name]);
+        assert_eq!([track.line().await, track.line().await], [cause, &name]);
+        api()
+            .request(
+                "POST",
+                "/apis/rbac.authorization.k8s.io/v1/clusterroles",
+                Some(&json!({ "metadata": { "name": name } })),
+            )
+            .await;
+    }
+    for (line, cause) in [
+        ("track cm", "is required in a reference"),
+        ("track cm/a --exec /nonexistent", "cannot run"),
+    ] {
+        let ran = run(cli(&gateway, line)).await;
+        assert!(ran.code == Some(1) && ran.err.contains(cause), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_slow_first_sync_shows_progress_on_a_terminal() {
+    use std::io::Read;
+
+    use rustix::pty;
+
+    let (proxy, gate) =
+        (Proxy::to(Cluster::shared()).await, tokio_util::sync::CancellationToken::new());
+    let held = gate.clone();
+    proxy.set(move |path| {
+        if path.contains("namespaces") {
+            Action::ForwardAfter(held.clone())
+        } else {
+            Action::Forward
+        }
+    });
+    let gateway = Gateway::start_with(&proxy.kubeconfig, &[]).await;
+    let terminal = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+    pty::unlockpt(&terminal).unwrap();
+    let screen =
+        std::fs::File::create(pty::ptsname(&terminal, Vec::new()).unwrap().to_str().unwrap())
+            .unwrap();
+    let mut get = tokio::process::Command::from(cli(&gateway, "get ns/default -o name"));
+    let get =
+        get.stderr(screen).stdout(std::process::Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let shown = tokio::task::spawn_blocking(move || {
+        let (mut terminal, mut shown) = (std::fs::File::from(terminal), [0; 12]);
+        terminal.read_exact(&mut shown).map(|()| (terminal, shown))
+    });
+    let (_terminal, shown) = soon(shown).await.unwrap().unwrap();
+    assert!(shown.ends_with(b"Loading:"));
+    gate.cancel();
+    assert_eq!(soon(get.wait_with_output()).await.unwrap().stdout, b"namespace/default\n");
 }

@@ -24,3 +24,10 @@ pub use proxy::{Action, Proxy};
 pub use raw::{RawWatch, describe, reason};
 pub use relay::{Flow, Relay};
 pub use waiting::{eventually, soon};
+
+/// Compiles the manual's Rust snippets.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/queries.md")]
+struct Manual;

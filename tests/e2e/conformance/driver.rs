@@ -1,0 +1,169 @@
+//! Runs every SDK's driver side by side, and holds what each has reported.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    path::Path,
+    process::Stdio,
+};
+
+use futures::future::join_all;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdout, Command},
+};
+
+use crate::support::*;
+
+fn programs() -> [(&'static str, Command); 3] {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let mut python = command(root.join(".tools/python/bin/python"));
+    python.arg(root.join("sdk/python/tests/conformance_driver.py"));
+    [
+        ("Rust", command(env!("CARGO_BIN_EXE_conformance-driver")).into()),
+        ("Go", command(root.join(".tools/bin/go-conformance")).into()),
+        ("Python", python.into()),
+    ]
+}
+
+/// What was reported under one id.
+#[derive(Default)]
+struct Reported {
+    objects: BTreeMap<String, Value>,
+    unread: VecDeque<String>,
+}
+
+struct Driver {
+    language: &'static str,
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+    reported: HashMap<String, Reported>,
+}
+
+impl Driver {
+    /// Takes in one line, which must keep its id's events well-formed.
+    async fn read(&mut self) {
+        let line = self
+            .lines
+            .next_line()
+            .await
+            .unwrap()
+            .unwrap_or_else(|| panic!("the {} driver exited", self.language));
+        let mut event: Value = serde_json::from_str(&line).unwrap();
+        let (object, text) =
+            (event["object"].take(), |key: &str| event[key].as_str().unwrap_or_default());
+        let Reported { objects, unread } = self.reported.entry(text("id").into()).or_default();
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let words =
+            [&text("type").to_lowercase(), text("state"), text("reason"), text("cause"), name]
+                .join(" ");
+        let words = Vec::from_iter(words.split_whitespace()).join(" ");
+        let is_successor =
+            |old: Value| old["metadata"]["uid"] == object["metadata"]["uid"] && old != object;
+        let well_formed = match text("type") {
+            "ADDED" => objects.insert(key_of(&object), object.clone()).is_none(),
+            "MODIFIED" => objects.insert(key_of(&object), object.clone()).is_some_and(is_successor),
+            "DELETED" => objects.remove(&key_of(&object)).is_some(),
+            _ => true,
+        };
+        assert!(well_formed, "{} reported `{words}` out of turn", self.language);
+        unread.push_back(words);
+    }
+
+    async fn until(&mut self, id: &str, start: &str) -> Vec<String> {
+        let mut before = Vec::new();
+        let reading = async {
+            loop {
+                match self.reported.entry(id.into()).or_default().unread.pop_front() {
+                    Some(words) if words.starts_with(start) => return,
+                    Some(words) => before.push(words),
+                    None => self.read().await,
+                }
+            }
+        };
+        let in_time = tokio::time::timeout(std::time::Duration::from_secs(90), reading).await;
+        assert!(
+            in_time.is_ok(),
+            "{} reported no `{start}` for {id}, only {before:?}",
+            self.language
+        );
+        before
+    }
+}
+
+pub struct Drivers(Vec<Driver>);
+
+impl Drivers {
+    pub async fn connect(mut settings: Value) -> Self {
+        let start = |(language, mut program): (_, Command)| {
+            let spawned =
+                program.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
+            let mut child = spawned.unwrap_or_else(|error| {
+                panic!("no {language} driver: run `make programs`: {error}")
+            });
+            Driver {
+                language,
+                lines: BufReader::new(child.stdout.take().unwrap()).lines(),
+                child,
+                reported: HashMap::new(),
+            }
+        };
+        let mut drivers = Self(programs().map(start).into());
+        settings["op"] = "connect".into();
+        drivers.send(settings).await;
+        drivers
+    }
+
+    pub async fn send(&mut self, command: Value) {
+        for driver in &mut self.0 {
+            driver
+                .child
+                .stdin
+                .as_mut()
+                .unwrap()
+                .write_all(format!("{command}\n").as_bytes())
+                .await
+                .unwrap();
+        }
+    }
+
+    /// Runs an operation under its own name as the id.
+    pub async fn start(&mut self, operation: &str, query: &Value) {
+        self.send(json!({ "op": operation, "id": operation, "query": query, "waitForKind": true }))
+            .await;
+    }
+
+    pub async fn until(&mut self, id: &str, start: &str) {
+        join_all(self.0.iter_mut().map(|driver| driver.until(id, start))).await;
+    }
+
+    /// Asserts the changes, in any order, before the first event whose words start so.
+    pub async fn expect_until(&mut self, id: &str, start: &str, expected: &[&str]) {
+        let mut expected = expected.to_vec();
+        expected.sort();
+        for driver in &mut self.0 {
+            let mut words = driver.until(id, start).await;
+            words.retain(|words| !words.starts_with("condition"));
+            words.sort();
+            assert_eq!(words, expected, "{} for {id}", driver.language);
+        }
+    }
+
+    pub fn assert_holds(&self, id: &str, truth: &BTreeMap<String, Value>) {
+        for driver in &self.0 {
+            let held = &driver.reported[id].objects;
+            assert!(
+                held == truth,
+                "{} differs from the apiserver for {id}: it has {:?}",
+                driver.language,
+                held.keys()
+            );
+        }
+    }
+
+    pub async fn finish(self) {
+        for Driver { language, mut child, lines: _open, .. } in self.0 {
+            drop(child.stdin.take());
+            assert!(soon(child.wait()).await.unwrap().success(), "{language} did not exit cleanly");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Each limit refuses by its flag's name, and spares everybody else.
+
+use futures::{StreamExt, stream};
+use tonic::Status;
+use tonic_types::StatusExt;
+
+use crate::{authorization::AUTH, streams::*, support::*};
+
+fn assert_limit(refusal: Option<Status>, flag: &str, retryable: bool) {
+    let status = refusal.unwrap_or_else(|| panic!("{flag} refused nothing"));
+    assert_eq!(reason(&status), "ResourceExhausted LIMIT_EXCEEDED");
+    assert!(
+        status.message().contains(flag) && status.get_details_retry_info().is_some() == retryable,
+        "{status:?}"
+    );
+}
+
+#[tokio::test]
+async fn oversized_requests_are_refused() {
+    let gateway = Gateway::start(&["--max-request-bytes=100Ki"]).await;
+    let (caller, pods) = (Caller::of(&gateway, ""), resource("pods"));
+    let terms = String::from_iter((0..101).map(|n| format!("k{n},"))) + "k";
+    for (query, flag) in [
+        (named(&"a".repeat(200_000), &pods), "--max-request-bytes"),
+        (named(&"a".repeat(70_000), &pods), "--max-query-bytes"),
+        (pb::Query { field_selector: "a".repeat(40_000), ..pods.clone() }, "--max-selector-bytes"),
+        (pb::Query { label_selector: terms, ..pods.clone() }, "--max-selector-terms"),
+        (pb::Query { filter: "(".repeat(5000), ..pods.clone() }, "--max-filter-bytes"),
+    ] {
+        assert_limit(caller.refusal(query).await, flag, false);
+    }
+}
+
+#[tokio::test]
+async fn connections_and_streams_are_counted_and_given_back() {
+    let gateway = Gateway::start(&[
+        "--max-connections=2",
+        "--max-streams-per-connection=2",
+        "--max-streams-per-caller=3",
+    ])
+    .await;
+    let [first, second, third] = [(); 3].map(|()| Caller::of(&gateway, ""));
+    let mut open = vec![first.track().await, first.track().await];
+    assert_limit(first.refusal(resource("ns")).await, "--max-streams-per-connection", true);
+    open.push(second.track().await);
+    assert_limit(second.refusal(resource("ns")).await, "--max-streams-per-caller", true);
+    assert_limit(third.refusal(resource("ns")).await, "--max-connections", true);
+    drop((open, first));
+    eventually(async || third.refusal(resource("ns")).await.is_none()).await;
+}
+
+#[tokio::test]
+async fn entries_references_and_informers_are_counted() {
+    let gateway = Gateway::start(&[
+        "--max-entries-per-registrar=2",
+        "--max-references-per-stream=2",
+        "--max-informers=1",
+    ])
+    .await;
+    let caller = Caller::of(&gateway, "");
+    let (mut registrar, mut track) = (caller.registrar().await, caller.track().await);
+    let [a, b, c] = ["a", "b", "c"].map(|name| named(name, &resource("ns")));
+    registrar.replace(&[("a", a.clone()), ("b", b.clone()), ("c", c.clone())]).await;
+    registrar.expect(&["ack 2:LIMIT_EXCEEDED"]).await;
+    registrar.until("a synced").await;
+    track.replace("o", &[named("a", &resource("nodes")), a.clone(), b, c.clone(), a.clone()]).await;
+    track.expect(&["ack 0:LIMIT_EXCEEDED 3:LIMIT_EXCEEDED"]).await;
+    track.replace("o", &[a, c]).await;
+    track.until("o catch_up c").await;
+    assert_limit(caller.refusal(resource("nodes")).await, "--max-informers", true);
+}
+
+#[tokio::test]
+async fn a_kind_that_does_not_fit_is_refused_and_the_others_go_on() {
+    let (api, namespace) = (api(), api().new_namespace().await);
+    let ((gateway, small), large, growing) = tokio::join!(
+        setup(&["--max-cache-bytes=1Mi"]),
+        Kind::installed(&api),
+        Kind::installed(&api)
+    );
+    let (caller, bulk) = (Caller::of(&gateway, ""), json!({ "text": "x".repeat(400_000) }));
+    let (mut bystander, mut outgrown) =
+        tokio::join!(gateway.synced(small.wire()), gateway.synced(growing.wire()));
+    for name in ["a", "b", "c"] {
+        large.create_with(name, json!({}), bulk.clone()).await;
+    }
+    assert_limit(caller.refusal(large.wire()).await, "--max-cache-bytes", false);
+    let lists = large.upstream_lists().await;
+    assert_limit(caller.refusal(large.wire()).await, "--max-cache-bytes", false);
+    assert_eq!(large.upstream_lists().await, lists);
+    assert!(caller.refusal(pb::Query { namespace, ..large.wire() }).await.is_none());
+
+    for name in ["a", "b", "c"] {
+        growing.create_with(name, json!({}), bulk.clone()).await;
+    }
+    assert_limit(Some(outgrown.error().await), "--max-cache-bytes", false);
+    small.create("a").await;
+    bystander.expect(&["added a"]).await;
+}
+
+#[tokio::test]
+async fn floods_of_bad_tokens_and_unknown_kinds_stay_at_the_gateway() {
+    let proxy = Proxy::to(Cluster::shared()).await;
+    let gateway =
+        Gateway::start_with(&proxy.kubeconfig, &[AUTH, "--max-bad-tokens-per-second=1"]).await;
+    let admin = Caller::of(&gateway, &Cluster::shared().admin_token);
+    assert!(admin.refusal(resource("ns")).await.is_none());
+    let refusals = stream::iter(0..500).map(async |n| {
+        let unknown = admin.refusal(resource(&format!("kind{n}"))).await.unwrap();
+        assert_eq!(reason(&unknown), "NotFound UNKNOWN_KIND");
+        Caller(admin.0.clone(), format!("bad{n}")).refusal(resource("ns")).await.unwrap()
+    });
+    let refusals: Vec<_> = refusals.buffer_unordered(100).collect().await;
+    assert_limit(
+        refusals.into_iter().find(|status| status.code() != tonic::Code::Unauthenticated),
+        "--max-bad-tokens-per-second",
+        true,
+    );
+    assert!(proxy.requests("").len() < 200, "{}", proxy.requests("").len());
+}

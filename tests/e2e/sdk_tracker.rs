@@ -1,0 +1,151 @@
+//! The Rust SDK's tracker.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use watchgate_client::{Observer, TrackEvent, Trigger, TriggerCause, Triggers};
+
+use crate::support::*;
+
+async fn next_trigger(events: &mut Triggers) -> Trigger {
+    loop {
+        match soon(events.next()).await.unwrap() {
+            TrackEvent::Trigger(trigger) => return trigger,
+            TrackEvent::Failed(_, _, error) | TrackEvent::Error(error) => panic!("{error}"),
+            _ => {}
+        }
+    }
+}
+
+async fn next_name(events: &mut Triggers) -> String {
+    let Trigger { cause, name, .. } = next_trigger(events).await;
+    format!("{cause:?} {name}")
+}
+
+#[tokio::test]
+async fn references_can_be_tracked_read_replaced_and_forgotten() {
+    let (gateway, kind) = setup(&[]).await;
+    let ((tracker, mut events), observer) =
+        (gateway.sdk().tracker(None), Observer::new("default", "o"));
+    let [a, b] = ["a", "b"].map(|name| kind.query().name(name));
+    assert_eq!(
+        tracker.track(&observer, kind.query()).await.unwrap_err().reason(),
+        Reason::InvalidQuery
+    );
+    tracker.track(&observer, a.clone()).await.unwrap();
+    assert_eq!(next_name(&mut events).await, "CatchUp a");
+    let tracked = tracker.tracked(&observer, a.clone()).unwrap();
+    let mut watch = tracked.watch();
+    until(&mut watch, "synced").await;
+    kind.create("a").await;
+    assert_eq!(next_name(&mut events).await, "Added a");
+    assert_eq!(tracked.list::<RawObject>().await.unwrap().items.len(), 1);
+    until(&mut watch, "added a").await;
+
+    let refused = tracker.replace(&observer, [b.clone(), kind.query().name("a/b")]).await.unwrap();
+    assert_eq!(Vec::from_iter(refused.iter().map(|(query, _)| &query.as_proto().name)), ["a/b"]);
+    assert_eq!(next_name(&mut events).await, "CatchUp b");
+    assert!(tracker.tracked(&observer, a.clone()).is_none());
+    tracker.untrack(&observer, b).await.unwrap();
+    tracker.track(&observer, a).await.unwrap();
+    tracker.forget(&observer).await.unwrap();
+    tracker.track(&Observer::new("default", "last"), kind.query().name("c")).await.unwrap();
+    kind.create("b").await;
+    kind.delete("a").await;
+    kind.create("c").await;
+    assert!(next_name(&mut events).await.ends_with(" c"));
+}
+
+#[tokio::test]
+async fn a_bound_tracker_cannot_leave_its_namespace_and_a_lease_is_not_renewed_for_it() {
+    let ((gateway, kind), namespace) = (setup(&[]).await, api().new_namespace().await);
+    kind.create("a").await;
+    let (tracker, mut events) = gateway.sdk().tracker(Some(Duration::from_secs(1)));
+    let (bound, elsewhere) =
+        (tracker.bind(Observer::new(&namespace, "o")), kind.query().namespace("default").name("a"));
+    bound.track(elsewhere.clone()).await.unwrap();
+    assert_eq!(next_trigger(&mut events).await.namespace, namespace);
+    assert!(matches!(soon(events.next()).await, Some(TrackEvent::Expired(..))));
+    assert_eq!(bound.begin().get::<RawObject>(elsewhere).await.unwrap().object, None);
+}
+
+#[tokio::test]
+async fn a_hundred_thousand_references_survive_a_new_gateway() {
+    const OBSERVERS: usize = 100;
+    const EACH: usize = 1000;
+    let (gateway, kind) = setup(&[]).await;
+    let relay = Relay::to(gateway.port()).await;
+    let (tracker, mut events) =
+        Client::new(&relay.address()).unwrap().tracker(Some(Duration::from_secs(3600)));
+    for observer in 0..OBSERVERS {
+        let references = (0..EACH).map(|n| kind.query().name(format!("m{}", observer * EACH + n)));
+        assert!(
+            tracker
+                .replace(&Observer::new("default", observer.to_string()), references)
+                .await
+                .unwrap()
+                .is_empty()
+        );
+    }
+    for _ in 0..OBSERVERS * EACH {
+        next_trigger(&mut events).await;
+    }
+    let second = Gateway::start(&[]).await;
+    relay.retarget(second.port());
+    drop(gateway);
+    let mut caught_up = std::collections::HashSet::new();
+    while caught_up.len() < OBSERVERS * EACH {
+        let trigger = next_trigger(&mut events).await;
+        assert!(trigger.cause == TriggerCause::CatchUp && caught_up.insert(trigger.name));
+    }
+    kind.create("m99999").await;
+    assert_eq!(next_trigger(&mut events).await.observer.name, "99");
+}
+
+#[tokio::test]
+async fn reads_become_the_dependencies_unless_the_reconcile_fails() {
+    let (gateway, kind) = setup(&[]).await;
+    let ((tracker, _events), observer) =
+        (gateway.sdk().tracker(None), Observer::new("default", "o"));
+    let [a, b, labelled] =
+        [kind.query().name("a"), kind.query().name("b"), kind.query().label_selector("x")];
+    let tracked =
+        || [&a, &b, &labelled].map(|query| tracker.tracked(&observer, query.clone()).is_some());
+    let first = tracker.begin(observer.clone());
+    first.get::<RawObject>(a.clone()).await.unwrap();
+    first.list::<RawObject>(labelled.clone()).await.unwrap();
+    first.finish().await.unwrap();
+    assert_eq!(tracked(), [true, false, true]);
+
+    tracker.begin(observer.clone()).get::<RawObject>(b.clone()).await.unwrap();
+    assert_eq!(tracked(), [true, true, true]);
+    let third = tracker.begin(observer.clone());
+    third.get::<RawObject>(b.clone()).await.unwrap();
+    third.finish().await.unwrap();
+    assert_eq!(tracked(), [false, true, false]);
+}
+
+#[tokio::test]
+async fn a_read_on_a_lagging_replica_is_never_older_than_the_trigger() {
+    let (cluster, (current, kind)) = (Cluster::shared(), setup(&[]).await);
+    let upstream = Relay::to(cluster.port).await;
+    let lagging = Gateway::start_with(&cluster.kubeconfig_via(&upstream.https()), &[]).await;
+    let (_loaded, relay) = (lagging.synced(kind.wire()).await, Relay::to(current.port()).await);
+    let (tracker, mut events) = Client::new(&relay.address()).unwrap().tracker(None);
+    let (observer, a) = (Observer::new("default", "o"), kind.query().name("a"));
+    tracker.track(&observer, a.clone()).await.unwrap();
+    next_trigger(&mut events).await;
+    upstream.set(Flow::Hold);
+    kind.create("a").await;
+    assert_eq!(next_name(&mut events).await, "Added a");
+
+    relay.retarget(lagging.port());
+    relay.cut();
+    assert_eq!(next_name(&mut events).await, "CatchUp a");
+    let reconcile = tracker.begin(observer);
+    let (found, ()) = tokio::join!(reconcile.get::<RawObject>(a), async {
+        eventually(async || lagging.metric("watchgate_calls_total", &["Get"]).await > 0.0).await;
+        upstream.set(Flow::Pass);
+    });
+    assert!(found.unwrap().object.is_some());
+}
