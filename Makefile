@@ -1,13 +1,17 @@
 TOOLS := $(CURDIR)/.tools
-BUF := $(TOOLS)/conda/bin/buf
 PINS := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 buf=1.66.0 grpcurl=1.9.3
-TARGET := $(or $(CARGO_TARGET_DIR),target)
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+# These have Makefiles of their own, with `lint` and `test`.
+PARTS := sdk/go sdk/python sdk/typescript deploy
 # Most tests wait on a cluster, so more of them than there are cores can run at once.
 TEST_THREADS ?= 6
+SOAK_FOR ?= 20m
+FUZZ_SECONDS ?= 180
 
-export PATH := $(TOOLS)/rust/bin:$(PATH)
+export PATH := $(TOOLS)/rust/bin:$(TOOLS)/languages/bin:$(TOOLS)/conda/bin:$(PATH)
+MAKEFLAGS += --no-print-directory
 
-.PHONY: help demo test lint bench generate tools rust
+.PHONY: help demo test test-rust test-parts lint soak bench fuzz package generate programs tools rust languages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -16,27 +20,63 @@ demo: tools ## Show live events from a real cluster on loopback, for DEMO_SECOND
 	cargo build --locked --workspace --bins
 	@$(TARGET)/debug/demo
 
-test: tools ## Run all tests, or those that match ONLY
+test: test-rust test-parts ## Run all tests
+
+test-rust: programs ## Run the Rust tests and the conformance suite, or those that match ONLY
+	cargo build --locked --workspace --bins --examples
 	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS) $(ONLY)
+	$(if $(ONLY),,$(TARGET)/debug/bench --tiny)
 
-lint: tools ## Run the formatters' checks and the linters
+test-parts: programs ## Run the tests of the Go, Python and TypeScript SDKs and of the chart
+	cargo build --locked --workspace --bins --examples
+	$(TARGET)/debug/with-cluster sh -c 'for part in $(PARTS); do $(MAKE) -C $$part test || exit; done'
+
+lint: tools languages ## Run the formatters' checks and the linters
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --lib
-	$(BUF) lint
-	$(BUF) format --diff --exit-code
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --lib --all-features
+	@scripts/install-tools $(TOOLS)/deny cargo-deny=0.19.0
+	$(TOOLS)/deny/bin/cargo-deny --locked check licenses bans sources
+	buf lint
+	buf format --diff --exit-code
+	scripts/check-protos
+	for part in $(PARTS); do $(MAKE) -C $$part lint || exit; done
 
-bench: tools ## Measure the gateway beside the apiserver
+soak: tools ## Check the promises under random faults for SOAK_FOR, with an optional SEED
 	cargo build --locked --workspace --bins --release
-	$(TARGET)/release/bench
+	$(TARGET)/release/soak --duration $(SOAK_FOR) $(if $(SEED),--seed $(SEED))
 
-generate: tools ## Regenerate the checked-in stubs from the proto files
+bench: programs ## Measure the gateway beside the apiserver: all rows, or those in ROWS
+	$(MAKE) -C sdk/go bench-program
+	cargo build --locked --workspace --bins --release
+	$(TARGET)/release/bench --write docs $(ROWS)
+
+fuzz: rust ## Run each fuzz target for FUZZ_SECONDS
+	cargo install --locked --root $(TOOLS) cargo-fuzz@0.13.1
+	for target in $$(ls fuzz/seeds); do mkdir -p fuzz/corpus/$$target && \
+		$(TOOLS)/bin/cargo-fuzz run --sanitizer none --features libfuzzer $$target \
+		fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=5 || exit; done
+
+package: tools ## Package the crates, and install and use them outside the checkout
+	cargo build --locked --workspace --bins
+	$(TARGET)/debug/with-cluster scripts/check-packages
+
+generate: tools languages ## Regenerate the checked-in stubs from the proto files
 	WATCHGATE_REGENERATE=1 cargo test --workspace --test generated
+	$(MAKE) -C sdk/go generate
+	$(MAKE) -C sdk/python generate
 
-tools: rust ## Install the pinned tools into .tools
+programs: tools languages
+	$(MAKE) -C sdk/go programs
+	$(MAKE) -C sdk/python programs
+
+tools: rust
 	@scripts/install-tools $(TOOLS)/conda $(PINS)
 
 rust:
 	@cargo clippy --version 2>/dev/null | awk -F'[ .]' '$$4 >= 95 { ok = 1 } END { exit !ok }' \
 		&& cargo fmt --version >/dev/null 2>&1 \
 		|| scripts/install-tools $(TOOLS)/rust rust=1.95
+
+languages:
+	@scripts/install-languages $(TOOLS)/languages
