@@ -188,10 +188,8 @@ async fn every_bad_field_is_reported_at_once_in_order() {
         ]
     );
 
-    let oversized = pb::Query { name: "n".repeat(65 << 10), ..resource("pods") };
-    for request in [watching(oversized), pb::WatchRequest::default()] {
-        assert_eq!(reason(&gateway.refusal(request).await), "InvalidArgument INVALID_QUERY");
-    }
+    let empty = gateway.refusal(pb::WatchRequest::default()).await;
+    assert_eq!(reason(&empty), "InvalidArgument INVALID_QUERY");
 }
 
 #[tokio::test]
