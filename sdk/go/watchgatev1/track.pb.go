@@ -420,7 +420,9 @@ type Trigger struct {
 	Object *ObjectRef `protobuf:"bytes,3,opt,name=object,proto3" json:"object,omitempty"`
 	// How far the gateway's cache of that kind had come. As the
 	// `min_resource_version` of a read of that kind, it makes the read at least
-	// as new as this trigger, on any replica.
+	// as new as this trigger, on any replica. Keep the highest, as the catch-up
+	// from a lagging replica has a lower one; if a read with that is
+	// NOT_CAUGHT_UP, the cluster may have been restored, so go on with the last.
 	ResourceVersion string `protobuf:"bytes,4,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	// The observer's references that matched, as they were sent.
 	References    []*Query `protobuf:"bytes,5,rep,name=references,proto3" json:"references,omitempty"`
@@ -631,8 +633,9 @@ type ReferenceCondition struct {
 	Reference *Query `protobuf:"bytes,2,opt,name=reference,proto3" json:"reference,omitempty"`
 	// Its new state.
 	Condition *Condition `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
-	// As in Trigger, if the kind is loaded. It supersedes the versions of
-	// earlier triggers, which a restored cluster may not reach again soon.
+	// As in Trigger, if the kind is loaded. With the reason RELISTED it
+	// supersedes the versions of earlier triggers, which a restored cluster may
+	// not reach again soon.
 	ResourceVersion string `protobuf:"bytes,4,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache

@@ -234,7 +234,9 @@ class Trigger(_message.Message):
     resource_version: _builtins.str
     """How far the gateway's cache of that kind had come. As the
     `min_resource_version` of a read of that kind, it makes the read at least
-    as new as this trigger, on any replica.
+    as new as this trigger, on any replica. Keep the highest, as the catch-up
+    from a lagging replica has a lower one; if a read with that is
+    NOT_CAUGHT_UP, the cluster may have been restored, so go on with the last.
     """
     @_builtins.property
     def observer(self) -> Global___Observer:
@@ -342,8 +344,9 @@ class ReferenceCondition(_message.Message):
     CONDITION_FIELD_NUMBER: _builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
     resource_version: _builtins.str
-    """As in Trigger, if the kind is loaded. It supersedes the versions of
-    earlier triggers, which a restored cluster may not reach again soon.
+    """As in Trigger, if the kind is loaded. With the reason RELISTED it
+    supersedes the versions of earlier triggers, which a restored cluster may
+    not reach again soon.
     """
     @_builtins.property
     def observer(self) -> Global___Observer:
