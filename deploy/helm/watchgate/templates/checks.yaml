@@ -1,0 +1,67 @@
+{{- /* Refuses what the schema cannot: values that would install, and then not work. */ -}}
+
+{{- $rbac := .Values.rbac }}
+{{- $clusterScoped := list "namespaces" "nodes" "persistentvolumes" }}
+{{- $core := concat $clusterScoped (list "configmaps" "endpoints" "events" "limitranges" "persistentvolumeclaims" "pods" "podtemplates" "replicationcontrollers" "resourcequotas" "secrets" "serviceaccounts" "services") }}
+{{- range concat $rbac.resources $rbac.clusterResources }}
+  {{- if not (or (contains "." .) (has . $core)) }}
+    {{- fail (printf "rbac: %q is not a core resource; write its plural and group, as in deployments.apps" .) }}
+  {{- end }}
+  {{- if regexMatch `^[^.]+\.v[0-9]+((alpha|beta)[0-9]+)?(\.|$)` . }}
+    {{- fail (printf "rbac: %q has a version; write only its plural and group, as in deployments.apps" .) }}
+  {{- end }}
+{{- end }}
+{{- range $rbac.resources }}
+  {{- if and $rbac.namespaces (has . $clusterScoped) }}
+    {{- fail (printf "rbac.resources: %s cannot be granted by namespace; move it to rbac.clusterResources" .) }}
+  {{- end }}
+{{- end }}
+
+{{- $granted := include "watchgate.clusterWide" . | fromJsonArray }}
+{{- range .Values.warm }}
+  {{- $wholeGroup := regexReplaceAll "^[^.]+" . "*" }}
+  {{- if and $rbac.create (not (has . $granted)) (not (has $wholeGroup $granted)) }}
+    {{- fail (printf "warm: no replica would get ready, as %q is not among the resources that rbac grants across the cluster: %v" . $granted) }}
+  {{- end }}
+{{- end }}
+
+{{- $tls := .Values.tls }}
+{{- if and $tls.secretName $tls.certManager.issuerRef }}
+  {{- fail "set only one of tls.secretName and tls.certManager.issuerRef" }}
+{{- end }}
+{{- if and $tls.secretName $tls.extraNames }}
+  {{- fail "tls.extraNames cannot change the certificate in tls.secretName" }}
+{{- end }}
+{{- if and (not $tls.enabled) (or $tls.secretName $tls.certManager.issuerRef $tls.extraNames $tls.clientCAConfigMap) }}
+  {{- fail "tls.enabled is false, so the other values under tls must be empty" }}
+{{- end }}
+{{- if and .Values.auth.audiences (eq .Values.auth.mode "none") }}
+  {{- fail "auth.audiences needs auth.mode=kubernetes" }}
+{{- end }}
+
+{{- $limit := .Values.resources.limits.memory }}
+{{- $memory := include "watchgate.bytes" $limit | int64 }}
+{{- $cache := include "watchgate.maxCacheBytes" . }}
+{{- if lt $memory 64000000 }}
+  {{- fail (printf "resources.limits.memory: %s is too little; give at least 64Mi" $limit) }}
+{{- end }}
+{{- if gt (mul (include "watchgate.bytes" $cache) 2) $memory }}
+  {{- fail (printf "maxCacheBytes (%s) is more than half of resources.limits.memory (%s), so a relist could exhaust the memory" $cache $limit) }}
+{{- end }}
+
+{{- with .Values.autoscaling }}
+  {{- if and .enabled (gt (int .minReplicas) (int .maxReplicas)) }}
+    {{- fail "autoscaling.minReplicas is more than autoscaling.maxReplicas" }}
+  {{- end }}
+  {{- if and .enabled (not (or ($.Values.resources.requests).cpu $.Values.resources.limits.cpu)) }}
+    {{- fail "autoscaling needs resources.requests.cpu" }}
+  {{- end }}
+{{- end }}
+
+{{- range $flag := include "watchgate.flags" . | fromYamlArray }}
+  {{- range $.Values.extraArgs }}
+    {{- if eq (splitList "=" . | first) (splitList "=" $flag | first) }}
+      {{- fail (printf "extraArgs: %s repeats %s, which the chart sets from its values" . $flag) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
