@@ -7,6 +7,7 @@ from support import PATIENCE, brief, changes
 
 import watchgate
 from watchgate import Observer, Query, _conversation, _inbox
+from watchgate._transport import Transport
 
 
 def trigger(tracker):
@@ -38,6 +39,42 @@ def test_a_tracker_fires_for_what_is_tracked(api, client):
         tracker.track(observer, bad)
     tracker.forget(observer)
     assert tracker.tracked(observer) == set()
+
+
+@pytest.mark.parametrize("bad", [Observer("n", ""), Observer("n", "é" * 513)], ids=["no", "long"])
+def test_a_bad_observer_leaves_the_others_tracked(api, client, bad):
+    tracker, observer = client.tracker(), Observer(api.namespace, "web")
+    tracker.track(observer, "cm", name="a")
+    assert trigger(tracker) == ("CATCH_UP", "a")
+    with pytest.raises(watchgate.Error, match="observer"):
+        tracker.track(bad, "cm", name="a")
+    api.create("a")
+    assert trigger(tracker) == ("ADDED", "a")
+
+
+async def test_reads_give_up_a_version_that_the_cluster_cannot_reach(api, gateway, monkeypatch):
+    written, observer, query = api.create("a"), Observer(api.namespace, "o"), Query("cm", name="a")
+    monkeypatch.setattr(Transport, "retrying", lambda _, attempt: attempt())
+    async with watchgate.AsyncClient(gateway.address) as client, client.tracker() as tracker:
+        await tracker.track(observer, query)
+        for version in "999999999999", written["metadata"]["resourceVersion"]:
+            tracker._references._note_version(observer, query, version)
+        async with tracker.reconciling(observer) as reads:
+            with pytest.raises(watchgate.Error) as raised:
+                await reads.get(query)
+            assert raised.value.reason == "NOT_CAUGHT_UP"
+            assert await reads.get(query) == written
+
+
+def test_a_replacement_too_large_for_one_request_renews_without_firing(api, client):
+    tracker, observer = client.tracker(), Observer(api.namespace, "web")
+    many = [Query("cm", name=f"{n}{'n' * 60_000}") for n in range(80)]
+    assert tracker.replace(observer, many) == {}
+    assert len({trigger(tracker) for _ in many}) == len(many)
+    kept = [*many[1:], Query("cm", name="new")]
+    assert tracker.replace(observer, kept) == {}
+    assert trigger(tracker) == ("CATCH_UP", "new")
+    assert tracker.tracked(observer) == set(kept)
 
 
 def test_a_lease_expires(api, client):

@@ -15,7 +15,8 @@ from watchgate._references import References, requests
 from watchgate._retry import Retry
 from watchgate._settings import Settings
 from watchgate.v1 import event_pb2 as pb
-from watchgate.v1.ack_pb2 import MODE_ADD, MODE_REPLACE
+from watchgate.v1.ack_pb2 import MODE_ADD
+from watchgate.v1.track_pb2 import TrackResponse
 
 
 def wire_event(word):
@@ -68,6 +69,7 @@ def describe(event):
         ("", "NOVEL:X", ""),
         ("a11", "[ a12 STALE:X ] LIVE:LOADED", "~a12 STALE:X LIVE:RESYNCED"),
         ("a11", "[ a12 STALE:X ] ! ]", "~a12 STALE:X STALE:DISCONNECTED LIVE:RESYNCED"),
+        ("a11", "STALE:X [ LIVE:LOADED ]", "STALE:X -a11:MISSING LIVE:RESYNCED"),
         (
             "a11",
             "! PENDING:UNKNOWN_KIND [ LIVE:LOADED ]",
@@ -84,6 +86,13 @@ def test_the_mirror_yields_exact_differences(held, script, expected):
 @pytest.mark.parametrize("query", [Query(fields="data"), Query(view="metadata")])
 def test_a_narrowed_snapshot_ignores_a_new_version_alone(query):
     assert play(Mirror(query), "[ a11 ] [ a12 ]") == "+a11 synced LIVE:RESYNCED"
+
+
+def test_a_namesake_under_a_new_query_proves_no_deletion():
+    mirror = Mirror(Query("cm"))
+    play(mirror, "[ a11 ]")
+    mirror.switch_to(Query("secrets"))
+    assert play(mirror, "[ a21 ]") == "-a11:MISSING +a21 synced"
 
 
 def test_a_query_survives_the_wire():
@@ -177,10 +186,23 @@ def test_a_reconnect_restores_what_is_left_of_each_lease():
     assert references.inbox.pop() == TrackEvent("EXPIRED", observer, (Query(name="short"),))
 
 
-def test_a_large_replacement_is_split_without_undoing_itself():
-    parts = requests(Observer("n", "o"), MODE_REPLACE, [Query(name="n" * 5000)] * 1000, 1)
-    assert [part.mode for part in parts] == [MODE_REPLACE, MODE_ADD, MODE_ADD]
-    assert sum(len(part.references) for part in parts) == 1000
+def test_reads_need_the_highest_version_until_a_relist():
+    references, observer, query = References(), Observer("n", "o"), Query("cm", name="a")
+    [request] = requests(observer, MODE_ADD, [query], 60)
+    references.apply(request, {}, restoring=False)
+
+    def needed_after(version, reason=""):
+        news = {"observer": request.observer, "resource_version": version}
+        event = {"trigger": news | {"references": request.references}}
+        if reason:
+            live = {"state": pb.STATE_LIVE, "reason": reason}
+            event = {"condition": news | {"reference": to_wire(query), "condition": live}}
+        references.receive(TrackResponse(events=[event]), None)
+        return references.version_for(observer, query)
+
+    assert [needed_after(version) for version in ("99", "100", "98")] == ["99", "100", "100"]
+    assert needed_after("97", "LOADED") == "100"
+    assert needed_after("50", "RELISTED") == "50"
 
 
 def test_unread_tracker_events_merge_to_the_newest():

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, changes, eventually, pki, unique, until
+from support import PATIENCE, Relay, changes, eventually, pki, unique, until
 
 import watchgate
 
@@ -57,6 +57,15 @@ def test_tls_with_a_client_certificate_or_a_token(api, start_gateway, connect):
     assert raised.value.reason == "UNAUTHENTICATED"
     with pytest.raises(watchgate.Error, match=r"(?i)certificate"):
         read(f"https://{gateway.address}", **identity)
+
+
+def test_refused_credentials_are_retried_on_a_new_connection(start_gateway, connect, cleanup):
+    relay = Relay(start_gateway("--auth", "kubernetes").address)
+    cleanup.callback(relay.close)
+    with pytest.raises(watchgate.Error) as raised:
+        connect(relay.address, token="wrong").list("cm")
+    connections = len(relay.sockets) // 2
+    assert (raised.value.reason, connections) == ("UNAUTHENTICATED", 2)
 
 
 def test_a_rotated_token_is_used_from_the_next_stream(api, start_gateway, connect, tmp_path):

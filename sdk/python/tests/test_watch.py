@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import json
+import weakref
 
 import pytest
 from support import PATIENCE, brief, changes, eventually, until
@@ -144,6 +146,17 @@ def test_streams_end_when_closed_or_dropped(api, client):
     assert list(left) == []
     with pytest.raises(watchgate.Error, match="closed"):
         client.list("pods")
+
+
+async def test_a_failed_stream_is_freed(gateway):
+    async with watchgate.AsyncClient(gateway.address) as client:
+        watch = client.watch("nonesuch")
+        with pytest.raises(watchgate.Error, match="nonesuch"):
+            await anext(watch)
+        freed = weakref.ref(watch)
+        del watch
+    gc.collect()
+    assert freed() is None
 
 
 async def test_a_cancelled_wait_loses_nothing(api, gateway):

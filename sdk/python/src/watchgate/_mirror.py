@@ -89,7 +89,9 @@ class Mirror:
                 yield from self._sync()
             case "condition" if condition := condition_from_wire(event.condition):
                 self._gateway_troubled = condition.state != "LIVE"
-                yield from self._report(condition)
+                # Inside a snapshot the caller is not live until its deletions, at `synced`.
+                if self._gateway_troubled or self._unseen is None:
+                    yield from self._report(condition)
 
     def _put(self, wire: event_pb2.KubeObject) -> Iterator[Event]:
         key, new = (wire.namespace, wire.name), _Held(wire.uid, self._fragments.complete(wire))
@@ -97,7 +99,8 @@ class Mirror:
         if self._unseen:
             self._unseen.discard(key)
         if old and old.uid != new.uid:
-            yield _deletion(old.text, "INFERRED")
+            # Before the first sync it may be left from a query of another kind, and still exist.
+            yield _deletion(old.text, "INFERRED" if self._loaded else "MISSING")
             old = None
         if not old:
             yield Event("ADDED", json.loads(new.text))

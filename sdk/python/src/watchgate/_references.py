@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ._conversation import Rejections
 from ._errors import Error
@@ -29,12 +30,12 @@ _CAUSES: dict[int, TriggerCause] = {
 def requests(
     observer: Observer, mode: "Mode.ValueType", references: Iterable[Query], lease: float
 ) -> list[TrackRequest]:
-    """As many requests as it takes to stay under the size limit. Only the first may replace."""
+    """As many requests as it takes to stay under the size limit."""
     key = track_pb2.Observer(namespace=observer.namespace, name=observer.name, kind=observer.kind)
     parts, size = [TrackRequest(observer=key, mode=mode)], 0
     for wire in map(to_wire, references):
         if size >= _SPLIT_AT_BYTES:
-            parts.append(TrackRequest(observer=key, mode=mode if mode == MODE_REMOVE else MODE_ADD))
+            parts.append(TrackRequest(observer=key, mode=mode))
             size = 0
         parts[-1].references.append(wire)
         size += max(wire.ByteSize(), _LEAST_REFERENCE_BYTES)
@@ -44,11 +45,18 @@ def requests(
     return parts
 
 
+class _Versions(NamedTuple):
+    """They differ after a move to a replica that lags, or to a cluster that was restored."""
+
+    highest: str = ""
+    last: str = ""
+
+
 @dataclass
 class _Held:
     expiries: dict[Query, float] = field(default_factory=dict)
-    # The latest version heard of, by kind as written.
-    versions: dict[tuple[str, str, str], str] = field(default_factory=dict)
+    # By kind as written.
+    versions: dict[tuple[str, str, str], _Versions] = field(default_factory=dict)
 
 
 class References:
@@ -65,7 +73,14 @@ class References:
 
     def version_for(self, observer: Observer, query: Query) -> str:
         """The version that a read must reach to be as new as the observer's triggers."""
-        return self._observers.get(observer, _Held()).versions.get(_kind(query), "")
+        held = self._observers.get(observer, _Held())
+        return held.versions.get(_kind(query), _Versions()).highest
+
+    def settle_for_last_version(self, observer: Observer, query: Query) -> None:
+        """Gives up a version that the cluster may not reach again."""
+        held = self._observers.get(observer, _Held())
+        if heard := held.versions.get(_kind(query)):
+            held.versions[_kind(query)] = _Versions(heard.last, heard.last)
 
     def restore(self) -> list[TrackRequest]:
         """Each reference gets what is left of its lease, so that a reconnect renews nothing."""
@@ -156,12 +171,16 @@ class References:
             return
         if news.resource_version:
             self._note_version(observer, reference, news.resource_version)
+        if news.condition.reason == "RELISTED":
+            self.settle_for_last_version(observer, reference)
         if condition := condition_from_wire(news.condition):
             self.inbox.put([TrackEvent("CONDITION", observer, (reference,), condition=condition)])
 
     def _note_version(self, observer: Observer, reference: Query, version: str) -> None:
         if held := self._observers.get(observer):
-            held.versions[_kind(reference)] = version
+            # Decimal numbers compare by length first.
+            highest = max(self.version_for(observer, reference), version, key=lambda v: (len(v), v))
+            held.versions[_kind(reference)] = _Versions(highest, version)
 
     def _lose(self, observer: Observer, reference: Query, error: Error | None = None) -> None:
         if held := self._observers.get(observer):

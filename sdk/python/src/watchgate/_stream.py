@@ -21,7 +21,9 @@ class AsyncStream(Generic[T]):
         self._inbox, self._task = inbox, task
         task.add_done_callback(lambda _: inbox.end(None if task.cancelled() else task.exception()))
         # Leaving a loop over a nameless stream must free the gateway's side.
-        weakref.finalize(self, _cancel, task)
+        finalizer = weakref.finalize(self, _cancel, task)
+        # A failed task's traceback leads back to the stream, which the finalizer would then keep.
+        task.add_done_callback(lambda _: finalizer.detach())
 
     def __aiter__(self) -> Self:
         return self

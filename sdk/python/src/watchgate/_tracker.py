@@ -68,8 +68,8 @@ class AsyncTracker(AsyncStream[TrackEvent]):
     ) -> AsyncIterator["AsyncReads"]:
         """One reconcile, whose reads become the observer's only references unless it raises.
 
-        `confined` puts every read in the observer's namespace, whatever the query says, which
-        makes it safe to follow references that a tenant wrote. Run one at a time per observer.
+        `confined` puts every read of a namespaced kind in the observer's namespace, whatever the
+        query says, for references that a tenant wrote. Run one at a time per observer.
         """
         reads = AsyncReads(self, observer, confined)
         yield reads
@@ -78,8 +78,13 @@ class AsyncTracker(AsyncStream[TrackEvent]):
     async def _change(
         self, observer: Observer, mode: "Mode.ValueType", references: list[Query]
     ) -> dict[Query, Error]:
+        parts = requests(observer, mode, references, self._lease)
+        if mode == MODE_REPLACE and len(parts) > 1:
+            # Replacing with a first part would drop the rest, which would then fire as new.
+            await self._change(observer, MODE_REMOVE, [*self.tracked(observer) - set(references)])
+            return await self._change(observer, MODE_ADD, references)
         rejected, offset = {}, 0
-        for request in requests(observer, mode, references, self._lease):
+        for request in parts:
             for index, error in (await self._conversation.request(request)).items():
                 rejected[references[offset + index]] = error
             offset += len(request.references)
@@ -90,7 +95,7 @@ class AsyncReads:
     """Reads that become dependencies. Without a namespace, a query takes the observer's.
 
     Each is tracked before it is made, so that no change slips between the two, and is at least
-    as new as the observer's last trigger of that kind.
+    as new as the observer's triggers of that kind.
     """
 
     def __init__(self, tracker: AsyncTracker, observer: Observer, confined: bool) -> None:
@@ -99,23 +104,31 @@ class AsyncReads:
 
     async def get(self, query: Query | str = "", /, **fields: Unpack[QueryFields]) -> Object | None:
         """Tracks one object and reads it. None if it does not exist, which is tracked too."""
-        query, version = await self._depend_on(as_query(query, fields))
-        return await _watch.get(self._tracker._transport, query, version, allow_stale=True)
+        async with self._depending_on(as_query(query, fields)) as (query, version):
+            return await _watch.get(self._tracker._transport, query, version, allow_stale=True)
 
     async def list(self, query: Query | str = "", /, **fields: Unpack[QueryFields]) -> ObjectList:
         """Tracks a selection and lists it."""
         query = as_query(query, fields)
         if not (query.name or query.label_selector or query.field_selector or query.filter):
             query = replace(query, field_selector=_EVERYTHING)
-        query, version = await self._depend_on(query)
-        return await _watch.list_objects(self._tracker._transport, query, version)
+        async with self._depending_on(query) as (query, version):
+            return await _watch.list_objects(self._tracker._transport, query, version)
 
-    async def _depend_on(self, query: Query) -> tuple[Query, str]:
+    @asynccontextmanager
+    async def _depending_on(self, query: Query) -> AsyncIterator[tuple[Query, str]]:
+        """Tracks a query, and gives the query and the least version to read with."""
         if self._confined or not query.namespace:
             query = replace(query, namespace=self._observer.namespace)
         await self._tracker.track(self._observer, query)
         self._read.add(query)
-        return query, self._tracker._references.version_for(self._observer, query)
+        references = self._tracker._references
+        try:
+            yield query, references.version_for(self._observer, query)
+        except Error as error:
+            if error.reason == "NOT_CAUGHT_UP":
+                references.settle_for_last_version(self._observer, query)
+            raise
 
     async def _finish(self) -> None:
         _raise_first(await self._tracker.replace(self._observer, self._read))

@@ -91,8 +91,10 @@ class Transport:
             yield call
         except (grpc.aio.AioRpcError, TimeoutError, _EndedError) as cause:
             error = _explain(cause, connection.address)
-            # Another replica may do better. Streams that still work stay where they are.
-            if error.retry_after is not None and connection is self._current:
+            # Another replica may do better, and only a new connection presents a renewed
+            # certificate. Streams that still work stay where they are.
+            move_on = error.retry_after is not None or error.reason == "UNAUTHENTICATED"
+            if move_on and connection is self._current:
                 self._current = None
                 self._failovers += 1
             raise error from None
