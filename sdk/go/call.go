@@ -59,7 +59,8 @@ func (t *transport) persist(ctx context.Context, attempt func(*call) error, agai
 func (t *transport) attempt(ctx context.Context, attempt func(*call) error) (worked bool, err error) {
 	token, err := t.security.bearer()
 	if err != nil {
-		return false, newError(ReasonUnauthenticated, "%v", err)
+		// The file was good when the client was made, so it may be half rotated.
+		return false, newError(ReasonDisconnected, "%v", err)
 	}
 	if token != "" {
 		ctx = metadata.NewOutgoingContext(ctx, metadata.Pairs("authorization", "Bearer "+token))

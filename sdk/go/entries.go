@@ -36,6 +36,9 @@ func (e *entries) apply(mode pb.Mode, ids []string, queries []*resolved, refused
 			old.mirror.expect(query)
 		}
 	}
+	if mode == pb.Mode_MODE_ADD && len(refused) == 0 {
+		return
+	}
 	leaves := func(id string) bool {
 		if i, listed := slices.BinarySearch(ids, id); listed {
 			return refused[i] != nil || mode == pb.Mode_MODE_REMOVE

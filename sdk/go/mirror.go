@@ -26,6 +26,8 @@ type mirror struct {
 	trouble Condition
 	// gatewayTroubled is set while the present connection's latest condition is not live.
 	gatewayTroubled bool
+	// owesResynced is set from a later snapshot's differences until a live condition says so.
+	owesResynced bool
 }
 
 type held struct {
@@ -56,7 +58,10 @@ func (m *mirror) apply(event *pb.Event) {
 	case *pb.Event_Condition:
 		if condition, known := conditionOf(event.Condition); known {
 			m.gatewayTroubled = condition.State != Live
-			m.report(condition)
+			// Inside a snapshot the caller is not live until its deletions, at Synced.
+			if m.gatewayTroubled || !m.inSnapshot {
+				m.report(condition)
+			}
 		}
 	case *pb.Event_Fragment:
 		m.fragments = append(m.fragments, event.Fragment.GetJson()...)
@@ -78,7 +83,12 @@ func (m *mirror) put(raw *pb.KubeObject) {
 	name := nameOf(raw)
 	old := m.held[name]
 	if old.latest != nil && old.latest.GetUid() != raw.GetUid() {
-		m.remove(old.latest, DeletionInferred)
+		cause := DeletionInferred
+		if !m.loaded {
+			// It may be left from another query, of another kind, and still exist.
+			cause = DeletionMissing
+		}
+		m.remove(old.latest, cause)
 		old = held{}
 	}
 	now := held{latest: raw, delivered: old.delivered, snapshot: m.snapshots}
@@ -141,11 +151,8 @@ func (m *mirror) sync(version string) {
 	if m.inSnapshot {
 		m.removeUnseenSince(m.snapshots, DeletionMissing)
 	}
-	switch {
-	case m.gatewayTroubled:
-	case m.inSnapshot && m.loaded:
-		m.report(Condition{State: Live, Reason: ReasonResynced, Message: "took a new snapshot and sent the differences"})
-	case m.trouble.State != "":
+	m.owesResynced = m.owesResynced || m.inSnapshot && m.loaded
+	if !m.gatewayTroubled && (m.owesResynced || m.trouble.State != "") {
 		m.report(Condition{State: Live, Reason: ReasonLoaded, Message: "following the cluster"})
 	}
 	if !m.loaded {
@@ -159,6 +166,11 @@ func (m *mirror) report(condition Condition) {
 	// A cold replica has nothing loaded, but the caller still does.
 	if condition.State == Pending && m.loaded && !unserved {
 		condition.State = Stale
+	}
+	if condition.State == Live && m.owesResynced {
+		if m.owesResynced = false; condition.Reason == ReasonLoaded {
+			condition = Condition{State: Live, Reason: ReasonResynced, Message: "took a new snapshot and sent the differences"}
+		}
 	}
 	if condition.State != m.trouble.State || condition.Reason != m.trouble.Reason {
 		if m.trouble = condition; condition.State == Live {

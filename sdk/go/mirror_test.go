@@ -88,6 +88,9 @@ func TestMirror(t *testing.T) {
 	}{
 		{"a later snapshot becomes exact differences", 0, "a11 b11 c11 d11", "[ a11 b12 d21 e11 ]", "b11>b12 -d11:INFERRED +d21 +e11 -c11:MISSING LIVE:RESYNCED"},
 		{"an interrupted snapshot neither loses nor invents a deletion", 0, "a11 b11", "[ a11 ! ! [ b11 ]", "STALE:DISCONNECTED -a11:MISSING LIVE:RESYNCED"},
+		{"a stale snapshot is admitted once the gateway is live", 0, "a11", "[ a12 STALE:X ] LIVE:LOADED", "a11>a12 STALE:X LIVE:RESYNCED"},
+		{"or once another replica is", 0, "a11", "[ a12 STALE:X ] ! ] ! ]", "a11>a12 STALE:X STALE:DISCONNECTED LIVE:RESYNCED STALE:DISCONNECTED LIVE:LOADED"},
+		{"the caller is not live before a snapshot's deletions", 0, "a11", "STALE:X [ LIVE:LOADED ]", "STALE:X -a11:MISSING LIVE:RESYNCED"},
 		{"a narrowed snapshot ignores a version alone", ViewMetadata, "a11", "[ a12 ] a13", "LIVE:RESYNCED a11>a13"},
 		{"fragments join", 0, "", "~a17 a11", "+a17"},
 		{"a snapshot discards fragments", 0, "", "~a16 [ ~a17 a11", "+a17"},
@@ -106,5 +109,14 @@ func TestMirror(t *testing.T) {
 		if got := play(m, c.script); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
+	}
+}
+
+func TestANamesakeUnderANewQueryProvesNoDeletion(t *testing.T) {
+	m := newMirror(mustResolve(t, Query{Type: &corev1.ConfigMap{}}), nil)
+	play(m, "[ a11 ]")
+	m.expect(m.query)
+	if got, want := play(m, "[ a21 ]"), "-a11:MISSING +a21 SYNCED"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -17,7 +17,7 @@ const everything = "metadata.name!="
 // concurrent use.
 //
 // Each read is tracked before it is made, so no change slips between the two, and is at least as
-// new as the observer's last trigger of that kind. A query without a namespace takes the
+// new as the observer's triggers of that kind. A query without a namespace takes the
 // observer's. Call [Reads.Finish] on success. On failure just return: all references then stay.
 type Reads struct {
 	tracker  *Tracker
@@ -35,11 +35,7 @@ func (t *Tracker) Begin(observer Observer) *Reads {
 // Get tracks one object, even if it does not exist, and reads it as [Client.Get] does.
 func (r *Reads) Get(ctx context.Context, q Query, into runtime.Object) (ReadInfo, error) {
 	q.Type = into
-	q, err := r.dependOn(ctx, q)
-	if err != nil {
-		return ReadInfo{}, err
-	}
-	return r.tracker.client.Get(ctx, q, into)
+	return r.dependOn(ctx, q, func(q Query) (ReadInfo, error) { return r.tracker.client.Get(ctx, q, into) })
 }
 
 // List tracks a selection, and reads it as [Client.List] does.
@@ -51,10 +47,7 @@ func (r *Reads) List(ctx context.Context, q Query, into runtime.Object) (ReadInf
 	if cmp.Or(q.Name, q.LabelSelector, q.FieldSelector, q.Filter) == "" {
 		q.FieldSelector = everything
 	}
-	if q, err = r.dependOn(ctx, q); err != nil {
-		return ReadInfo{}, err
-	}
-	return r.tracker.client.List(ctx, q, into)
+	return r.dependOn(ctx, q, func(q Query) (ReadInfo, error) { return r.tracker.client.List(ctx, q, into) })
 }
 
 // Finish makes what was read the observer's only references, and renews them.
@@ -65,30 +58,30 @@ func (r *Reads) Finish(ctx context.Context) error {
 	return r.tracker.Replace(ctx, r.observer, read...)
 }
 
-// dependOn tracks a query, and returns the one to read with.
-func (r *Reads) dependOn(ctx context.Context, q Query) (Query, error) {
+// dependOn tracks a query, and then reads it.
+func (r *Reads) dependOn(ctx context.Context, q Query, read func(Query) (ReadInfo, error)) (ReadInfo, error) {
 	query, err := r.tracker.client.resolve(q)
 	if err != nil {
-		return q, err
+		return ReadInfo{}, err
 	}
 	// The caller goes on to fill and change the object in q.Type, so the reference gets its own.
 	reference := query.written()
 	reference.Type = query.decoder.empty()
 	reference.Type.GetObjectKind().SetGroupVersionKind(query.decoder.kind)
 	if err := r.tracker.Track(ctx, r.observer, reference); err != nil {
-		return q, err
+		return ReadInfo{}, err
 	}
 	r.mu.Lock()
 	r.read[query.key] = reference
 	r.mu.Unlock()
 
 	r.tracker.conversation.Lock()
-	triggered := r.tracker.references.versionFor(r.observer, query.wire)
+	q.MinResourceVersion = newer(q.MinResourceVersion, r.tracker.references.versionFor(r.observer, query.wire))
 	r.tracker.conversation.Unlock()
-	// Decimal numbers compare by length first.
-	if cmp.Or(cmp.Compare(len(triggered), len(q.MinResourceVersion)), cmp.Compare(triggered, q.MinResourceVersion)) > 0 {
-		q.MinResourceVersion = triggered
-	}
 	q.Namespace = cmp.Or(q.Namespace, r.observer.Namespace)
-	return q, nil
+	info, err := read(q)
+	if ReasonOf(err) == ReasonNotCaughtUp {
+		r.tracker.conversation.update(func() { r.tracker.references.settleForLastVersion(r.observer, query.wire) })
+	}
+	return info, err
 }

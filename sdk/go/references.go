@@ -2,6 +2,7 @@ package watchgate
 
 import (
 	"cmp"
+	"maps"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -18,7 +19,7 @@ type change struct {
 	lease    time.Duration
 }
 
-// split makes as many changes as it takes to stay under the size limit. Only the first may replace.
+// split makes as many changes as it takes to stay under the size limit.
 func (c change) split() []change {
 	var parts []change
 	all, start, size := c.queries, 0, 0
@@ -28,9 +29,7 @@ func (c change) split() []change {
 		if size += itemSize; size > maxRequestBytes {
 			c.queries = all[start:i]
 			parts = append(parts, c)
-			if start, size = i, itemSize; c.mode == pb.Mode_MODE_REPLACE {
-				c.mode = pb.Mode_MODE_ADD
-			}
+			start, size = i, itemSize
 		}
 	}
 	c.queries = all[start:]
@@ -58,8 +57,19 @@ type references struct {
 type observed struct {
 	// references are by their queries' keys.
 	references map[string]reference
-	// versions are the latest heard of.
-	versions map[writtenKind]string
+	versions   map[writtenKind]versions
+}
+
+// versions are those heard of for one kind. They differ after a move to a replica that lags, or to a
+// cluster that was restored.
+type versions struct{ highest, last string }
+
+// newer compares decimal numbers, by length first.
+func newer(a, b string) string {
+	if cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) > 0 {
+		return a
+	}
+	return b
 }
 
 type reference struct {
@@ -78,19 +88,44 @@ func newReferences() *references {
 	return &references{observers: map[Observer]*observed{}, unread: trackQueue{newest: map[subject]*queued{}}}
 }
 
+// allExcept returns the observer's references that are not listed.
+func (r *references) allExcept(observer Observer, listed []*resolved) []*resolved {
+	held := r.observers[observer]
+	if held == nil {
+		return nil
+	}
+	others := maps.Clone(held.references)
+	for _, query := range listed {
+		delete(others, query.key)
+	}
+	var queries []*resolved
+	for _, ref := range others {
+		queries = append(queries, ref.query)
+	}
+	return queries
+}
+
 // versionFor returns what a read must reach to be as new as the observer's triggers of that kind.
 func (r *references) versionFor(observer Observer, wire *pb.Query) string {
 	if held := r.observers[observer]; held != nil {
-		return held.versions[kindOf(wire)]
+		return held.versions[kindOf(wire)].highest
 	}
 	return ""
+}
+
+// settleForLastVersion gives up a version that the cluster may not reach again.
+func (r *references) settleForLastVersion(observer Observer, wire *pb.Query) {
+	if held := r.observers[observer]; held != nil {
+		last := held.versions[kindOf(wire)].last
+		held.versions[kindOf(wire)] = versions{last, last}
+	}
 }
 
 // apply records an acknowledged change.
 func (r *references) apply(c change, refused rejections, now time.Time) {
 	held := r.observers[c.observer]
 	if held == nil {
-		held = &observed{references: map[string]reference{}, versions: map[writtenKind]string{}}
+		held = &observed{references: map[string]reference{}, versions: map[writtenKind]versions{}}
 		r.observers[c.observer] = held
 	}
 	if c.mode == pb.Mode_MODE_REPLACE {
@@ -202,6 +237,9 @@ func (r *references) takeCondition(news *pb.ReferenceCondition) {
 		r.end(TrackEvent{Type: Error, Observer: observer, Err: refusal(wire.Reason, wire.Message)}, keyOf(news.GetReference()))
 	} else if condition, known := conditionOf(wire); known {
 		about := r.heardOf(observer, news.GetResourceVersion(), news.GetReference())
+		if condition.Reason == ReasonRelisted {
+			r.settleForLastVersion(observer, news.GetReference())
+		}
 		r.unread.push(TrackEvent{Type: ConditionChanged, Observer: observer, Condition: condition}, about...)
 	}
 }
@@ -215,7 +253,7 @@ func (r *references) heardOf(observer Observer, version string, wires ...*pb.Que
 	var queries []*resolved
 	for _, wire := range wires {
 		if version != "" {
-			held.versions[kindOf(wire)] = version
+			held.versions[kindOf(wire)] = versions{newer(held.versions[kindOf(wire)].highest, version), version}
 		}
 		if ref, ok := held.references[keyOf(wire)]; ok {
 			queries = append(queries, ref.query)

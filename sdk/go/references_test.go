@@ -1,9 +1,7 @@
 package watchgate
 
 import (
-	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -25,15 +23,21 @@ func TestAReconnectRestoresWhatIsLeftOfEachLease(t *testing.T) {
 	}
 }
 
-func TestALargeReplacementIsSplitWithoutUndoingItself(t *testing.T) {
-	many := slices.Repeat([]*resolved{mustResolve(t, Query{Resource: "cm", Name: strings.Repeat("n", 50)})}, 100_000)
-	var modes []pb.Mode
-	total := 0
-	for _, part := range (change{mode: pb.Mode_MODE_REPLACE, queries: many}).split() {
-		modes, total = append(modes, part.mode), total+len(part.queries)
-	}
-	if !slices.Equal(modes, []pb.Mode{pb.Mode_MODE_REPLACE, pb.Mode_MODE_ADD, pb.Mode_MODE_ADD}) || total != len(many) {
-		t.Errorf("got %v with %d references", modes, total)
+func TestReadsNeedTheHighestVersionUntilARelist(t *testing.T) {
+	r, observer, query := newReferences(), Observer{Name: "o"}, mustResolve(t, Query{Resource: "cm", Name: "a"})
+	r.apply(change{observer, pb.Mode_MODE_ADD, []*resolved{query}, 0}, nil, time.Now())
+	for _, step := range []struct{ version, reason, want string }{
+		{"99", "", "99"}, {"100", "", "100"}, {"98", "", "100"}, {"97", "LOADED", "100"}, {"50", "RELISTED", "50"},
+	} {
+		if step.reason == "" {
+			r.takeTrigger(&pb.Trigger{Observer: observer.wire(), References: []*pb.Query{query.wire}, ResourceVersion: step.version})
+		} else {
+			live := &pb.Condition{State: pb.State_STATE_LIVE, Reason: step.reason}
+			r.takeCondition(&pb.ReferenceCondition{Observer: observer.wire(), Reference: query.wire, Condition: live, ResourceVersion: step.version})
+		}
+		if got := r.versionFor(observer, query.wire); got != step.want {
+			t.Errorf("%+v: got %q", step, got)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package watchgate
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -61,18 +62,23 @@ func (s security) tlsConfig() (*tls.Config, error) {
 
 // bearer returns the present token, which is empty if none is configured.
 func (s security) bearer() (string, error) {
-	token := strings.TrimSpace(s.token)
+	token := bareToken(s.token)
 	if s.tokenFile != "" {
 		text, err := os.ReadFile(s.tokenFile)
 		if err != nil {
 			return "", fmt.Errorf("cannot read the token: %w", err)
 		}
-		if token = strings.TrimSpace(string(text)); token == "" {
+		if token = bareToken(string(text)); token == "" {
 			return "", fmt.Errorf("the token file %q is empty", s.tokenFile)
 		}
 	}
-	if strings.ContainsFunc(token, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return "", fmt.Errorf("the token is not one line of ASCII")
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", errors.New("the token is not one word of ASCII")
 	}
 	return token, nil
+}
+
+// bareToken removes what editors and copied headers leave around a token.
+func bareToken(text string) string {
+	return strings.TrimPrefix(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")), "Bearer ")
 }

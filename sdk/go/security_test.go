@@ -85,3 +85,15 @@ func TestATokenIsReloadedAndARevokedRightEndsEverything(t *testing.T) {
 	expectReason(t, stranger.Track(t.Context(), watchgate.Observer{Name: "o"}, named("a")), watchgate.ReasonUnauthenticated)
 	expectReason(t, stranger.Err(), watchgate.ReasonUnauthenticated)
 }
+
+func TestAWatchOutlastsAHalfWrittenTokenFile(t *testing.T) {
+	t.Parallel()
+	cluster, tokenFile := NewCluster(t), filepath.Join(t.TempDir(), "token")
+	Check(t, os.WriteFile(tokenFile, []byte("old"), 0o600))
+	client := Connect(t, StartGateway(t).Address, watchgate.WithTokenFile(tokenFile))
+	Check(t, os.WriteFile(tokenFile, nil, 0o600))
+	events := follow(t, client, configMaps(cluster))
+	Expect(t, events, "PENDING DISCONNECTED")
+	Check(t, os.WriteFile(tokenFile, []byte("new"), 0o600))
+	Expect(t, events, "LIVE LOADED", "SYNCED")
+}

@@ -77,7 +77,7 @@ func (t *Tracker) Err() error {
 }
 
 func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, references []Query) error {
-	// The gateway would end the stream over these, and with it every other observer's references.
+	// A huge observer would make a request too large, which ends the stream for all the others.
 	if observer.Name == "" || max(len(observer.Namespace), len(observer.Name), len(observer.Kind)) > maxObserverField {
 		return newError(ReasonInvalidQuery, "an observer needs a name, and each of its fields is at most 1 KiB")
 	}
@@ -94,9 +94,24 @@ func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, r
 			return fmt.Errorf("reference %d: %w", i, err)
 		}
 	}
+	whole := change{observer, mode, queries, t.lease}
+	if mode == pb.Mode_MODE_REPLACE && len(whole.split()) > 1 {
+		// Replacing with a first part would drop the rest, which would then fire as new.
+		t.conversation.Lock()
+		unlisted := t.references.allExcept(observer, queries)
+		t.conversation.Unlock()
+		if err := t.send(ctx, change{observer, pb.Mode_MODE_REMOVE, unlisted, 0}); err != nil {
+			return err
+		}
+		whole.mode = pb.Mode_MODE_ADD
+	}
+	return t.send(ctx, whole)
+}
+
+func (t *Tracker) send(ctx context.Context, whole change) error {
 	var refusals []error
 	offset := 0
-	for _, c := range (change{observer, mode, queries, t.lease}).split() {
+	for _, c := range whole.split() {
 		refused, err := t.conversation.request(ctx, c.request(), func(refused rejections) { t.references.apply(c, refused, time.Now()) })
 		if err != nil {
 			return err

@@ -64,6 +64,26 @@ func TestATrackerFiresAndRegistersAgain(t *testing.T) {
 	Expect(t, events, "p: DELETED b")
 }
 
+func TestAReplacementTooLargeForOneRequestRenewsWithoutFiring(t *testing.T) {
+	t.Parallel()
+	cluster := NewCluster(t)
+	tracker := Connect(t, StartGateway(t).Address).Tracker(t.Context(), 0)
+	events, observer := trackerLines(t, tracker), watchgate.Observer{Namespace: cluster.Namespace, Name: "o"}
+	many := []watchgate.Query{named("dropped")}
+	for n := range 80 {
+		many = append(many, named(fmt.Sprint(n, strings.Repeat("n", 60_000))))
+	}
+	Check(t, tracker.Replace(t.Context(), observer, many...))
+	for range many {
+		Next(t, events)
+	}
+	Check(t, tracker.Replace(t.Context(), observer, append(many[1:], named("new"))...))
+	Expect(t, events, "o: CATCH_UP new")
+	cluster.Create("dropped", "1")
+	cluster.Create("new", "1")
+	Expect(t, events, "o: ADDED new")
+}
+
 func TestALeaseExpires(t *testing.T) {
 	t.Parallel()
 	tracker := Connect(t, StartGateway(t).Address).Tracker(t.Context(), 300*time.Millisecond)
@@ -105,4 +125,19 @@ func TestReadsBecomeDependencies(t *testing.T) {
 	if _, err := tracker.Begin(observer).Get(t.Context(), watchgate.Query{Name: "b"}, &object); err != nil || describe(&object) != "b=1" {
 		t.Fatalf("got %v, %v", object, err)
 	}
+}
+
+func TestReadsGiveUpAVersionThatTheClusterCannotReach(t *testing.T) {
+	t.Parallel()
+	cluster := NewCluster(t)
+	tracker := Connect(t, StartGateway(t).Address).Tracker(t.Context(), 0)
+	observer, written := watchgate.Observer{Namespace: cluster.Namespace, Name: "o"}, cluster.Create("a", "1")
+	Check(t, tracker.Track(t.Context(), observer, named("a")))
+	tracker.Hear(observer, named("a"), "999999999999")
+	tracker.Hear(observer, named("a"), written.ResourceVersion)
+
+	_, err := tracker.Begin(observer).Get(t.Context(), named("a"), &corev1.ConfigMap{})
+	expectReason(t, err, watchgate.ReasonNotCaughtUp)
+	_, err = tracker.Begin(observer).Get(t.Context(), named("a"), &corev1.ConfigMap{})
+	Check(t, err)
 }

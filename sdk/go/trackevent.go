@@ -40,7 +40,8 @@ type TrackEvent struct {
 	Cause TriggerCause
 	// Object is set for Triggered: what changed, or for a catch-up the reference's namespace and
 	// name. Its ResourceVersion, as the MinResourceVersion of a read of that kind, makes the read at
-	// least as new as the trigger.
+	// least as new as the trigger. A catch-up from a lagging replica has a lower one than earlier
+	// triggers; [Reads] keeps the highest.
 	Object corev1.ObjectReference
 	// Condition is set for ConditionChanged.
 	Condition Condition

@@ -40,7 +40,7 @@ func TestSettingsAreCheckedAtOnce(t *testing.T) {
 		{"127.0.0.1,localhost,[::1],unix:a,https://gw.invalid", []Option{token}, ""},
 		{"gw.invalid", []Option{token, AllowPlaintextToken()}, ""},
 		{"localhost,gw.invalid", []Option{token}, "gw.invalid:7443 in plaintext"},
-		{"localhost", []Option{WithToken("secret\nsecret")}, "one line"},
+		{"localhost", []Option{WithToken("secret\nsecret")}, "one word"},
 		{"localhost", []Option{WithTokenFile(missing)}, missing},
 		{"localhost", []Option{WithTokenFile(os.DevNull)}, "is empty"},
 		{"localhost", []Option{WithCAFile(os.DevNull)}, "no PEM certificate"},
@@ -49,6 +49,14 @@ func TestSettingsAreCheckedAtOnce(t *testing.T) {
 		_, err := New(c.address, c.options...)
 		if text := fmt.Sprint(err); (err == nil) != (c.complaint == "") || !strings.Contains(text, c.complaint) || strings.Contains(text, "secret") {
 			t.Errorf("%s: got %v, want %q", c.address, err, c.complaint)
+		}
+	}
+}
+
+func TestTokensWorkAsEditorsAndShellsLeaveThem(t *testing.T) {
+	for _, text := range []string{"t.1", "\ufefft.1\r\n", " Bearer t.1 "} {
+		if token, err := (security{token: text}).bearer(); token != "t.1" || err != nil {
+			t.Errorf("%q gave %q, %v", text, token, err)
 		}
 	}
 }

@@ -6,6 +6,7 @@ package ctrlsource
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
@@ -20,6 +21,9 @@ import (
 	"watchgate"
 )
 
+// A reference that failed may be accepted and fail again, which must not make a busy loop.
+const failedReferenceDelay = 10 * time.Second
+
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 // Observer returns the observer that [Tracker] turns back into this request.
@@ -27,8 +31,8 @@ func Observer(request reconcile.Request) watchgate.Observer {
 	return watchgate.Observer{Namespace: request.Namespace, Name: request.Name}
 }
 
-// Tracker enqueues each observer that is triggered. It also enqueues one whose reference has
-// failed, so that its next attempt to track it returns the error.
+// Tracker enqueues each observer that is triggered. If a reference fails, it logs the error and
+// enqueues the observer 10 seconds later, to track it again.
 func Tracker(tracker *watchgate.Tracker) source.Source {
 	return source.Func(func(ctx context.Context, q queue) error {
 		if err := tracker.Err(); err != nil {
@@ -38,8 +42,11 @@ func Tracker(tracker *watchgate.Tracker) source.Source {
 			for e := range tracker.Events(ctx) {
 				key := types.NamespacedName{Namespace: e.Observer.Namespace, Name: e.Observer.Name}
 				switch e.Type {
-				case watchgate.Triggered, watchgate.Error:
+				case watchgate.Triggered:
 					q.Add(reconcile.Request{NamespacedName: key})
+				case watchgate.Error:
+					log.FromContext(ctx).Error(e.Err, "Watchgate reference failed", "observer", key)
+					q.AddAfter(reconcile.Request{NamespacedName: key}, failedReferenceDelay)
 				case watchgate.ConditionChanged:
 					logCondition(ctx, e.Condition, "observer", key)
 				}

@@ -4,11 +4,14 @@ import (
 	"context"
 	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -55,6 +58,34 @@ func TestATrackerDrivesAController(t *testing.T) {
 	Expect(t, reconciled, request.String())
 	cluster.Create("a", "1")
 	Expect(t, reconciled, request.String())
+}
+
+type recordingQueue struct {
+	workqueue.TypedRateLimitingInterface[reconcile.Request]
+	added chan string
+}
+
+func (q recordingQueue) Add(request reconcile.Request) { q.AddAfter(request, 0) }
+
+func (q recordingQueue) AddAfter(request reconcile.Request, delay time.Duration) {
+	q.added <- request.Name + " after " + delay.String()
+}
+
+func TestAReferenceThatTheGatewayMayNotWatchMakesNoBusyLoop(t *testing.T) {
+	t.Parallel()
+	cluster := NewCluster(t)
+	accounts := cluster.CoreV1().ServiceAccounts(cluster.Namespace)
+	_, err := accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "nobody"}}, metav1.CreateOptions{})
+	Check(t, err)
+	issued, err := accounts.CreateToken(t.Context(), "nobody", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	Check(t, err)
+	tracker := Connect(t, StartGateway(t, "--kubeconfig", KubeconfigWith(t, issued.Status.Token)).Address).Tracker(t.Context(), 0)
+	queue := recordingQueue{added: make(chan string, 10)}
+	Check(t, ctrlsource.Tracker(tracker).Start(t.Context(), queue))
+
+	observer := watchgate.Observer{Namespace: cluster.Namespace, Name: "web"}
+	Check(t, tracker.Track(t.Context(), observer, watchgate.Query{Resource: "cm", Name: "a"}))
+	Expect(t, queue.added, "web after 10s")
 }
 
 func TestARegistrarDrivesAControllerThroughPredicates(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 // Patience is how long a test waits for something that must happen.
@@ -53,6 +54,20 @@ func NewCluster(t *testing.T) *Cluster {
 	Check(t, err)
 	c.Namespace = namespace.Name
 	return c
+}
+
+// KubeconfigWith writes a kubeconfig for the test cluster that has only this token, and returns its path.
+func KubeconfigWith(t *testing.T, token string) string {
+	t.Helper()
+	config, err := clientcmd.LoadFromFile(variable(t, "WATCHGATE_TEST_KUBECONFIG"))
+	Check(t, err)
+	Check(t, clientcmd.ResolveLocalPaths(config))
+	for name := range config.AuthInfos {
+		config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: token}
+	}
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	Check(t, clientcmd.WriteToFile(*config, path))
+	return path
 }
 
 // Create makes a ConfigMap with a value under the key and the label "v".

@@ -18,13 +18,16 @@ type Gateway struct {
 	Kill func()
 }
 
-// StartGateway serves on a free loopback port, unless the flags say where.
+// StartGateway serves the test cluster on a free loopback port, unless the flags say otherwise.
 func StartGateway(t *testing.T, flags ...string) *Gateway {
 	t.Helper()
 	if !slices.Contains(flags, "--listen") {
 		flags = append(flags, "--listen", "127.0.0.1:0")
 	}
-	serve := []string{"serve", "--kubeconfig", variable(t, "WATCHGATE_TEST_KUBECONFIG"), "--log-format", "json"}
+	if !slices.Contains(flags, "--kubeconfig") {
+		flags = append(flags, "--kubeconfig", variable(t, "WATCHGATE_TEST_KUBECONFIG"))
+	}
+	serve := []string{"serve", "--log-format", "json"}
 	process := exec.Command(variable(t, "WATCHGATE_TEST_BINARY"), append(serve, flags...)...)
 	process.Env = []string{}
 	logs, err := process.StderrPipe()
