@@ -24,6 +24,8 @@ pub enum Action {
     Throttle(u64),
     /// Close the connection without an answer.
     Drop,
+    /// Pass on only the first half of the apiserver's answer.
+    Truncate,
 }
 
 type Rule = Box<dyn FnMut(&str) -> Action + Send>;
@@ -82,8 +84,9 @@ async fn answer(request: Request<Incoming>, shared: Arc<Shared>) -> anyhow::Resu
     let uri = request.uri().to_string();
     let action = (shared.rule.lock())(&uri);
     shared.requests.lock().push((Instant::now(), uri));
+    let truncate = matches!(action, Action::Truncate);
     match action {
-        Action::Forward => {}
+        Action::Forward | Action::Truncate => {}
         Action::ForwardAfter(gate) => gate.cancelled().await,
         Action::Fail(code) => return Ok(Response::builder().status(code).body(Body::empty())?),
         Action::Throttle(seconds) => {
@@ -97,5 +100,10 @@ async fn answer(request: Request<Incoming>, shared: Arc<Shared>) -> anyhow::Resu
     let (mut head, body) = request.into_parts();
     head.headers.remove(header::HOST);
     let body = Body::from(body.collect().await?.to_bytes());
-    Ok(shared.api.0.send(Request::from_parts(head, body)).await?)
+    let response = shared.api.0.send(Request::from_parts(head, body)).await?;
+    if !truncate {
+        return Ok(response);
+    }
+    let whole = response.into_body().collect_bytes().await?;
+    Ok(Response::new(Body::from(whole.slice(..whole.len() / 2))))
 }

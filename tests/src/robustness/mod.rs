@@ -1,1 +1,23 @@
 //! Random writes and faults, with recorded histories checked against each promise.
+//!
+//! A run is a series of rounds against one cluster and two gateways. Each round has subscribers and
+//! a history of its own, which is checked and then dropped, so a run of any length stays small.
+
+pub mod checks;
+mod footprint;
+mod history;
+mod interest;
+mod plan;
+mod replica;
+mod subscriber;
+mod suite;
+mod trace;
+mod truth;
+mod writer;
+
+pub use footprint::{Footprint, Growth};
+pub use history::History;
+pub use interest::{Interest, Shape};
+pub use subscriber::{Caller, Subscriber};
+pub use suite::{Report, run};
+pub use trace::{Access, Holdings, Object, Rpc, Sort, Step, Trace};

@@ -1,0 +1,101 @@
+//! One checker per promise. Each is a pure function of a recorded history.
+
+mod events;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use events::{converges, gapless, ordered, resumable, triggered, well_formed};
+pub use service::{authorized, honest, isolated, shared};
+
+use super::{Access, History, Holdings, Step, Trace, trace::Objects};
+
+/// The first violation, if there is one.
+pub type Verdict = Result<(), String>;
+type Checker = fn(&History) -> Verdict;
+
+const CHECKERS: [(&str, Checker); 10] = [
+    ("Converges", converges),
+    ("Well-formed", |history| each(history, |_| true, well_formed)),
+    ("Ordered", |history| each(history, |_| !history.truth.restored, ordered)),
+    ("Gapless", gapless),
+    ("Gapless for Track", triggered),
+    ("Resumable", resumable),
+    ("Honest", honest),
+    ("Isolated", isolated),
+    ("Shared", shared),
+    ("Authorized", authorized),
+];
+
+/// The promises that a history breaks, and how.
+pub fn violations(history: &History) -> Vec<(&'static str, String)> {
+    CHECKERS.iter().filter_map(|(promise, check)| Some((*promise, check(history).err()?))).collect()
+}
+
+/// Whether a subscriber has had all that is due to it, so that a round need not wait for it.
+pub(super) fn is_complete(history: &History, trace: &Trace) -> bool {
+    match trace.access {
+        _ if failure(trace).is_some() => true,
+        Access::Denied | Access::Revoked => false,
+        Access::Granted if !trace.holdings().is_live() => false,
+        Access::Granted if trace.is_tracker() => events::last_change_fired(history, trace).is_ok(),
+        Access::Granted => {
+            events::holds_the_listing(history, trace, &trace.holdings()).is_ok()
+                && (history.truth.restored || events::has_no_gap(history, trace).is_ok())
+        }
+    }
+}
+
+fn each(
+    history: &History,
+    applies: impl Fn(&Trace) -> bool,
+    check: impl Fn(&Trace) -> Verdict,
+) -> Verdict {
+    let mut traces = history.traces.iter().enumerate().filter(|(_, trace)| applies(trace));
+    traces
+        .try_for_each(|(n, trace)| check(trace).map_err(|how| format!("trace {n}, {trace}: {how}")))
+}
+
+/// Visits each step with what the client held before it and after it.
+fn walk(
+    trace: &Trace,
+    mut visit: impl FnMut(Duration, &Step, &Holdings, &Holdings) -> Verdict,
+) -> Verdict {
+    let (mut before, mut after) = (Holdings::default(), Holdings::default());
+    for (n, (at, step)) in trace.steps.iter().enumerate() {
+        after.apply(step);
+        visit(*at, step, &before, &after).map_err(|how| format!("step {n}, {step:?}: {how}"))?;
+        before.apply(step);
+    }
+    Ok(())
+}
+
+fn require(holds: bool, otherwise: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn require_same(trace: &Trace, held: &Objects, expected: &Objects) -> Verdict {
+    if trace.interest.all_same(held, expected) {
+        return Ok(());
+    }
+    let only_in = |these: &Objects, those: &Objects| -> Vec<String> {
+        let alone = these.values().filter(|object| {
+            !those.get(&object.key).is_some_and(|other| trace.interest.same(object, other))
+        });
+        alone.map(|object| format!("{}@{}", object.key, object.version)).collect()
+    };
+    Err(format!("it holds {:?} and lacks {:?}", only_in(held, expected), only_in(expected, held)))
+}
+
+fn failure(trace: &Trace) -> Option<(Duration, &str)> {
+    trace.steps.iter().find_map(|(at, step)| match step {
+        Step::Failed(reason) => Some((*at, reason.as_str())),
+        _ => None,
+    })
+}
+
+fn is_entitled_watcher(trace: &Trace) -> bool {
+    trace.access == Access::Granted && !trace.is_tracker()
+}

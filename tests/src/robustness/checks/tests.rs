@@ -1,0 +1,226 @@
+//! Each checker accepts good histories and rejects bad ones.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::violations;
+use crate::robustness::{
+    Access, History, Interest, Object, Rpc, Shape, Sort, Step, Trace,
+    trace::Cause,
+    truth::{Change, Truth},
+};
+
+const WHOLE: &str = "[ +a1 +b2 ]2 ~a3 +c4 -c5 -b6 ~a7";
+
+/// From a name and a version, as in `a1`.
+fn body(word: &str) -> Value {
+    let (name, version) = word.split_at(1);
+    let metadata =
+        json!({ "namespace": "one", "name": name, "uid": name, "resourceVersion": version });
+    json!({ "metadata": metadata, "spec": { "size": 1, "note": version } })
+}
+
+/// The cluster does what [`WHOLE`] shows, all at time zero.
+fn truth() -> Truth {
+    let change = |word: &str| Change {
+        at: Duration::ZERO,
+        deleted: word.starts_with('-'),
+        body: body(&word[1..]),
+    };
+    Truth {
+        first: vec![body("a1"), body("b2")],
+        changes: WHOLE.split(' ').skip(4).map(change).collect(),
+        last: vec![body("a7")],
+        restored: false,
+    }
+}
+
+fn steps(word: &str, interest: &Interest) -> Vec<Step> {
+    let (sign, rest) = word.split_at(1);
+    let shaped = Interest { shape: interest.shape, ..Interest::default() };
+    let object = || shaped.select(&body(rest)).unwrap();
+    vec![match (word, sign) {
+        ("stale", _) => Step::Stale("UPSTREAM_UNAVAILABLE".into()),
+        ("LOADED" | "RELISTED" | "RESYNCED", _) => Step::Live(word.into()),
+        ("FORBIDDEN" | "EXPIRED", _) => Step::Failed(word.into()),
+        ("UNKNOWN_KIND", _) => Step::Pending(word.into()),
+        (_, "!") => return vec![Step::Disconnected(rest.into()), Step::Connected],
+        (_, "[") => Step::Snapshot,
+        (_, "]") => Step::Synced(rest.parse().ok()),
+        (_, "+") => Step::Added(object()),
+        (_, "~") => Step::Modified(object()),
+        (_, "%") => Step::Modified(Object { uid: "other".into(), ..object() }),
+        (_, "-") => Step::Deleted(object(), Cause::Deleted),
+        (_, "?") => Step::Deleted(object(), Cause::Inferred),
+        (_, "^") => Step::CatchUp(rest.parse().unwrap()),
+        (_, "*") => Step::Triggered(object().key, object().version),
+        _ => panic!("unknown word {word}"),
+    }]
+}
+
+/// One subscriber's history. Its steps come at one second, or at the last `@SECONDS`.
+fn history_of(rpc: Rpc, interest: Interest, script: &str) -> History {
+    let mut trace = Trace::new(Sort { rpc, sdk: false }, interest.clone());
+    let mut at = Duration::from_secs(1);
+    for word in script.split_whitespace() {
+        match word.strip_prefix('@') {
+            Some(seconds) => at = Duration::from_secs(seconds.parse().unwrap()),
+            None => trace.steps.extend(steps(word, &interest).into_iter().map(|step| (at, step))),
+        }
+    }
+    let mut history = History::new(truth(), vec![trace]);
+    (history.released_at, history.ended_at) = (at, at);
+    history
+}
+
+fn watch(script: &str) -> History {
+    history_of(Rpc::Watch, Interest::default(), script)
+}
+
+fn track(script: &str) -> History {
+    history_of(Rpc::Track, Interest::default(), script)
+}
+
+fn changed(mut history: History, change: impl FnOnce(&mut History)) -> History {
+    change(&mut history);
+    history
+}
+
+#[track_caller]
+fn assert_breaks(promise: &str, history: History, how: &str) {
+    let found = violations(&history);
+    assert!(found.iter().any(|(p, text)| *p == promise && text.contains(how)), "{found:?}");
+}
+
+#[test]
+fn good_histories_pass() {
+    let sizes = Interest { shape: Shape::Size, ..Interest::default() };
+    for history in [
+        watch(WHOLE),
+        watch("[ +a1 +b2 ]2 ~a3 ! +c4 -c5 ]5 -b6 ~a7"),
+        watch("[ +a1 ! [ +a3 +b2 +c4 ]4 -c5 [ +a7 ]7"),
+        watch("[ +a1 +b2 ]2 stale @60 ?b2 ~a7 RELISTED"),
+        watch("[ +a1 +b2 ]2 ~a3 RELISTED +c4 -c5 -b6 ~a7"),
+        history_of(Rpc::Watch, sizes, "[ +a1 +b2 ]2 +c4 -c5 -b6"),
+        changed(watch("[ +a3 +b2 ]3 stale ~a1 RELISTED -b6 ~a7"), |h| h.truth.restored = true),
+        track("^2 *a7"),
+        history_of(Rpc::Track, Interest { name: Some("c"), ..Interest::default() }, "^2 RELISTED"),
+        changed(watch("FORBIDDEN"), |history| history.traces[0].access = Access::Denied),
+    ] {
+        assert_eq!(violations(&history), [], "{:?}", history.traces[0].steps);
+    }
+}
+
+#[test]
+fn converges_rejects_a_wrong_or_stale_end() {
+    assert_breaks("Converges", watch("[ +a1 +b2 ]2 ~a7 RELISTED"), r#"holds ["one/b@2"]"#);
+    assert_breaks("Converges", watch("[ +a3 ]6"), r#"lacks ["one/a@7"]"#);
+    assert_breaks("Converges", watch("[ +a7 ]7 stale"), "never became live");
+}
+
+#[test]
+fn well_formed_rejects_events_that_do_not_fit() {
+    for (script, how) in [
+        ("[ +a1 ]2 +a3", "already present"),
+        ("[ +a1 +a1", "already present"),
+        ("[ ]2 ~a3", "absent"),
+        ("[ +b2 ]2 -b6 -b6", "absent"),
+        ("[ +a1 ]2 %a3", "another UID"),
+        ("[ +a1 ]2 ~a3 ~a3", "nothing changed"),
+        ("[ +a1 ~a3", "may only add"),
+    ] {
+        assert_breaks("Well-formed", watch(script), how);
+    }
+    let sizes = Interest { shape: Shape::Size, ..Interest::default() };
+    assert_breaks("Well-formed", history_of(Rpc::Watch, sizes, "[ +a1 ]2 ~a3"), "nothing changed");
+}
+
+#[test]
+fn ordered_rejects_a_step_back() {
+    assert_breaks("Ordered", watch("[ +a3 +b2 ]3 ! [ +a1"), "had reached version 3");
+    assert_breaks("Ordered", watch("[ +a3 +b2 ]3 ?b2 +b2"), "had reached version 3");
+    assert_breaks("Ordered", watch("[ +a3 +b2 ]3 [ +a3 ]6 +b2"), "had reached version 3");
+    assert_breaks("Ordered", watch("[ +a3 +b2 +c4 ]4 ! [ +a3 +b2 ]3"), "has seen version 4");
+}
+
+#[test]
+fn gapless_rejects_a_gap_that_is_not_admitted() {
+    for (script, how) in [
+        ("[ +a1 +b2 ]2 ~a3 -b6 ~a7", "did not say so"),
+        ("[ +a1 +b2 ]2 +c4 ~a3 -c5 -b6 ~a7", "did not say so"),
+        ("[ +a1 +b2 ]2 +c4 ~a3 ~a7 ?b2 ?c4 RELISTED", "did not say so"),
+        ("[ +a1 +b2 ]2 ! ?b2 ~a7 ]7", "did not say so"),
+        ("[ +a1 +b2 ]2 stale ?b2 ~a7 LOADED", "never arrived"),
+        ("[ +a1 +b2 ]2 stale ?a1 RELISTED", "never in this state"),
+    ] {
+        assert_breaks("Gapless", watch(script), how);
+    }
+}
+
+#[test]
+fn triggered_rejects_a_last_change_without_a_trigger() {
+    assert_breaks("Gapless for Track", track(""), "never fired");
+    assert_breaks("Gapless for Track", track("^2 *b6"), "no trigger followed");
+    assert_breaks("Gapless for Track", track("^2 *b6 RELISTED"), "no trigger followed");
+    let early = changed(track("@0 ^9"), |history| history.truth.restored = true);
+    assert_breaks("Gapless for Track", early, "came before");
+}
+
+#[test]
+fn resumable_rejects_a_refusal_or_a_wrong_replay() {
+    assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! EXPIRED"), "refused");
+    assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! ]3"), r#"lacks ["one/a@3"]"#);
+    assert_breaks("Resumable", watch("[ +a1 ! +b2 ]2"), "cannot finish a snapshot");
+}
+
+#[test]
+fn honest_rejects_false_emptiness_false_life_and_an_ended_stream() {
+    assert_breaks("Honest", watch("[ ]2"), "lacks");
+    assert_breaks("Honest", watch("[ +a1 +b2 ]2 @31 stale"), "looked live");
+    assert_breaks("Honest", watch("[ +a1 +b2 ]2 @31"), "looked live");
+    assert_breaks("Honest", watch("[ +a1 +b2 ]2 !UPSTREAM_UNAVAILABLE"), "ended the stream");
+    assert_breaks("Honest", watch("UNKNOWN_KIND"), "the kind is served");
+    assert_breaks("Honest", track("^2 FORBIDDEN"), "ended for good");
+}
+
+#[test]
+fn isolated_rejects_waiting_for_others_and_growth() {
+    let waited = watch("[ +a1 +b2 ]2 @5 ~a3 +c4 -c5 -b6 ~a7");
+    let waited = changed(waited, |history| history.released_at = Duration::from_secs(4));
+    assert_breaks("Isolated", waited, "until the stalled");
+    assert_breaks("Isolated", changed(watch(WHOLE), |h| h.usage.grown_bytes = 1 << 30), "grew");
+}
+
+#[test]
+fn shared_rejects_upstream_requests_per_subscriber() {
+    let using = |lists, watches| {
+        changed(watch(WHOLE), |History { usage, .. }| {
+            (usage.gateways, usage.duration) = (2, Duration::from_secs(10));
+            (usage.lists, usage.watches) = (lists, watches);
+        })
+    };
+    assert_eq!(violations(&using(20, 2)), []);
+    assert_breaks("Shared", using(2, 3), "too many watches");
+    assert_breaks("Shared", using(21, 2), "too many lists");
+}
+
+#[test]
+fn authorized_rejects_a_leak_and_a_stream_that_outlives_its_right() {
+    let with = |access, history| {
+        changed(history, |history| {
+            (history.traces[0].access, history.revoked_at) = (access, Duration::from_secs(5));
+        })
+    };
+    let elsewhere = Interest { namespace: Some("two"), ..Interest::default() };
+    for (history, how) in [
+        (with(Access::Denied, watch("[ +a1 FORBIDDEN")), "may not know"),
+        (with(Access::Denied, track("*a3 FORBIDDEN")), "may not know"),
+        (history_of(Rpc::Watch, elsewhere, "[ +a1"), "may not know"),
+        (with(Access::Revoked, watch(WHOLE)), "should have ended"),
+        (with(Access::Revoked, watch("@40 FORBIDDEN")), "too late"),
+        (with(Access::Revoked, watch("FORBIDDEN")), "while it had the right"),
+    ] {
+        assert_breaks("Authorized", history, how);
+    }
+}

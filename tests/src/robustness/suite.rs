@@ -1,0 +1,237 @@
+//! Runs rounds: subscribe, write and break things, let everything settle, and check the history.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use fastrand::Rng;
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use watchgate_client::{Client, RawObject};
+
+use super::{
+    Caller, Footprint, History, Interest, Object, Subscriber, Trace, checks,
+    plan::{self, Fault, Member, REPLICAS, Role, TENANT_NAMESPACE, WRITES},
+    replica::Replica,
+    trace::now,
+    writer::{NAMESPACES, Writer},
+};
+use crate::{Api, Cluster, Kind, eventually};
+
+/// Enough for one restart of the apiserver and one restore.
+const FEWEST_ROUNDS: usize = 2;
+const WRITE_PAUSE: Duration = Duration::from_millis(20);
+const SETTLE_LIMIT: Duration = Duration::from_secs(90);
+const POLL_PAUSE: Duration = Duration::from_millis(200);
+
+/// Totals of the rounds so far.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub rounds: usize,
+    pub changes: usize,
+    pub faults: usize,
+    pub steps: usize,
+    /// Each gateway after each round.
+    pub footprints: [Vec<Footprint>; REPLICAS],
+}
+
+/// Starts rounds for this long. The error has the seed, the violations and where the history is.
+pub async fn run(
+    seed: u64,
+    duration: Duration,
+    mut progress: impl FnMut(&Report),
+) -> Result<Report, String> {
+    let (mut suite, mut rng) = (Suite::start().await, Rng::with_seed(seed));
+    let (started, mut report) = (Instant::now(), Report::default());
+    while report.rounds < FEWEST_ROUNDS || started.elapsed() < duration {
+        let history = suite.round(report.rounds, &mut rng).await;
+        let violations = checks::violations(&history);
+        if !violations.is_empty() {
+            let lines = violations.iter().map(|(promise, how)| format!("{promise}: {how}\n"));
+            let (lines, folder) = (lines.collect::<String>(), suite.keep(&history));
+            let (round, folder) = (report.rounds + 1, folder.display());
+            return Err(format!("seed {seed}, round {round}:\n{lines}the history is in {folder}"));
+        }
+        report.rounds += 1;
+        report.changes += history.truth.changes.len();
+        report.faults += history.faults.len();
+        report.steps += history.traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
+        for (footprints, replica) in report.footprints.iter_mut().zip(&suite.replicas) {
+            footprints.push(replica.footprint().await);
+        }
+        progress(&report);
+    }
+    Ok(report)
+}
+
+struct Suite {
+    replicas: Vec<Replica>,
+    cluster: Cluster,
+    api: Api,
+    kind: Kind,
+    /// Lists that the apiserver counted before it last restarted.
+    earlier_lists: usize,
+}
+
+impl Suite {
+    async fn start() -> Self {
+        let cluster = Cluster::start().await;
+        let api = cluster.api();
+        let kind = Kind::installed(&api).await;
+        for name in NAMESPACES {
+            api.create("/api/v1/namespaces", json!({ "metadata": { "name": name } })).await;
+        }
+        let mut replicas = Vec::new();
+        for _ in 0..REPLICAS {
+            let replica = Replica::start(&cluster, &kind).await;
+            eventually(async || replica.gateway.is_ready().await).await;
+            replicas.push(replica);
+        }
+        Self { replicas, cluster, api, kind, earlier_lists: 0 }
+    }
+
+    async fn round(&mut self, number: usize, rng: &mut Rng) -> History {
+        let (members, mut plan) = (plan::members(rng), plan::faults(rng, number));
+        let ((tenant, _), (leaver, leaver_binding)) = tokio::join!(self.tenant(), self.tenant());
+        let restores = plan.values().flatten().any(|fault| *fault == Fault::RestoreEtcd);
+        let mut writer = Writer::start(&self.api, &self.kind, rng.fork()).await;
+        let (began, lists_before) = (now(), self.lists().await);
+        let subscribe = |member: &Member| match member.role {
+            Role::Admin => self.subscribe(member, &self.cluster.admin_token),
+            Role::Tenant => self.subscribe(member, &tenant),
+            Role::Leaver => self.subscribe(member, &leaver),
+        };
+        let subscribers: Vec<_> = members.iter().map(subscribe).collect();
+
+        // How far back a restore goes decides whether later writes pass the old versions.
+        let (back_up_at, mut backup) = (rng.usize(..WRITES / 4), String::new());
+        let mut faults = Vec::new();
+        for write in 0..WRITES {
+            let stalling = members.iter().zip(&subscribers);
+            stalling.filter(|(m, _)| m.stalls_at == Some(write)).for_each(|(_, s)| s.stall());
+            if restores && write == back_up_at {
+                backup = self.cluster.back_up();
+            }
+            for fault in plan.remove(&write).unwrap_or_default() {
+                faults.push((now(), format!("{fault:?}")));
+                self.inject(fault, &mut writer, &backup).await;
+            }
+            writer.write().await;
+            sleep(WRITE_PAUSE).await;
+        }
+        let revoked_at = now();
+        self.api.delete(&leaver_binding).await;
+
+        let mut history = History::new(writer.finish().await, traces(&subscribers));
+        (history.faults, history.revoked_at) = (faults, revoked_at);
+        self.settle(&mut history, &subscribers).await;
+        let usage = &mut history.usage;
+        (usage.gateways, usage.duration) = (REPLICAS, now() - began);
+        usage.lists = self.lists().await - lists_before;
+        usage.grown_bytes = self.replicas.iter_mut().map(Replica::take_growth).max().unwrap();
+        history
+    }
+
+    /// A new caller's token, and the binding that lets it watch one namespace.
+    async fn tenant(&self) -> (String, String) {
+        let (account, token) = self.api.new_account().await;
+        let Kind { group, plural, .. } = &self.kind;
+        let rule = json!({ "apiGroups": [group], "resources": [plural], "verbs": ["watch"] });
+        (token, self.api.grant(&account, TENANT_NAMESPACE, rule).await)
+    }
+
+    fn subscribe(&self, member: &Member, token: &str) -> Subscriber {
+        let mut addresses: Vec<_> = self.replicas.iter().map(|r| r.front.address()).collect();
+        addresses.rotate_left(member.first_replica);
+        let caller = Caller { addresses, token: Some(token.into()) };
+        Subscriber::start(&caller, &self.kind.wire(), member.traces.clone())
+    }
+
+    async fn inject(&mut self, fault: Fault, writer: &mut Writer, backup: &str) {
+        let (at, replicas) = (now(), &mut self.replicas);
+        match fault {
+            Fault::Upstream(n, flow) => replicas[n].upstream.set(flow),
+            Fault::Front(n, flow) => replicas[n].front.set(flow),
+            Fault::CutUpstream(n) => replicas[n].upstream.cut(),
+            Fault::CutFront(n) => replicas[n].front.cut(),
+            Fault::Pause(n) => replicas[n].gateway.signal(Signal::STOP),
+            Fault::Continue(n) => replicas[n].gateway.signal(Signal::CONT),
+            Fault::Kill(n) => replicas[n].replace(Signal::KILL).await,
+            Fault::Drain(n) => replicas[n].replace(Signal::TERM).await,
+            Fault::RestartApiserver => {
+                self.earlier_lists = self.lists().await;
+                self.cluster.kill_apiserver();
+                self.cluster.start_apiserver().await;
+                writer.reconnect(at, false).await;
+            }
+            Fault::RestoreEtcd => {
+                self.earlier_lists = self.lists().await;
+                self.cluster.restore(backup).await;
+                writer.reconnect(at, true).await;
+            }
+        }
+    }
+
+    /// Waits for those who read, then lets the stalled ones read and waits for them too.
+    async fn settle(&self, history: &mut History, subscribers: &[Subscriber]) {
+        let mut is_complete = |stalled_too: bool| {
+            history.traces = traces(subscribers);
+            let mut awaited = history.traces.iter().filter(|trace| stalled_too || !trace.stalled);
+            awaited.all(|trace| checks::is_complete(history, trace))
+        };
+        wait_for(async || is_complete(false)).await;
+        let released_at = now();
+        subscribers.iter().for_each(Subscriber::release);
+        wait_for(async || is_complete(true)).await;
+        (history.released_at, history.ended_at) = (released_at, now());
+
+        // The next round's truth begins here, so no gateway may be behind.
+        wait_for(async || self.gateways_agree(history).await).await;
+        wait_for(async || {
+            history.usage.watches = self.kind.upstream_watches().await;
+            history.usage.watches <= REPLICAS
+        })
+        .await;
+    }
+
+    async fn gateways_agree(&self, history: &History) -> bool {
+        let expected = Interest::default().select_all(&history.truth.last);
+        let parse = |item: &RawObject| Object::of(item.decode().unwrap());
+        for Replica { gateway, .. } in &self.replicas {
+            let client = Client::builder(&gateway.address).token(&self.cluster.admin_token);
+            let listed = client.build().unwrap().list(self.kind.query()).await;
+            if !listed
+                .is_ok_and(|l| !l.stale && l.items.iter().map(parse).eq(expected.values().cloned()))
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    async fn lists(&self) -> usize {
+        self.earlier_lists + self.kind.upstream_lists().await
+    }
+
+    /// Saves a history and the gateways' logs in a folder that outlives the run.
+    fn keep(&self, history: &History) -> PathBuf {
+        let folder =
+            tempfile::Builder::new().prefix("watchgate-history-").tempdir().unwrap().keep();
+        fs::write(folder.join("history.json"), serde_json::to_vec(history).unwrap()).unwrap();
+        for (n, replica) in self.replicas.iter().enumerate() {
+            fs::write(folder.join(format!("gateway-{n}.log")), replica.gateway.log()).unwrap();
+        }
+        folder
+    }
+}
+
+/// Gives up quietly, as the checkers then say what is missing.
+async fn wait_for(mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + SETTLE_LIMIT;
+    while !holds().await && Instant::now() < deadline {
+        sleep(POLL_PAUSE).await;
+    }
+}
+
+fn traces(subscribers: &[Subscriber]) -> Vec<Trace> {
+    subscribers.iter().flat_map(|subscriber| subscriber.traces().clone()).collect()
+}

@@ -1,0 +1,118 @@
+//! Makes random writes, and learns from the apiserver's own watch what each one did.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+use futures::{AsyncBufReadExt, StreamExt, stream::BoxStream};
+use http::Request;
+use serde_json::{Value, json};
+
+use super::{
+    trace::{key_of, now, shorten},
+    truth::{Change, Truth},
+};
+use crate::{Api, Kind, eventually, soon};
+
+pub const NAMESPACES: [&str; 2] = ["one", "two"];
+pub const COLORS: [&str; 2] = ["red", "blue"];
+/// Few, so that objects are often changed again, and deleted and recreated.
+pub const NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+
+/// It must be the kind's only writer.
+pub struct Writer {
+    api: Api,
+    kind: Kind,
+    rng: Rng,
+    objects: BTreeMap<String, Value>,
+    witness: BoxStream<'static, Value>,
+    truth: Truth,
+}
+
+impl Writer {
+    pub async fn start(api: &Api, kind: &Kind, rng: Rng) -> Self {
+        let objects = list(api, kind).await;
+        let truth = Truth { first: objects.values().cloned().collect(), ..Truth::default() };
+        let witness = witness(api, kind, objects.len()).await;
+        Self { api: api.clone(), kind: kind.clone(), rng, objects, witness, truth }
+    }
+
+    pub async fn write(&mut self) {
+        let rng = &mut self.rng;
+        let key = format!("{}/{}", rng.choice(NAMESPACES).unwrap(), rng.choice(NAMES).unwrap());
+        let (at, color, size, note) = (now(), rng.choice(COLORS), rng.u8(..10), rng.u32(..));
+        let patch = match rng.u8(..20) {
+            _ if !self.objects.contains_key(&key) => {
+                let (labels, spec) = (json!({ "color": color }), json!({ "size": size }));
+                self.kind.create_with(&key, labels, spec).await;
+                return self.record(at).await;
+            }
+            0..3 => {
+                self.kind.delete(&key).await;
+                return self.record(at).await;
+            }
+            3..5 => json!({ "spec": { "note": note, "filler": "x".repeat(rng.usize(..100_000)) } }),
+            5..8 => json!({ "spec": { "note": note, "filler": null } }),
+            8..14 => json!({ "spec": { "note": note, "size": size } }),
+            _ => json!({ "metadata": { "labels": { "color": color, "note": note.to_string() } } }),
+        };
+        self.kind.patch(&key, patch).await;
+        self.record(at).await;
+    }
+
+    /// Goes on after the apiserver was down since `at`, and takes note of what a restore undid.
+    pub async fn reconnect(&mut self, at: Duration, restored: bool) {
+        let listed = list(&self.api, &self.kind).await;
+        let old = std::mem::replace(&mut self.objects, listed);
+        let uid = |body: &Value| body["metadata"]["uid"].clone();
+        let gone =
+            old.iter().filter(|(key, body)| self.objects.get(*key).map(uid) != Some(uid(body)));
+        let changed = self.objects.iter().filter(|(key, body)| old.get(*key) != Some(body));
+        let change = |deleted, body: &Value| Change { at, deleted, body: body.clone() };
+        self.truth.changes.extend(gone.map(|(_, body)| change(true, body)));
+        self.truth.changes.extend(changed.map(|(_, body)| change(false, body)));
+        self.truth.restored |= restored;
+        self.witness = witness(&self.api, &self.kind, self.objects.len()).await;
+    }
+
+    pub async fn finish(self) -> Truth {
+        let listed = list(&self.api, &self.kind).await;
+        assert_eq!(listed, self.objects, "the apiserver's list and watch disagree");
+        Truth { last: listed.into_values().collect(), ..self.truth }
+    }
+
+    async fn record(&mut self, at: Duration) {
+        let mut event = soon(self.witness.next()).await.expect("the apiserver ended its watch");
+        assert_ne!(event["type"], "ERROR", "{event}");
+        let (deleted, mut body) = (event["type"] == "DELETED", event["object"].take());
+        shorten(&mut body);
+        match deleted {
+            true => self.objects.remove(&key_of(&body)),
+            false => self.objects.insert(key_of(&body), body.clone()),
+        };
+        self.truth.changes.push(Change { at, deleted, body });
+    }
+}
+
+async fn list(api: &Api, kind: &Kind) -> BTreeMap<String, Value> {
+    let mut answer = (0, Value::Null);
+    eventually(async || {
+        answer = api.request("GET", &kind.all(), None).await;
+        answer.0 == 200
+    })
+    .await;
+    let mut items: Vec<Value> = serde_json::from_value(answer.1["items"].take()).unwrap();
+    items.iter_mut().for_each(shorten);
+    items.into_iter().map(|body| (key_of(&body), body)).collect()
+}
+
+/// A watch that has passed the objects that exist. A cold apiserver refuses the first attempts.
+async fn witness(api: &Api, kind: &Kind, existing: usize) -> BoxStream<'static, Value> {
+    let (path, mut body) = (format!("{}?watch=true&resourceVersion=0", kind.all()), None);
+    eventually(async || {
+        body = api.0.request_stream(Request::get(&path).body(Vec::new()).unwrap()).await.ok();
+        body.is_some()
+    })
+    .await;
+    let events = body.unwrap().lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap());
+    events.skip(existing).boxed()
+}
