@@ -126,6 +126,7 @@ impl<'a> Driver<'a> {
         }
 
         // The right to list is not the right to watch, so nothing is served before both are known.
+        let listed_at = Instant::now();
         let opened = match listed {
             Ok(version) => match self.open(&version, OPEN_PATIENCE).await {
                 Err(failure) if failure.code() == Some(403) => Err(failure),
@@ -144,6 +145,11 @@ impl<'a> Driver<'a> {
         cache.lock().replace(staged, version.clone(), &check);
         self.fit_budget().map_err(Interruption::Failed)?;
         self.share.list(0);
+        // The cluster may have been restored meanwhile. Listing again instead would never end on
+        // an apiserver that is always this slow.
+        if listed_at.elapsed() > REOPEN_PATIENCE {
+            self.informer.check_wanted.notify_one();
+        }
         Ok((watch, version))
     }
 
@@ -263,9 +269,58 @@ impl<'a> Driver<'a> {
                 Err(failure) => {
                     tracing::warn!(error = %failure, "cannot check the cache against the apiserver");
                     sleep(backoff.next(failure.retry_after())).await;
+                    self.informer.check_wanted.notify_one();
                 }
             }
             sleep(SHORTEST_CHECK_GAP.max(started.elapsed())).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{net::TcpListener, sync::Notify};
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+    use crate::{
+        Config,
+        cache::{Dependency, Wake, testing},
+        upstream::{Api, Discovery, Informers},
+    };
+
+    /// Subscribers are woken on the informer's task, so this makes that task panic.
+    #[derive(Default)]
+    struct Bug(Notify);
+
+    impl Wake for Bug {
+        fn wake(&self, _token: u32) {
+            self.0.notify_one();
+            panic!("a bug in the informer");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_informer_that_panics_detaches_its_subscribers_and_is_replaced() {
+        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", silent.local_addr().unwrap());
+        let api = Arc::new(Api::new(kube::Config::new(url.parse().unwrap())).unwrap());
+        let (discovery, answering) = Discovery::new(api.clone());
+        tokio::spawn(answering);
+        let informers =
+            Arc::new(Informers::new(api, discovery, &Config::default(), CancellationToken::new()));
+        let acquire =
+            || informers.acquire(&testing::config_maps().into(), &"".into(), false).unwrap();
+
+        let (informer, bug) = (acquire(), Arc::new(Bug::default()));
+        let cache = informer.cache();
+        testing::relist(cache, &[], 1);
+        let mut client = testing::Client::fresh(cache, "");
+        assert_eq!(client.read(), "snapshot:Initial synced@1");
+        let _trap = Dependency::new(cache.clone(), Arc::default(), bug.clone(), 0);
+
+        timeout(Duration::from_secs(300), bug.0.notified()).await.unwrap();
+        assert_eq!(client.read(), "Detach(Aborted)");
+        assert!(!Arc::ptr_eq(acquire().cache(), cache));
     }
 }

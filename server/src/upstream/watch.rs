@@ -33,6 +33,7 @@ pub(super) struct Watch {
     body: Body,
     decoder: Decoder,
     expires: Instant,
+    last_heard: Instant,
 }
 
 impl Watch {
@@ -55,7 +56,7 @@ impl Watch {
         ]);
         let expires = Instant::now() + Duration::from_secs(seconds);
         let body = api.open(Api::get(&url).body(Body::empty()), patience).await?.into_body();
-        Ok(Self { body, decoder: Decoder::default(), expires })
+        Ok(Self { body, decoder: Decoder::default(), expires, last_heard: Instant::now() })
     }
 
     /// Hands over the events that arrive next. Returns false once the watch has run its time.
@@ -65,7 +66,12 @@ impl Watch {
         resource: &Resource,
         visit: impl FnMut(WatchEvent),
     ) -> Result<bool, Failure> {
-        match api.read(&mut self.body, self.expires.max(Instant::now()) + GRACE).await? {
+        let deadline = self.expires.max(self.last_heard) + GRACE;
+        let piece = api.read(&mut self.body, deadline).await?;
+        self.last_heard = Instant::now();
+        match piece {
+            // A process that was paused can find an old, clean end waiting before its timer fires.
+            _ if self.last_heard > deadline => Err(Failure::Timeout),
             Some(bytes) => self.decoder.push(&bytes, resource, visit).map(|()| true),
             // An apiserver that shuts down also ends its watches cleanly, and may come back restored.
             None if Instant::now() + Duration::from_millis(100) < self.expires => {
