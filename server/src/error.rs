@@ -18,6 +18,19 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 10] = [
+        Self::InvalidQuery,
+        Self::UnknownKind,
+        Self::Expired,
+        Self::Unauthenticated,
+        Self::Forbidden,
+        Self::GatewayForbidden,
+        Self::LimitExceeded,
+        Self::NotCaughtUp,
+        Self::UpstreamUnavailable,
+        Self::Draining,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::InvalidQuery => "INVALID_QUERY",
@@ -122,13 +135,11 @@ impl Violations {
 
     fn into_error(mut self) -> Error {
         self.found.sort();
+        let over_limit = self.over_limit == self.found.len();
+        self.found.dedup();
         let lines: Vec<String> =
             self.found.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
-        let reason = if self.over_limit == self.found.len() {
-            Reason::LimitExceeded
-        } else {
-            Reason::InvalidQuery
-        };
+        let reason = if over_limit { Reason::LimitExceeded } else { Reason::InvalidQuery };
         Error { violations: self.found, ..Error::new(reason, lines.join("; ")) }
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     cache::{Cursor, Object, Version},
     json,
     kinds::{Catalog, Resource, Served, Spelling},
+    limits::Allowance,
     narrowing::{Narrowing, Narrowings, Path, Projection, View},
     selector::{FieldSelector, LabelSelector},
     upstream::Decoder,
@@ -98,7 +99,13 @@ pub fn filters(input: &[u8]) {
     let shared = Narrowings::new(10_000);
     match shared.compile(&String::from_utf8_lossy(input)) {
         Ok(filter) => {
-            let narrowing = Narrowing { shared, filter, projection: None, shard: None };
+            let narrowing = Narrowing {
+                shared,
+                filter,
+                projection: None,
+                shard: None,
+                _held: Allowance::new(0).nothing(),
+            };
             narrowing.passes_filter(&Object::parse(OBJECT, &resource()).unwrap());
         }
         Err(problem) => assert!(!problem.contains(char::is_control)),

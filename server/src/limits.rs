@@ -1,6 +1,12 @@
 //! How much callers may ask for.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use crate::error::{Error, Reason};
 
@@ -28,6 +34,8 @@ pub struct Limits {
     pub streams_per_connection: usize,
     /// Open calls of one user, or without authentication from one IP address.
     pub streams_per_caller: usize,
+    /// About the memory that one caller's queries and references take, on all their streams.
+    pub bytes_per_caller: usize,
     /// Entries on one ReplaceWatches stream.
     pub entries_per_registrar: usize,
     /// References on one Track stream.
@@ -52,6 +60,7 @@ impl Default for Limits {
             connections: 20_000,
             streams_per_connection: 10_000,
             streams_per_caller: 20_000,
+            bytes_per_caller: 512 << 20,
             entries_per_registrar: 10_000,
             references_per_stream: 250_000,
             informers: 1000,
@@ -74,4 +83,56 @@ pub(crate) fn exceeded(subject: &str, limit: usize, unit: &str, flag: &str) -> E
 /// A refusal that passes when others let go of what they hold.
 pub(crate) fn crowded(subject: &str, limit: usize, unit: &str, flag: &str) -> Error {
     Error { retry_after: Some(Duration::from_secs(1)), ..exceeded(subject, limit, unit, flag) }
+}
+
+/// The memory that one caller holds. The counts of streams, entries and references multiply, and a
+/// compiled query can be many times its text, so they alone would bound too little.
+#[derive(Debug)]
+pub(crate) struct Allowance {
+    pub limit: usize,
+    used: AtomicUsize,
+}
+
+/// A part of an [`Allowance`]. Dropping it gives that back.
+#[derive(Debug)]
+pub(crate) struct Held {
+    allowance: Arc<Allowance>,
+    bytes: usize,
+}
+
+impl Allowance {
+    pub const FLAG: &str = "--max-bytes-per-caller";
+
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+    }
+
+    pub fn nothing(self: &Arc<Self>) -> Held {
+        Held { allowance: self.clone(), bytes: 0 }
+    }
+}
+
+impl Held {
+    /// Returns the caller's total with this change. Growth past the limit is not made.
+    pub fn resize(&mut self, bytes: usize) -> usize {
+        let Allowance { limit, used } = &*self.allowance;
+        let resized = |total: usize| total - self.bytes + bytes;
+        let fitting = |total| Some(resized(total)).filter(|new| *new <= total.max(*limit));
+        let outcome = used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fitting);
+        let total = resized(outcome.unwrap_or_else(|total| total));
+        if outcome.is_ok() {
+            self.bytes = bytes;
+        }
+        total
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
 }

@@ -6,7 +6,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{cache::Event, convert, error::Reason};
+use crate::{
+    cache::{Event, SnapshotReason},
+    convert,
+    error::Reason,
+    session::Rpc,
+};
 
 type By<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
@@ -45,7 +50,21 @@ impl Metrics {
         self.reviews.get_or_create(&[("kind", kind), ("result", result)]).inc();
     }
 
+    /// Each series starts at zero, or a rate would miss its first count.
     pub fn register(&self, registry: &mut Registry) {
+        use SnapshotReason::{CursorUnusable, FellBehind, Initial, KindReturned};
+        Rpc::ALL.iter().for_each(|rpc| drop(self.calls.get_or_create(&[("rpc", rpc.as_str())])));
+        Reason::ALL
+            .iter()
+            .for_each(|reason| drop(self.refusals.get_or_create(&[("reason", reason.as_str())])));
+        for reason in [Initial, CursorUnusable, FellBehind, KindReturned] {
+            drop(self.snapshots.get_or_create(&[("reason", convert::snapshot_reason(reason))]));
+        }
+        for result in ["accepted", "refused", "unanswered"] {
+            ["token", "access"].iter().for_each(|kind| {
+                drop(self.reviews.get_or_create(&[("kind", kind), ("result", result)]))
+            });
+        }
         registry.register("calls", "Calls started", self.calls.clone());
         registry.register("events", "Events sent", self.events.clone());
         registry.register("snapshots", "Snapshots started", self.snapshots.clone());

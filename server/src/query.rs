@@ -11,15 +11,19 @@ use crate::{
     cache::Selection,
     error::{Error, Quoted, Violations},
     kinds::{Resource, SelectableFields, Spelling},
+    limits::{Allowance, Held},
     names,
-    narrowing::{Narrowing, Narrowings, Path, Projection, Shard, View},
+    narrowing::{Filter, Narrowing, Narrowings, Path, Projection, Shard, View},
     selector::{FieldSelector, LabelSelector},
 };
 
 const MOST_FIELDS: usize = 256;
+/// About what a subscriber takes, and what a byte of its query takes once parsed.
+const BYTES_PER_QUERY: usize = 2048;
+const BYTES_PER_BYTE: usize = 16;
 
 /// A well-formed query whose kind is not resolved yet.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Query {
     pub kind: Spelling,
     /// Empty for all namespaces.
@@ -31,6 +35,7 @@ pub(crate) struct Query {
     pub labels: LabelSelector,
     pub fields: FieldSelector,
     pub narrowing: Option<Arc<Narrowing>>,
+    _held: Option<Held>,
 }
 
 impl Query {
@@ -39,6 +44,7 @@ impl Query {
         query: Option<&pb::Query>,
         limits: &Limits,
         shared: &Arc<Narrowings>,
+        allowance: &Arc<Allowance>,
         violations: &mut Violations,
     ) -> Self {
         let Some(query) = query else {
@@ -56,7 +62,12 @@ impl Query {
         }
         let (labels, fields) = (&query.label_selector, &query.field_selector);
         Self {
-            narrowing: narrowing(query, limits, shared, violations),
+            narrowing: narrowing(query, limits, shared, allowance, violations),
+            _held: Some(hold(
+                BYTES_PER_QUERY + BYTES_PER_BYTE * query.encoded_len(),
+                allowance,
+                violations,
+            )),
             kind: spelling(query, violations),
             namespace: violations.check("query.namespace", namespace(&query.namespace)),
             namespace_required: None,
@@ -80,7 +91,12 @@ impl Query {
         }
     }
 
-    pub fn everything(kind: Spelling) -> Self {
+    /// One that holds the kind's informer, and matches no object.
+    pub fn nothing(kind: Spelling) -> Self {
+        Self { name: "/".into(), ..Self::everything(kind) }
+    }
+
+    fn everything(kind: Spelling) -> Self {
         Self {
             kind,
             namespace: SmolStr::default(),
@@ -89,6 +105,7 @@ impl Query {
             labels: LabelSelector::default(),
             fields: FieldSelector::default(),
             narrowing: None,
+            _held: None,
         }
     }
 
@@ -149,6 +166,7 @@ fn narrowing(
     query: &pb::Query,
     limits: &Limits,
     shared: &Arc<Narrowings>,
+    allowance: &Arc<Allowance>,
     violations: &mut Violations,
 ) -> Option<Arc<Narrowing>> {
     let fits = violations.limit(
@@ -179,7 +197,29 @@ fn narrowing(
         query.shard.map(|shard| Shard::new(shard.index, shard.count)).transpose(),
     );
     let narrows = filter.is_some() || projection.is_some() || shard.is_some();
-    narrows.then(|| Arc::new(Narrowing { shared: shared.clone(), filter, projection, shard }))
+    let bytes =
+        filter.as_deref().map_or(0, Filter::size) + projection.as_ref().map_or(0, Projection::size);
+    narrows.then(|| {
+        Arc::new(Narrowing {
+            shared: shared.clone(),
+            filter,
+            projection,
+            shard,
+            _held: hold(bytes, allowance, violations),
+        })
+    })
+}
+
+fn hold(bytes: usize, allowance: &Arc<Allowance>, violations: &mut Violations) -> Held {
+    let mut held = allowance.nothing();
+    violations.limit(
+        "query",
+        held.resize(bytes),
+        allowance.limit,
+        "bytes for all the caller's queries",
+        Allowance::FLAG,
+    );
+    held
 }
 
 fn spelling(query: &pb::Query, violations: &mut Violations) -> Spelling {

@@ -1,6 +1,6 @@
 //! Puts the parts together, and takes them down in order.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,9 @@ use crate::{
     session::{self, Gateway},
     upstream::Api,
 };
+
+/// The part of the drain timeout that is left for the process to exit in.
+const EXIT_TIME: Duration = Duration::from_millis(250);
 
 /// Why a server cannot start. Each message is one line that includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -120,7 +123,10 @@ impl Server {
             draining.cancel();
         };
         let ((), connections) = tokio::join!(lifecycle, acceptor.accept(listener, &draining));
-        if timeout(config.drain_timeout, connections.join_all()).await.is_err() {
+        if timeout(config.drain_timeout.saturating_sub(EXIT_TIME), connections.join_all())
+            .await
+            .is_err()
+        {
             tracing::warn!("closing connections that did not drain in time");
         }
         Ok(())

@@ -118,3 +118,40 @@ async fn floods_of_bad_tokens_and_unknown_kinds_stay_at_the_gateway() {
     );
     assert!(proxy.requests("").len() < 200, "{}", proxy.requests("").len());
 }
+
+#[tokio::test]
+async fn what_a_caller_s_queries_hold_is_counted_across_streams_and_given_back() {
+    let gateway = Gateway::start(&["--max-bytes-per-caller=1Mi"]).await;
+    let caller = Caller::of(&gateway, "");
+    let heavy =
+        pb::Query { fields: (0..200).map(|n| format!("a{n}.b.c")).collect(), ..resource("ns") };
+    let mut registrar = caller.registrar().await;
+    registrar.replace(&[("a", pb::Query { resource: "unknown".into(), ..heavy.clone() })]).await;
+    registrar.expect(&["ack"]).await;
+    assert_limit(caller.refusal(heavy.clone()).await, "--max-bytes-per-caller", false);
+    let mut track = caller.track().await;
+    track
+        .replace("o", &Vec::from_iter((0..1000).map(|n| named(&format!("n{n}"), &resource("ns")))))
+        .await;
+    assert!(track.word().await.ends_with("999:LIMIT_EXCEEDED"));
+    track.replace("o", &[]).await;
+    drop(registrar);
+    eventually(async || caller.refusal(heavy.clone()).await.is_none()).await;
+}
+
+#[tokio::test]
+async fn health_checks_are_small_and_few_and_do_not_hold_up_a_shutdown() {
+    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+    let mut gateway = Gateway::start(&[AUTH, "--drain-timeout=1h"]).await;
+    let mut health = HealthClient::new(gateway.endpoint().connect_lazy());
+    let large = health.check(HealthCheckRequest { service: "s".repeat(10_000) }).await;
+    assert_eq!(large.unwrap_err().code(), tonic::Code::OutOfRange);
+    let mut watches = Vec::new();
+    while let Ok(watch) = health.watch(HealthCheckRequest::default()).await {
+        watches.push(watch);
+        assert!(watches.len() < 100);
+    }
+    gateway.signal(rustix::process::Signal::TERM);
+    eventually(async || gateway.exit_status().is_some_and(|status| status.success())).await;
+}

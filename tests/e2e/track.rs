@@ -271,3 +271,38 @@ async fn a_slow_client_gets_the_newest_trigger_and_not_all() {
     }
     assert!(triggers < observers.len() * 50, "{triggers}");
 }
+
+#[tokio::test]
+async fn one_change_can_be_an_edit_to_one_reference_and_a_delete_to_another() {
+    let (gateway, kind) = setup(&[]).await;
+    kind.create_with("a", json!({ "x": "1" }), json!({})).await;
+    let mut track = open(&gateway).await;
+    track.replace("o", &[labelled("x=1", &kind), named("a", &kind.wire())]).await;
+    track.expect_in_any_order(&["ack", "o catch_up", "o catch_up a"]).await;
+    kind.label("a", json!({ "x": null })).await;
+    track.expect_in_any_order(&["o modified a", "o deleted a"]).await;
+}
+
+#[tokio::test]
+async fn filters_that_never_rest_do_not_hold_up_the_stream() {
+    let (gateway, kind) = setup(&[]).await;
+    let mut track = open(&gateway).await;
+    kind.create("busy").await;
+    let filter =
+        |n| pb::Query { filter: format!("object.metadata.name == 'none{n}'"), ..kind.wire() };
+    track.replace("filters", &Vec::from_iter((0..2000).map(filter))).await;
+    track.replace("o", &[named("a", &kind.wire())]).await;
+    track.until("o catch_up a").await;
+    let writing = async {
+        for n in 0..2000 {
+            if n == 10 {
+                kind.create("a").await;
+            }
+            kind.edit("busy").await;
+        }
+    };
+    tokio::select! {
+        () = writing => panic!("the trigger waited for the writes to end"),
+        _ = track.until("o added a") => {}
+    }
+}

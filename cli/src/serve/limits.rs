@@ -34,6 +34,9 @@ pub struct Limits {
     /// Open calls of one user, or with --auth none from one IP address
     #[arg(long, env = "WATCHGATE_MAX_STREAMS_PER_CALLER", default_value = "20000", value_parser = units::count, value_name = "N")]
     max_streams_per_caller: usize,
+    /// About the memory that one caller's queries and references take
+    #[arg(long, env = "WATCHGATE_MAX_BYTES_PER_CALLER", default_value = "512Mi", value_parser = units::positive_size, value_name = "SIZE")]
+    max_bytes_per_caller: usize,
     /// Entries on one ReplaceWatches stream
     #[arg(long, env = "WATCHGATE_MAX_ENTRIES_PER_REGISTRAR", default_value = "10000", value_parser = units::count, value_name = "N")]
     max_entries_per_registrar: usize,
@@ -63,6 +66,7 @@ impl Limits {
         limits.connections = self.max_connections;
         limits.streams_per_connection = self.max_streams_per_connection;
         limits.streams_per_caller = self.max_streams_per_caller;
+        limits.bytes_per_caller = self.max_bytes_per_caller;
         limits.entries_per_registrar = self.max_entries_per_registrar;
         limits.references_per_stream = self.max_references_per_stream;
         limits.informers = self.max_informers;

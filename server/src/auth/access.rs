@@ -69,6 +69,13 @@ impl Access {
         ladder
     }
 
+    /// What must be allowed as well. No real `get` lacks a name, so a yes to such a question may
+    /// have passed a webhook that denies some objects; one who may watch them all loses nothing by that.
+    pub fn companion(&self) -> Option<Self> {
+        (self.verb == Verb::Get && self.name.is_empty() && *self != Self::status())
+            .then(|| Self { verb: Verb::Watch, ..self.clone() })
+    }
+
     /// The right to `AdminService`. RBAC takes rules for resources that the cluster does not serve.
     pub fn status() -> Self {
         let (group, version, kind, plural) =

@@ -1,6 +1,10 @@
 //! Answers who a caller is and what they may do, from a cache or from the apiserver. It fails closed.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{Access, Credentials, Grant, User, memo::Memo};
 use crate::{
@@ -10,8 +14,8 @@ use crate::{
 
 pub(crate) struct Authority {
     reviewer: Arc<Reviewer>,
-    users: Memo<blake3::Hash, Arc<User>>,
-    rights: Memo<(Arc<User>, Access), ()>,
+    users: Memo<Arc<User>>,
+    rights: Memo<()>,
 }
 
 impl Authority {
@@ -47,13 +51,17 @@ impl Authority {
     pub async fn authorize(&self, user: &Arc<User>, ladder: Vec<Access>) -> Result<Grant, Error> {
         let mut unanswered = None;
         for access in &ladder {
-            let ask = || {
-                let (reviewer, user, attributes) =
-                    (self.reviewer.clone(), user.clone(), access.attributes());
-                async move { reviewer.access(&user, attributes).await }
+            let answer = async {
+                let Some(grant) = self.ask(user, access).await? else { return Ok(None) };
+                match access.companion() {
+                    Some(companion) => {
+                        Ok(self.ask(user, &companion).await?.map(|also| grant.and(also)))
+                    }
+                    None => Ok(Some(grant)),
+                }
             };
-            match self.rights.get((user.clone(), access.clone()), ask).await {
-                Ok(Some(((), grant))) => return Ok(grant),
+            match answer.await {
+                Ok(Some(grant)) => return Ok(grant),
                 Ok(None) => {}
                 Err(error) => unanswered = Some(error),
             }
@@ -67,6 +75,34 @@ impl Authority {
             Error::new(Reason::Forbidden, message)
         }))
     }
+
+    async fn ask(&self, user: &Arc<User>, access: &Access) -> Result<Option<Grant>, Error> {
+        let ask = || {
+            let (reviewer, user, attributes) =
+                (self.reviewer.clone(), user.clone(), access.attributes());
+            async move { reviewer.access(&user, attributes).await }
+        };
+        Ok(self.rights.get(fingerprint(&(user, access)), ask).await?.map(|((), grant)| grant))
+    }
+}
+
+/// A key of fixed size, however long the names and selectors are.
+fn fingerprint(question: &impl Hash) -> blake3::Hash {
+    struct Strong(blake3::Hasher);
+
+    impl Hasher for Strong {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.update(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            self.0.count()
+        }
+    }
+
+    let mut hasher = Strong(blake3::Hasher::new());
+    question.hash(&mut hasher);
+    hasher.0.finalize()
 }
 
 /// A certificate counts before a token, as at the apiserver.

@@ -1,7 +1,8 @@
 //! A bounded cache of reviews, in which concurrent identical questions are one request.
 
-use std::{hash::Hash, num::NonZeroUsize, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
+use blake3::Hash;
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -21,12 +22,12 @@ pub(super) type Answer<V> = Result<Option<(V, Grant)>, Error>;
 
 type Review<V> = Shared<BoxFuture<'static, (Answer<V>, Instant)>>;
 
-pub(super) struct Memo<K, V> {
+pub(super) struct Memo<V> {
     recheck: Duration,
-    reviews: Mutex<LruCache<K, Review<V>>>,
+    reviews: Mutex<LruCache<Hash, Review<V>>>,
 }
 
-impl<K: Hash + Eq, V: Clone + Send + Sync + 'static> Memo<K, V> {
+impl<V: Clone + Send + Sync + 'static> Memo<V> {
     pub fn new(recheck: Duration) -> Self {
         let mut reviews = LruCache::unbounded();
         reviews.resize(CAPACITY);
@@ -34,18 +35,18 @@ impl<K: Hash + Eq, V: Clone + Send + Sync + 'static> Memo<K, V> {
     }
 
     /// Whether the last answer for this key, however old, was yes.
-    pub fn has_accepted(&self, key: &K) -> bool {
+    pub fn has_accepted(&self, key: &Hash) -> bool {
         matches!(self.reviews.lock().peek(key).and_then(Shared::peek), Some((Ok(Some(_)), _)))
     }
 
-    pub async fn get<F>(&self, key: K, ask: impl FnOnce() -> F) -> Answer<V>
+    pub async fn get<F>(&self, key: Hash, ask: impl FnOnce() -> F) -> Answer<V>
     where
         F: Future<Output = Result<Option<V>, Error>> + Send + 'static,
     {
         self.current(key, ask).await.0
     }
 
-    fn current<F>(&self, key: K, ask: impl FnOnce() -> F) -> Review<V>
+    fn current<F>(&self, key: Hash, ask: impl FnOnce() -> F) -> Review<V>
     where
         F: Future<Output = Result<Option<V>, Error>> + Send + 'static,
     {
@@ -94,7 +95,7 @@ mod tests {
     async fn a_question_is_asked_once_until_its_grant_is_due() {
         let (memo, asked) = (Memo::new(Duration::from_secs(60)), AtomicUsize::new(0));
         let get = || {
-            memo.get("key", || {
+            memo.get(blake3::hash(b"key"), || {
                 asked.fetch_add(1, Ordering::Relaxed);
                 tokio::time::sleep(RETRY).map(|()| Ok(Some(())))
             })

@@ -15,7 +15,11 @@ pub(crate) use authority::Authority;
 use tokio::time::{Instant, sleep, sleep_until};
 pub(crate) use user::{Credentials, User};
 
-use crate::{cache::Selection, error::Error, kinds::Resource};
+use crate::{
+    cache::Selection,
+    error::{Error, Reason},
+    kinds::Resource,
+};
 
 /// How soon to ask again after a review that went unanswered.
 pub(crate) const RETRY: Duration = Duration::from_secs(1);
@@ -58,7 +62,13 @@ impl Caller {
     pub async fn authorize_status(&self) -> Result<(), Error> {
         let Self::Reviewed(authority, credentials) = self else { return Ok(()) };
         let (user, _) = authority.identify(credentials, true).await?;
-        authority.authorize(&user, vec![Access::status()]).await.map(drop)
+        let rule = r#": {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}"#;
+        match authority.authorize(&user, vec![Access::status()]).await {
+            Err(error) if error.reason == Reason::Forbidden => {
+                Err(Error::new(error.reason, error.message + rule))
+            }
+            answer => answer.map(drop),
+        }
     }
 
     /// Completes when the caller's credentials stop being valid, even on a stream without queries.

@@ -117,7 +117,12 @@ impl Dependency {
         let unserved = remains.and_then(|store| {
             let object =
                 store.candidates(&selection, None).find(|object| selection.may_match(object))?;
-            Some(Signal::Changed(Event::Deleted(object.clone(), DeletionCause::Unserved), None))
+            // Running a filter on the whole store would take too long here.
+            let is_filtered =
+                selection.narrowing.as_ref().is_some_and(|narrowing| narrowing.filter.is_some());
+            let deleted =
+                Signal::Changed(Event::Deleted(object.clone(), DeletionCause::Unserved), None);
+            Some(if is_filtered { Signal::CatchUp } else { deleted })
         });
         news.signals.extend(unserved);
         news

@@ -83,6 +83,8 @@ pub(crate) struct Batch {
     pub events: Vec<Event>,
     pub cursor_before: Cursor,
     pub cursor: Cursor,
+    /// The most subscribers that any of its changes concerned.
+    pub audience: u32,
     bytes: usize,
 }
 
@@ -91,7 +93,7 @@ impl Batch {
     pub const TARGET_BYTES: usize = 64 * 1024;
 
     pub fn new(cursor: Cursor) -> Self {
-        Self { events: Vec::new(), cursor_before: cursor.clone(), cursor, bytes: 0 }
+        Self { events: Vec::new(), cursor_before: cursor.clone(), cursor, audience: 0, bytes: 0 }
     }
 
     /// Adds the event if it fits. A batch takes its first event whatever the size.

@@ -44,19 +44,27 @@ pub(crate) enum Record {
     Relisted,
 }
 
+impl Record {
+    pub fn change(&self) -> Option<&Change> {
+        match self {
+            Self::Watched(change) | Self::Difference(change) => Some(change),
+            Self::Relisted => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub record: Record,
     /// The state after this entry; for a `Difference`, after the last of them.
     pub mark: Mark,
+    /// How many subscribers it concerned.
+    pub audience: u32,
 }
 
 impl Entry {
     pub fn change(&self) -> Option<&Change> {
-        match &self.record {
-            Record::Watched(change) | Record::Difference(change) => Some(change),
-            Record::Relisted => None,
-        }
+        self.record.change()
     }
 
     /// A modification's other state is counted by the store, or by the next entry for its key.
@@ -105,7 +113,7 @@ impl History {
         self.first + self.entries.len() as Seq
     }
 
-    pub fn push(&mut self, entry: Arc<Entry>) -> Seq {
+    pub fn push(&mut self, entry: Arc<Entry>) {
         let seq = self.end();
         let newest = self.entries.back().map_or(&self.horizon.0, |entry| &entry.mark);
         if entry.mark.version.may_precede(&newest.version) {
@@ -114,7 +122,6 @@ impl History {
         self.bytes += entry.size();
         self.entries.push_back(entry);
         self.shrink_to(self.max_bytes);
-        seq
     }
 
     pub fn bytes(&self) -> usize {

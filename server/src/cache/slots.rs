@@ -30,8 +30,8 @@ pub(super) struct Slot {
     waker: Arc<dyn Wake>,
     token: u32,
     woken: bool,
-    /// Whether it reads the end of a relist, as well as changes.
-    reads_relists: bool,
+    /// As opposed to a tracked reference, which does not read the end of a relist.
+    is_subscriber: bool,
 }
 
 impl Slot {
@@ -65,7 +65,7 @@ struct HeldSnapshot {
 impl Slots {
     pub fn add_subscriber(&mut self, selection: Arc<Selection>, waker: Arc<dyn Wake>) -> SlotId {
         let id = self.add_dependency(selection, waker, 0);
-        self.slots[id].reads_relists = true;
+        self.slots[id].is_subscriber = true;
         id
     }
 
@@ -83,7 +83,7 @@ impl Slots {
             waker,
             token,
             woken: false,
-            reads_relists: false,
+            is_subscriber: false,
         })
     }
 
@@ -116,21 +116,25 @@ impl Slots {
         self.slots[id].wake();
     }
 
-    pub fn dispatch(&mut self, seq: Seq, change: &Change) {
+    /// Returns how many subscribers it concerns.
+    pub fn dispatch(&mut self, seq: Seq, change: &Change) -> u32 {
+        let mut audience = 0;
         for object in change.states() {
             self.index.candidates(object, |id| {
                 let slot = &mut self.slots[id];
                 if slot.unread.end <= seq && slot.selection.may_match(object) {
                     slot.include(seq);
+                    audience += u32::from(slot.is_subscriber);
                 }
             });
         }
+        audience
     }
 
     pub fn dispatch_relisted(&mut self, seq: Seq) {
         self.slots
             .iter_mut()
-            .filter(|(_, slot)| slot.reads_relists)
+            .filter(|(_, slot)| slot.is_subscriber)
             .for_each(|(_, slot)| slot.include(seq));
     }
 

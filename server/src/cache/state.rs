@@ -250,12 +250,12 @@ impl Cache {
 
     fn record(&mut self, record: Record, version: &Version) {
         let mark = Mark { version: version.clone(), digest: self.store.digest() };
-        let entry = Arc::new(Entry { record, mark });
-        let seq = self.history.push(entry.clone());
-        match entry.change() {
-            Some(change) => self.slots.dispatch(seq, change),
+        let (seq, mut audience) = (self.history.end(), 0);
+        match record.change() {
+            Some(change) => audience = self.slots.dispatch(seq, change),
             None => self.slots.dispatch_relisted(seq),
         }
+        self.history.push(Arc::new(Entry { record, mark, audience }));
     }
 
     fn move_to(&mut self, version: Version) {

@@ -1,5 +1,5 @@
-//! The tower layer that every call but a health check passes: limits and authentication on the way
-//! in, and on the way out whatever ends a stream from outside.
+//! The tower layer that every call passes: limits and, but for health checks, authentication on the
+//! way in, and on the way out whatever ends a stream from outside.
 
 use std::{
     convert::Infallible,
@@ -30,6 +30,10 @@ use crate::{
     net::Peer,
     session::{Call, Gateway, Rpc},
 };
+
+const MOST_HEALTH_CHECKS: usize = 32;
+/// Lets a health watch send NOT_SERVING before a shutdown ends it.
+const HEALTH_LINGER: Duration = Duration::from_millis(100);
 
 pub(crate) struct GateLayer {
     pub gateway: Arc<Gateway>,
@@ -80,7 +84,7 @@ where
             peer.retire.cancel();
         }
         if request.uri().path().starts_with("/grpc.health.v1.Health/") {
-            return self.inner.clone().oneshot(request).boxed();
+            return self.clone().pass_health_check(request, peer).map(Ok).boxed();
         }
         let rpc = Rpc::of_path(request.uri().path());
         let span = set_up_span(rpc, request.headers());
@@ -101,6 +105,29 @@ impl<S> Gate<S>
 where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
 {
+    /// Anyone may make these, so each connection gets only a few.
+    async fn pass_health_check(self, request: Request<Body>, peer: Arc<Peer>) -> Response<Body> {
+        let turn = peer.health_checks.clone();
+        if Arc::strong_count(&turn) > MOST_HEALTH_CHECKS + 1 {
+            return Status::resource_exhausted("too many health checks on one connection")
+                .into_http();
+        }
+        let Ok(response) = self.inner.oneshot(request).await;
+        if response.headers().contains_key(Status::GRPC_STATUS) {
+            return response;
+        }
+        let ending =
+            self.draining.cancelled_owned().then(|()| tokio::time::sleep(HEALTH_LINGER)).map(
+                move |()| {
+                    drop(turn);
+                    shutting_down().into()
+                },
+            );
+        response.map(|body| {
+            Body::new(Gated { open: Some((body, ending.boxed())), set_up: Span::none() })
+        })
+    }
+
     async fn pass(
         self,
         mut request: Request<Body>,

@@ -22,6 +22,9 @@ use watchgate_proto::v1::watch_service_server::SERVICE_NAME;
 
 use crate::session::Gateway;
 
+/// The limit for health and reflection, whose requests hold one name.
+const SMALL_REQUEST: usize = 4096;
+
 pub(crate) type Services = gate::Gate<Routes>;
 
 /// Whether the gateway is ready, for gRPC health checks and `/readyz` alike.
@@ -63,8 +66,8 @@ pub(crate) async fn services(
     health.set_serving(false).await;
     let routes = Routes::new(service::Methods::<false>)
         .add_service(service::Methods::<true>)
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+        .add_service(health_service.max_decoding_message_size(SMALL_REQUEST))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(SMALL_REQUEST))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(SMALL_REQUEST));
     Ok((gate::GateLayer { gateway, max_stream_age, draining }.layer(routes.prepare()), health))
 }

@@ -47,6 +47,17 @@ impl Catalog {
         }
     }
 
+    /// Keeps the kinds of a server that has stopped answering, so that they do not look gone.
+    pub fn remembering(mut self, earlier: &Self) -> Self {
+        let is_lost = |Served { resource, .. }: &&Served| {
+            self.unreachable.contains(&(resource.group.clone(), resource.version.clone()))
+                && !self.served.iter().any(|served| served.resource == *resource)
+        };
+        let lost: Vec<_> = earlier.served.iter().filter(is_lost).cloned().collect();
+        self.served.extend(lost);
+        self
+    }
+
     /// Whether this answer proves that the resource is not served in this shape.
     pub fn rules_out(&self, resource: &Resource) -> bool {
         let unreachable = |(group, version): &(SmolStr, SmolStr)| {
@@ -212,6 +223,21 @@ mod tests {
 
     fn resolve(catalog: &Catalog, text: &str) -> Result<String, Error> {
         catalog.resolve(&Spelling::Kubectl(text.into())).map(|resource| resource.to_string())
+    }
+
+    #[test]
+    fn a_bare_name_outlasts_its_server_s_silence_but_not_its_removal() {
+        let name = Spelling::Kubectl("poes".into());
+        let silent = Catalog {
+            unreachable: vec![("example.com".into(), "v1".into())],
+            ..Catalog::default()
+        }
+        .remembering(&catalog());
+        assert_eq!(silent.resolve(&name).unwrap().version, "v1");
+        assert_eq!(
+            Catalog::default().remembering(&silent).resolve(&name).unwrap_err().reason,
+            Reason::UnknownKind
+        );
     }
 
     #[test]

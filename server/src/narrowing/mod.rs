@@ -9,7 +9,7 @@ mod path;
 mod projection;
 mod shard;
 
-use std::{fmt, num::NonZeroUsize, sync::Arc};
+use std::{fmt, sync::Arc};
 
 pub(crate) use filter::{Filter, equivalent_filter};
 use lru::LruCache;
@@ -20,17 +20,22 @@ pub(crate) use projection::{Projection, View};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 pub(crate) use shard::Shard;
 
-use crate::cache::Object;
+use crate::{cache::Object, limits::Held};
 
-const COMPILED_FILTERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const VERDICTS: usize = 1 << 16;
+const FILTER_BYTES: usize = 16 << 20;
+const VERDICTS: usize = 1 << 14;
 /// Counted by the size of the whole objects, so the parts take less.
-const PART_BYTES: usize = 32 << 20;
+const PART_BYTES: usize = 8 << 20;
+
+struct RecentFilters {
+    by_text: LruCache<Box<str>, Arc<Filter>>,
+    bytes: usize,
+}
 
 /// What all narrowed queries of a gateway share.
 pub(crate) struct Narrowings {
     filter_cost: usize,
-    filters: Mutex<LruCache<Box<str>, Arc<Filter>>>,
+    filters: Mutex<RecentFilters>,
     verdicts: Memo<bool>,
     parts: Memo<Arc<Object>>,
     evaluations: Counter,
@@ -42,7 +47,7 @@ impl Narrowings {
     pub fn new(filter_cost: usize) -> Arc<Self> {
         Arc::new(Self {
             filter_cost,
-            filters: Mutex::new(LruCache::new(COMPILED_FILTERS)),
+            filters: Mutex::new(RecentFilters { by_text: LruCache::unbounded(), bytes: 0 }),
             verdicts: Memo::new(VERDICTS),
             parts: Memo::new(PART_BYTES),
             evaluations: Counter::default(),
@@ -70,7 +75,7 @@ impl Narrowings {
     }
 
     pub fn recent_filters(&self) -> Vec<Arc<Filter>> {
-        self.filters.lock().iter().map(|(_, filter)| filter.clone()).collect()
+        self.filters.lock().by_text.iter().map(|(_, filter)| filter.clone()).collect()
     }
 
     /// `None` for a blank text.
@@ -78,11 +83,19 @@ impl Narrowings {
         if text.trim().is_empty() {
             return Ok(None);
         }
-        if let Some(known) = self.filters.lock().get(text) {
+        if let Some(known) = self.filters.lock().by_text.get(text) {
             return Ok(Some(known.clone()));
         }
         let filter = Arc::new(Filter::compile(text)?);
-        self.filters.lock().put(text.into(), filter.clone());
+        let mut recent = self.filters.lock();
+        if recent.by_text.put(text.into(), filter.clone()).is_none() {
+            recent.bytes += filter.size();
+        }
+        while recent.bytes > FILTER_BYTES
+            && let Some((_, oldest)) = recent.by_text.pop_lru()
+        {
+            recent.bytes -= oldest.size();
+        }
         Ok(Some(filter))
     }
 }
@@ -92,6 +105,7 @@ pub(crate) struct Narrowing {
     pub filter: Option<Arc<Filter>>,
     pub projection: Option<Projection>,
     pub shard: Option<Shard>,
+    pub _held: Held,
 }
 
 impl Narrowing {

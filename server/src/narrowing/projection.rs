@@ -22,6 +22,7 @@ pub(crate) struct Projection {
     fields: Option<Tree>,
     text: String,
     digest: Digest,
+    steps: usize,
 }
 
 /// Paths, merged.
@@ -59,6 +60,7 @@ impl Projection {
             "view[{name}] fields[{}]",
             Vec::from_iter(paths.iter().map(Path::to_string)).join(",")
         );
+        let steps = paths.iter().map(|path| path.0.len()).sum();
         let fields = (!paths.is_empty()).then(|| {
             let mut tree = Tree::default();
             for path in [
@@ -74,11 +76,16 @@ impl Projection {
             paths.into_iter().for_each(|path| tree.insert(path.0));
             tree
         });
-        Some(Self { view, fields, digest: Digest::of(&text), text })
+        Some(Self { view, fields, steps, digest: Digest::of(&text), text })
     }
 
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// About what it takes in memory. Each step can be a node of a map.
+    pub fn size(&self) -> usize {
+        self.text.len() + self.fields.as_ref().map_or(0, |_| (self.steps + 2) * 1100)
     }
 
     pub fn apply(&self, json: &str) -> String {

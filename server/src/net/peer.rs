@@ -20,6 +20,8 @@ pub(crate) struct Peer {
     /// The connection is over the limit, and was taken only to say so.
     pub is_surplus: bool,
     pub open_calls: AtomicUsize,
+    /// Each open health check holds a clone.
+    pub health_checks: Arc<()>,
     /// Whether any call got past authentication.
     pub is_welcome: AtomicBool,
     /// Cancelling it has the client make its next calls on a new connection.

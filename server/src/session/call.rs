@@ -17,7 +17,7 @@ use crate::{
     cache::Selection,
     error::{Error, Violations},
     kinds::{Resource, SelectableFields},
-    limits,
+    limits::{self, Allowance},
     net::Peer,
     query::Query,
 };
@@ -82,7 +82,8 @@ pub(super) struct Calls(Mutex<OpenCalls>);
 #[derive(Default)]
 struct OpenCalls {
     all: Slab<Weak<Call>>,
-    per_user: HashMap<SmolStr, usize>,
+    /// Their number, and what they hold.
+    per_user: HashMap<SmolStr, (usize, Arc<Allowance>)>,
 }
 
 impl Calls {
@@ -98,6 +99,7 @@ pub(crate) struct Call {
     pub caller: Caller,
     /// Without authentication, the caller's IP address.
     pub user: SmolStr,
+    pub(super) allowance: Arc<Allowance>,
     pub(super) opened_at: Instant,
     pub(super) activity: Mutex<Activity>,
     /// Its place among the open calls.
@@ -149,7 +151,7 @@ impl Call {
                 flag,
             ));
         }
-        if open.per_user.get(&user).copied().unwrap_or_default() >= limits.streams_per_caller {
+        if open.per_user.get(&user).map_or(0, |(calls, _)| *calls) >= limits.streams_per_caller {
             return Err(limits::crowded(
                 "the caller",
                 limits.streams_per_caller,
@@ -181,13 +183,19 @@ impl Call {
         user: SmolStr,
     ) -> Arc<Self> {
         peer.open_calls.fetch_add(1, Ordering::Relaxed);
-        *open.per_user.entry(user.clone()).or_default() += 1;
+        let (calls, allowance) = open
+            .per_user
+            .entry(user.clone())
+            .or_insert_with(|| (0, Allowance::new(gateway.limits.bytes_per_caller)));
+        *calls += 1;
+        let allowance = allowance.clone();
         Arc::new_cyclic(|this| Self {
             gateway: gateway.clone(),
             rpc,
             peer,
             caller,
             user,
+            allowance,
             opened_at: Instant::now(),
             activity: Mutex::default(),
             place: open.all.insert(this.clone()),
@@ -202,7 +210,13 @@ impl Call {
     }
 
     pub(super) fn parse(&self, query: Option<&pb::Query>, violations: &mut Violations) -> Query {
-        Query::parse(query, &self.gateway.limits, &self.gateway.narrowings, violations)
+        Query::parse(
+            query,
+            &self.gateway.limits,
+            &self.gateway.narrowings,
+            &self.allowance,
+            violations,
+        )
     }
 
     /// Checks a query against the kind that it resolved to, and against the caller's rights. No
@@ -254,7 +268,7 @@ impl Drop for Call {
         open.all.try_remove(self.place);
         self.peer.open_calls.fetch_sub(1, Ordering::Relaxed);
         match open.per_user.get_mut(&self.user) {
-            Some(calls @ 2..) => *calls -= 1,
+            Some((calls @ 2.., _)) => *calls -= 1,
             _ => drop(open.per_user.remove(&self.user)),
         }
     }

@@ -1,15 +1,16 @@
 //! One watch, from its query to its batches, across whatever informers it takes.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, Stream};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until, timeout, timeout_at},
+    time::{Instant, Sleep, sleep, sleep_until, timeout_at},
 };
 
 use super::{
     Admission, Call, HEARTBEAT, informer_aborted,
+    pace::Pace,
     status::{FeedActivity, Place},
 };
 use crate::{
@@ -53,6 +54,7 @@ pub(crate) struct Feed {
     refused: bool,
     /// When to ask again for a schema or a review that went unanswered.
     retry_at: Option<Instant>,
+    heartbeat: Option<Pin<Box<Sleep>>>,
     wakes: Arc<Notify>,
     /// Its place in the call's activity.
     activity: usize,
@@ -67,6 +69,7 @@ struct Attachment {
     ask_upstream_at: Option<Instant>,
     /// It has taken a step since it last waited.
     is_busy: bool,
+    pace: Pace,
 }
 
 impl Wake for Notify {
@@ -87,6 +90,7 @@ impl Feed {
             lacking: None,
             refused: false,
             retry_at: None,
+            heartbeat: None,
             wakes,
             activity,
         }
@@ -110,7 +114,16 @@ impl Feed {
     }
 
     pub(super) async fn next_or_heartbeat(&mut self) -> Result<Batch, Error> {
-        if let Ok(next) = timeout(HEARTBEAT, self.next()).await {
+        // Moving a timer later is cheaper than making one for each batch.
+        let mut heartbeat = self.heartbeat.take().unwrap_or_else(|| Box::pin(sleep(HEARTBEAT)));
+        heartbeat.as_mut().reset(Instant::now() + HEARTBEAT);
+        let next = tokio::select! {
+            biased;
+            next = self.next() => Some(next),
+            () = &mut heartbeat => None,
+        };
+        self.heartbeat = Some(heartbeat);
+        if let Some(next) = next {
             return next;
         }
         // One more look moves the cursor past the changes that did not match.
@@ -147,6 +160,7 @@ impl Feed {
             match attachment.subscriber.step() {
                 Step::Send(batch) if batch.events.is_empty() => {}
                 Step::Send(batch) => {
+                    attachment.pace.sent(batch.audience);
                     self.call.gateway.metrics.count_events(&batch.events);
                     return Ok(batch);
                 }
@@ -156,6 +170,7 @@ impl Feed {
                         Some(at) => drop(timeout_at(at, self.wakes.notified()).await),
                         None => self.wakes.notified().await,
                     }
+                    attachment.pace.rest().await;
                 }
                 Step::Behind => {
                     let due =
@@ -263,6 +278,7 @@ impl Feed {
             recheck_at,
             ask_upstream_at: None,
             is_busy: false,
+            pace: Pace::default(),
         });
         Ok(())
     }

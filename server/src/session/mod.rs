@@ -3,6 +3,7 @@
 mod ack;
 mod call;
 mod feed;
+mod pace;
 mod read;
 mod registrar;
 mod request;

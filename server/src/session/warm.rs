@@ -37,11 +37,11 @@ pub(crate) async fn keep_warm(
 
 async fn keep(gateway: Arc<Gateway>, kind: Spelling, loaded: oneshot::Sender<()>) {
     let mut loaded = Some(loaded);
-    // No object has this name, so the feed holds the informer and receives only conditions.
-    let query = Query { name: "/".into(), ..Query::everything(kind.clone()) };
     loop {
-        let mut feed =
-            Feed::new(Call::internal(&gateway), Subscription::patient(query.clone(), resuming("")));
+        let mut feed = Feed::new(
+            Call::internal(&gateway),
+            Subscription::patient(Query::nothing(kind.clone()), resuming("")),
+        );
         let error = loop {
             match feed.next().await {
                 Ok(batch) => batch.events.iter().for_each(|event| match event {

@@ -192,7 +192,8 @@ impl Document {
         let (head, body) = api.open(request.body(Body::empty()), PATIENCE).await?.into_parts();
         if head.status != StatusCode::NOT_MODIFIED {
             let body = api.read_all(body, PATIENCE, MAX_DOCUMENT_BYTES).await?;
-            self.part = serde_json::from_slice::<GroupList>(&body)?.into_catalog()?;
+            self.part =
+                serde_json::from_slice::<GroupList>(&body)?.into_catalog()?.remembering(&self.part);
             self.etag = head.headers.get(header::ETAG).cloned();
         }
         Ok(())

@@ -89,7 +89,13 @@ impl<'a> Driver<'a> {
                 Interruption::Failed(failure) => (failure.clone().into(), failure.retry_after()),
             };
             let delay = self.backoff.next(retry_after);
-            tracing::warn!(%error, retry_in = ?delay, "lost the upstream");
+            match error.reason {
+                // Those who asked are told, unless an informer for their namespace serves them.
+                Reason::GatewayForbidden => {
+                    tracing::info!(%error, "the apiserver refuses this informer")
+                }
+                _ => tracing::warn!(%error, retry_in = ?delay, "lost the upstream"),
+            }
             let persistent = self.backoff.failures() > QUIET_FIRST_FAILURES;
             if persistent || error.reason == Reason::GatewayForbidden || cache.lock().is_loaded() {
                 cache.lock().report(error);

@@ -12,6 +12,7 @@ mod list;
 mod registry;
 mod review;
 mod schema;
+mod turns;
 mod watch;
 
 pub(crate) use api::Api;

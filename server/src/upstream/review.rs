@@ -7,12 +7,14 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::Instant,
-};
+use tokio::time::Instant;
 
-use super::{Api, api::Failure, backoff::Backoff};
+use super::{
+    Api,
+    api::Failure,
+    backoff::Backoff,
+    turns::{Lane, Turn, Turns},
+};
 use crate::{
     Config,
     auth::User,
@@ -24,7 +26,6 @@ use crate::{
 const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
 const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 const PATIENCE: Duration = Duration::from_secs(5);
-const MOST_AT_ONCE: usize = 16;
 /// No apiserver restarts faster than this.
 const READY_FOR: Duration = Duration::from_secs(1);
 /// How many seconds' worth of bad tokens may come at once.
@@ -35,7 +36,7 @@ pub(crate) struct Reviewer {
     metrics: Arc<Metrics>,
     audiences: Vec<String>,
     bad_tokens_per_second: usize,
-    turns: Semaphore,
+    turns: Turns,
     state: Mutex<State>,
 }
 
@@ -46,6 +47,15 @@ struct State {
     backoff: Backoff,
     /// Each bad token moves this further into the future.
     bad_tokens_paid_at: Instant,
+}
+
+impl State {
+    fn outage(&self) -> Option<&Failure> {
+        self.outage
+            .as_ref()
+            .filter(|(_, until)| Instant::now() < *until)
+            .map(|(failure, _)| failure)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -76,7 +86,7 @@ impl Reviewer {
             metrics,
             audiences: config.audiences.clone(),
             bad_tokens_per_second: config.limits.bad_tokens_per_second,
-            turns: Semaphore::new(MOST_AT_ONCE),
+            turns: Turns::new(),
             state: Mutex::new(state),
         }
     }
@@ -97,10 +107,21 @@ impl Reviewer {
 
     #[tracing::instrument(name = "token review", skip_all)]
     pub async fn token(&self, token: &str, stranger: bool) -> Result<Option<User>, Error> {
-        let _turn = self.turn().await;
+        let _turn = self.turn(if stranger { Lane::NewTokens } else { Lane::KnownTokens }).await?;
         if stranger {
             self.admit_stranger()?;
         }
+        let answer = self.user_of(token).await;
+        // An apiserver that is not ready is asked too, but one in an outage is not.
+        let mut state = self.state.lock();
+        if stranger && !matches!(answer, Ok(Some(_))) && state.outage().is_none() {
+            let price = Duration::from_secs(1).div_f64(self.bad_tokens_per_second.max(1) as f64);
+            state.bad_tokens_paid_at = Instant::now().max(state.bad_tokens_paid_at) + price;
+        }
+        answer
+    }
+
+    async fn user_of(&self, token: &str) -> Result<Option<User>, Error> {
         // The apiserver's own audience has no known name, so it takes a review of its own.
         let own = std::iter::once(&[][..]);
         for audiences in own.chain((!self.audiences.is_empty()).then_some(&*self.audiences)) {
@@ -114,25 +135,31 @@ impl Reviewer {
                 answer => return Ok(answer?.map(|verdict| verdict.user)),
             }
         }
-        let price = Duration::from_secs(1).div_f64(self.bad_tokens_per_second.max(1) as f64);
-        let paid_at = &mut self.state.lock().bad_tokens_paid_at;
-        *paid_at = Instant::now().max(*paid_at) + price;
         Ok(None)
     }
 
     #[tracing::instrument(name = "access review", skip_all)]
     pub async fn access(&self, user: &User, attributes: Value) -> Result<Option<()>, Error> {
-        let _turn = self.turn().await;
+        let turn = self.turn(Lane::User(user.name.clone())).await?;
         let mut spec = json!(user);
         spec["resourceAttributes"] = attributes;
         let verdict = self
             .decide("access", ACCESS_REVIEWS, &json!({ "spec": spec }), |verdict| verdict.allowed)
             .await?;
+        if verdict.is_none() {
+            turn.end_in_refusal();
+        }
         Ok(verdict.map(drop))
     }
 
-    async fn turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.turns.acquire().await.ok()
+    async fn turn(&self, lane: Lane) -> Result<Turn, Error> {
+        let crowded = || {
+            Error::new(
+                Reason::UpstreamUnavailable,
+                "cannot check the caller's rights: too many reviews are waiting",
+            )
+        };
+        self.turns.take(lane).await.ok_or_else(crowded)
     }
 
     /// A starting apiserver refuses everything, and a refusal ends a stream for good. So one counts
@@ -146,9 +173,7 @@ impl Reviewer {
     ) -> Result<Option<Verdict>, Error> {
         let mut was_ready = self.state.lock().ready_at.is_some_and(|at| at.elapsed() < READY_FOR);
         loop {
-            if let Some((failure, _)) =
-                self.state.lock().outage.as_ref().filter(|(_, until)| Instant::now() < *until)
-            {
+            if let Some(failure) = self.state.lock().outage() {
                 return Err(unanswered(failure));
             }
             let answer =
@@ -195,7 +220,7 @@ impl Reviewer {
         // Other failures are about one review, which must not cost the other callers theirs.
         let is_outage = failure.code().is_none_or(|code| matches!(code, 401 | 429 | 500..))
             && *failure != Failure::NotReady;
-        if is_outage && state.outage.as_ref().is_none_or(|(_, until)| *until <= Instant::now()) {
+        if is_outage && state.outage().is_none() {
             tracing::warn!(error = %failure, "a review went unanswered");
             let until = Instant::now() + state.backoff.next(failure.retry_after());
             state.outage = Some((failure.clone(), until));

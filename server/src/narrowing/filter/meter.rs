@@ -4,7 +4,7 @@
 //! product. A loop pays for all its rounds before the first, as a round that fails pays nothing.
 
 use std::sync::{
-    Arc,
+    Arc, LazyLock,
     atomic::{AtomicUsize, Ordering},
 };
 
@@ -12,7 +12,10 @@ use cel::{
     Context, ExecutionError, FunctionContext, IdedExpr,
     common::{
         ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
-        types::{CelBool, CelBytes, CelInt, CelList, CelMap, CelMapKey, CelOptional, CelString},
+        types::{
+            CelBool, CelBytes, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelOptional,
+            CelString,
+        },
         value::{CowVal, Val},
     },
 };
@@ -22,6 +25,10 @@ use crate::error::Quoted;
 
 /// No filter can name these, as they are not identifiers.
 const PAY: &str = "@pay";
+/// For a map, or with the parameter 1 also a list, that is only looked into. That copies nothing.
+const PAY_UNLESS_COLLECTION: &str = "@pay_unless_collection";
+const WHOLE: &str = "@whole";
+const DURATION: &str = "@duration";
 const PAY_ROUNDS: &str = "@pay_rounds";
 const SHORT: &str = "@short";
 const MATCHES: &str = "@matches";
@@ -29,17 +36,32 @@ const MATCHES: &str = "@matches";
 const BYTES_PER_UNIT: usize = 64;
 /// The longest computed argument of a function whose work is a product.
 const LONGEST_FACTOR: usize = 256;
-const LARGEST_PATTERN: usize = 64 << 10;
+/// For all of a filter's compiled patterns together.
+const PATTERN_BYTES: usize = 128 << 10;
+/// About what a node takes, with its wrappers and its part of the filter's inputs.
+const BYTES_PER_NODE: usize = 512;
 
-pub(super) fn instrument(mut expression: IdedExpr) -> Result<(IdedExpr, Arc<[Regex]>), String> {
+/// The crate reads "1h 30m" as an hour.
+static WHOLE_DURATION: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"^[-+]?(0|((\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h))+)$").ok());
+
+/// Returns the new tree, its patterns, and about how many bytes they take.
+pub(super) fn instrument(
+    mut expression: IdedExpr,
+) -> Result<(IdedExpr, Arc<[Regex]>, usize), String> {
     let mut rewriter = Rewriter::default();
     rewriter.visit(&mut expression)?;
-    Ok((expression, rewriter.patterns.into()))
+    Ok((
+        expression,
+        rewriter.patterns.into(),
+        rewriter.nodes * BYTES_PER_NODE + rewriter.pattern_bytes,
+    ))
 }
 
 #[derive(Default)]
 struct Rewriter {
     patterns: Vec<Regex>,
+    pattern_bytes: usize,
     /// About what one evaluation of all that was visited costs, operands aside.
     nodes: usize,
 }
@@ -48,14 +70,17 @@ impl Rewriter {
     fn visit(&mut self, expression: &mut IdedExpr) -> Result<(), String> {
         self.nodes += 1;
         match &mut expression.expr {
-            Expr::Call(call) => self.call(call),
+            Expr::Call(call) => {
+                self.call(call)?;
+                // These copy what they find into an optional.
+                if [operators::OPT_SELECT, operators::OPT_INDEX].contains(&&*call.func_name) {
+                    wrap(PAY, expression, 1);
+                }
+                Ok(())
+            }
             Expr::Select(select) => {
                 self.nodes += select.field.len() / BYTES_PER_UNIT;
-                // A path from a variable only borrows.
-                match select.operand.expr {
-                    Expr::Ident(_) | Expr::Select(_) => self.visit(&mut select.operand),
-                    _ => self.operand(&mut select.operand, 1),
-                }
+                self.collection(&mut select.operand, true)
             }
             Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.operand(item, 1)),
             Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
@@ -78,6 +103,28 @@ impl Rewriter {
     fn call(&mut self, call: &mut CallExpr) -> Result<(), String> {
         // The crate runs `map` and `filter` in linear time only if it finds their steps unchanged.
         let accumulates = matches!(call.args.first(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if name.starts_with('@'));
+        match (call.func_name.as_str(), call.target.as_deref_mut(), &mut call.args[..]) {
+            (
+                operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT,
+                None,
+                [collection, key],
+            ) => {
+                // The error for a list's index of 0.5 holds a copy of the list.
+                self.collection(collection, true).and(self.operand(key, 1))?;
+                wrap(WHOLE, key, 0);
+                return Ok(());
+            }
+            (operators::IN, None, [item, collection]) => {
+                return self.operand(item, 1).and(self.collection(collection, false));
+            }
+            ("size", Some(collection), []) | ("size", None, [collection]) => {
+                return self.collection(collection, true);
+            }
+            ("duration", None, [text]) => {
+                return self.operand(text, BYTES_PER_UNIT).map(|()| wrap(DURATION, text, 0));
+            }
+            _ => {}
+        }
         let rate = match call.func_name.as_str() {
             name if accumulates
                 || [operators::LOGICAL_AND, operators::LOGICAL_OR, operators::CONDITIONAL]
@@ -132,13 +179,18 @@ impl Rewriter {
             .as_ref()
             .and_then(literal)
             .ok_or("needs a literal pattern, as in NAME.matches('^web-')")?;
-        let (regex, size) = compile(pattern)?;
+        let (regex, size) = compile(pattern, PATTERN_BYTES - self.pattern_bytes)?;
+        self.pattern_bytes += size;
         // The time to match is the text's length times the compiled pattern's.
         operands.iter_mut().try_for_each(|text| self.operand(text, size / 4))?;
         operands.push(number(self.patterns.len()));
         self.patterns.push(regex);
         *call = CallExpr { func_name: MATCHES.into(), target: None, args: operands };
         Ok(())
+    }
+
+    fn collection(&mut self, operand: &mut IdedExpr, lists_are_free: bool) -> Result<(), String> {
+        self.visit(operand).map(|()| wrap(PAY_UNLESS_COLLECTION, operand, lists_are_free.into()))
     }
 
     fn operand(&mut self, operand: &mut IdedExpr, rate: usize) -> Result<(), String> {
@@ -152,12 +204,12 @@ impl Rewriter {
 }
 
 /// The pattern, and a size that it fits in.
-fn compile(pattern: &str) -> Result<(Regex, usize), String> {
-    let mut size = 256;
+fn compile(pattern: &str, largest: usize) -> Result<(Regex, usize), String> {
+    let mut size = largest.min(256);
     loop {
         match RegexBuilder::new(pattern).size_limit(size).build() {
             Ok(regex) => return Ok((regex, size)),
-            Err(_) if size < LARGEST_PATTERN => size *= 2,
+            Err(_) if size < largest => size = largest.min(size * 2),
             Err(error) => {
                 return Err(format!("cannot use the pattern {}: {error}", Quoted(pattern)));
             }
@@ -204,7 +256,7 @@ pub(super) fn install(
     patterns: Arc<[Regex]>,
 ) -> Arc<Meter> {
     let meter = Arc::new(Meter { left: budget.saturating_mul(BYTES_PER_UNIT).into(), patterns });
-    for name in [PAY, PAY_ROUNDS, SHORT, MATCHES] {
+    for name in [PAY, PAY_UNLESS_COLLECTION, WHOLE, DURATION, PAY_ROUNDS, SHORT, MATCHES] {
         let meter = meter.clone();
         let function: Function = Box::new(move |call| {
             meter.run(call).ok_or_else(|| ExecutionError::function_error(name, ""))
@@ -231,7 +283,22 @@ impl Meter {
                 )));
             }
             SHORT if text.is_some_and(|text| text.len() > parameter) => usize::MAX,
-            SHORT => 0,
+            DURATION
+                if text.is_some_and(|text| {
+                    !WHOLE_DURATION.as_ref().is_some_and(|whole| whole.is_match(text))
+                }) =>
+            {
+                return None;
+            }
+            WHOLE if value.downcast_ref::<CelDouble>().is_some() => return None,
+            SHORT | DURATION | WHOLE => 0,
+            PAY_UNLESS_COLLECTION if value.downcast_ref::<CelMap>().is_some() => 0,
+            PAY_UNLESS_COLLECTION
+                if value.downcast_ref::<CelList>().is_some() && parameter == 1 =>
+            {
+                0
+            }
+            PAY_UNLESS_COLLECTION => size(value.as_ref(), left),
             PAY_ROUNDS => {
                 let rounds = value.as_sizer().map_or(0, |sizer| *sizer.size().inner() as usize);
                 rounds.saturating_mul(parameter * BYTES_PER_UNIT)

@@ -38,6 +38,7 @@ pub(crate) struct Filter {
     digest: Digest,
     metered: IdedExpr,
     patterns: Arc<[Regex]>,
+    size: usize,
     /// The parts of an object that it reads.
     inputs: Tree,
     /// How many evaluations failed, and why the last did.
@@ -71,15 +72,21 @@ impl Filter {
                 )
             })?;
         let inputs = check::check(&parsed, text)?;
-        let (metered, patterns) = meter::instrument(parsed)?;
+        let (metered, patterns, size) = meter::instrument(parsed)?;
         Ok(Self {
             text: text.into(),
             digest: Digest::of(text),
             metered,
             patterns,
+            size: size + 2 * text.len(),
             inputs,
             failures: Mutex::default(),
         })
+    }
+
+    /// About what it takes in memory.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn text(&self) -> &str {
@@ -102,7 +109,11 @@ impl Filter {
         };
         let mut failures = self.failures.lock();
         if failures.0 == 0 {
-            tracing::info!(filter = %Quoted(&self.text), problem, "a filter failed on an object, which so does not match");
+            tracing::info!(
+                filter = &self.text[..self.text.floor_char_boundary(200)],
+                problem,
+                "a filter failed on an object, which so does not match"
+            );
         }
         *failures = (failures.0 + 1, problem);
         None

@@ -36,6 +36,7 @@ fn what_kubernetes_users_know_works() {
         "object.spec.text.contains('xx') && size(object.spec.text) == 500000 && type(1) == int",
         "timestamp(object.metadata.creationTimestamp) + duration('24h') > timestamp('2026-01-03T00:00:00Z')",
         "object.spec.absent == 1 || true",
+        "object.spec.numbers.all(n, object.spec.numbers[n] == n && n < size(object.spec.numbers) && 'text' in object.spec)",
     ] {
         assert_eq!(run(text), Ok(true), "{text}");
     }
@@ -50,6 +51,7 @@ fn a_bad_filter_says_what_and_where() {
         ("[1].all(x, true) && x", r#""x" is unknown"#),
         ("Pod{a: 1} == 1", "no type"),
         ("object.a.matches(object.b)", "literal pattern"),
+        (&["''.matches('x{1500}')"; 9].join("||"), "cannot use the pattern"),
         ("object.a.matches('(')", "cannot use the pattern"),
         ("object.a.matches('(a{999}){999}')", "cannot use the pattern"),
     ] {
@@ -89,6 +91,16 @@ fn an_error_names_a_mistyped_field_and_never_a_value() {
 }
 
 #[test]
+fn a_duration_is_read_whole_or_not_at_all() {
+    assert_eq!(run("duration('1h30m') == duration('90m')"), Ok(true));
+    assert!(
+        ["1h 30m", "1h30"]
+            .iter()
+            .all(|text| run(&format!("duration('{text}') > duration('0s')")).is_err())
+    );
+}
+
+#[test]
 fn no_expression_runs_away() {
     let doubling = |seed: &str, step: &str| {
         format!("size([{seed}]{}) > 0", format!(".map(x, {step})").repeat(30))
@@ -101,6 +113,8 @@ fn no_expression_runs_away() {
         "object.spec.text.replace('x', object.spec.text) == ''".into(),
         "object.spec.text.split('').size() > 0".into(),
         "object.spec.text.matches('(x{30}){30}y')".into(),
+        "[optional.of(object)].all(o, object.spec.numbers.all(n, !has(o.spec.x)))".into(),
+        "object.spec.numbers.exists(n, object.?spec || false)".into(),
         doubling("'xx'", "x + x"),
         doubling("1", "[x, x]"),
     ] {

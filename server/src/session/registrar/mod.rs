@@ -70,19 +70,20 @@ pub(crate) fn replace_watches(
 impl Registrar {
     async fn next(&mut self) -> Result<Reply, Error> {
         tokio::select! {
-            Some(request) = self.requests.next() => Ok(Reply::Ack(self.apply(request?))),
-            Some((id, batch)) = self.feeds.next() => {
-                if let Some(Event::Condition(Condition::Failed(error))) = batch.events.last() {
-                    if error.ends_stream() {
-                        return Err(Error::clone(error));
+                    Some(request) = self.requests.next() => Ok(Reply::Ack(self.apply(request?))),
+                    Some((id, batch)) = self.feeds.next() => {
+                        if let Some(Event::Condition(Condition::Failed(error))) = batch.events.last() {
+                            // A client restores all its entries after a retryable error, but no failed one.
+        if error.ends_stream() || error.is_worth_waiting_out() {
+                                return Err(Error::clone(error));
+                            }
+                            self.call.refuse(Error::clone(error));
+                            self.entries.remove(&id);
+                        }
+                        Ok(Reply::Batch(id, batch))
                     }
-                    self.call.refuse(Error::clone(error));
-                    self.entries.remove(&id);
+                    () = sleep(HEARTBEAT) => Ok(Reply::Heartbeat),
                 }
-                Ok(Reply::Batch(id, batch))
-            }
-            () = sleep(HEARTBEAT) => Ok(Reply::Heartbeat),
-        }
     }
 
     fn apply(&mut self, Request { id, mode, items }: Request) -> pb::Ack {

@@ -6,11 +6,16 @@ use watchgate_proto::v1 as pb;
 
 use super::{Room, condition, duration, off_thread, stream};
 use crate::{
-    cache::Selection,
+    cache::{Object, Selection},
     error::{Error, Violations},
     kinds::Resource,
     session::{Call, Gateway, track::ReferenceStatus},
 };
+
+const MOST_ROWS: usize = 20_000;
+
+/// A selection that must also match an object, filter and all.
+type Proviso = Option<(Arc<Selection>, Arc<Object>)>;
 
 struct Wanted {
     observer: Option<pb::Observer>,
@@ -46,34 +51,50 @@ fn find(gateway: &Gateway, wanted: &Wanted) -> pb::ListReferencesResponse {
     let (mut room, mut found) = (Room::new(), Vec::new());
     for call in gateway.calls.all() {
         let Some(references) = call.activity.lock().references.upgrade() else { continue };
-        let references = references.lock();
-        let rows = references.status().filter(|reference| wanted.includes(reference));
-        found.extend(room.take(rows.map(|reference| row(&call, &reference))));
+        // The stream waits for this lock, so filters run after it is released.
+        let candidates: Vec<_> = (references.lock().status())
+            .filter_map(|reference| Some((wanted.includes(&reference)?, row(&call, &reference))))
+            .take(MOST_ROWS)
+            .collect();
+        room.ran_out |= candidates.len() == MOST_ROWS;
+        let passes = |proviso: &Proviso| {
+            proviso.as_ref().is_none_or(|(selection, object)| selection.matches(object))
+        };
+        found.extend(room.take(
+            candidates.into_iter().filter(|(proviso, _)| passes(proviso)).map(|(_, row)| row),
+        ));
     }
     pb::ListReferencesResponse { references: found, truncated: room.ran_out }
 }
 
 impl Wanted {
-    fn includes(&self, reference: &ReferenceStatus<'_>) -> bool {
+    fn includes(&self, reference: &ReferenceStatus<'_>) -> Option<Proviso> {
         let is_observer = |wanted: &pb::Observer| {
             let (observer, _) = reference.key.parts();
             (&observer.namespace, &observer.name) == (&wanted.namespace, &wanted.name)
                 && (wanted.kind.is_empty() || wanted.kind == observer.kind)
         };
-        self.observer.as_ref().is_none_or(is_observer)
-            && self.object.as_ref().is_none_or(|(kind, object)| selects(reference, kind, object))
+        self.observer.as_ref().is_none_or(is_observer).then_some(())?;
+        self.object.as_ref().map_or(Some(None), |(kind, object)| selects(reference, kind, object))
     }
 }
 
-fn selects(reference: &ReferenceStatus<'_>, kind: &Resource, object: &Selection) -> bool {
-    let Some((dependency, informer)) = reference.attachment else { return false };
-    if (&informer.resource().group, &informer.resource().plural) != (&kind.group, &kind.plural) {
-        return false;
-    }
+fn selects(
+    reference: &ReferenceStatus<'_>,
+    kind: &Resource,
+    object: &Selection,
+) -> Option<Proviso> {
+    let is_of_kind = |held: &Resource| (&held.group, &held.plural) == (&kind.group, &kind.plural);
+    let (dependency, informer) =
+        reference.attachment.filter(|(_, informer)| is_of_kind(informer.resource()))?;
     let (selection, store) = (dependency.selection(), informer.cache().lock().store().clone());
-    let names_it = selection.name == object.name
-        && (selection.namespace.is_empty() || selection.namespace == object.namespace);
-    names_it || store.candidates(object, None).any(|cached| selection.matches(cached))
+    if selection.name == object.name
+        && (selection.namespace.is_empty() || selection.namespace == object.namespace)
+    {
+        return Some(None);
+    }
+    let cached = store.candidates(object, None).find(|cached| selection.may_match(cached))?.clone();
+    Some(Some((selection, cached)))
 }
 
 fn row(call: &Call, reference: &ReferenceStatus<'_>) -> pb::ReferenceStatus {

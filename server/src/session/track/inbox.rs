@@ -20,6 +20,10 @@ impl Inbox {
         std::mem::take(&mut *self.woken.lock()).into_iter().rev().collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.woken.lock().is_empty()
+    }
+
     pub async fn arrival(&self) {
         self.arrived.notified().await;
     }

@@ -29,6 +29,7 @@ use crate::error::Error;
 
 /// A client that takes this long over a message is slow.
 const SLOW_AFTER: Duration = Duration::from_millis(250);
+const LONGEST_TURN: Duration = Duration::from_millis(20);
 
 struct Tracker {
     call: Arc<Call>,
@@ -55,7 +56,11 @@ pub(crate) fn track(
             .and_then(move |request| request::check(checker.clone(), request))
             .fuse()
             .boxed(),
-        references: Arc::new(Mutex::new(References::new(call.gateway.clone(), inbox.clone()))),
+        references: Arc::new(Mutex::new(References::new(
+            call.gateway.clone(),
+            call.allowance.nothing(),
+            inbox.clone(),
+        ))),
         call,
         readmitting: None,
         rechecking: None,
@@ -85,13 +90,16 @@ impl Tracker {
                 return Ok(response);
             }
             let (inbox, heartbeat) = (self.inbox.clone(), self.last_sent + HEARTBEAT);
+            if heartbeat <= Instant::now() {
+                return Ok(pb::TrackResponse::default());
+            }
             let expiry = self.references.lock().next_expiry().unwrap_or(heartbeat);
-            tokio::select! {
-                taken = self.take_input() => taken?,
-                () = inbox.arrival() => {}
-                () = sleep_until(expiry.min(heartbeat)) => if heartbeat <= expiry {
-                    return Ok(pb::TrackResponse::default());
-                },
+            if self.woken.is_empty() {
+                tokio::select! {
+                    taken = self.take_input() => taken?,
+                    () = inbox.arrival() => {}
+                    () = sleep_until(expiry.min(heartbeat)) => {}
+                }
             }
         }
     }
@@ -139,21 +147,21 @@ impl Tracker {
         Ok(())
     }
 
+    /// Stops after a while, as references that wake and do not fire may never let up.
     async fn look_at_woken(&mut self) -> Result<(), Error> {
-        loop {
-            if self.woken.is_empty() {
-                self.woken = self.inbox.take();
-            }
-            let Some(id) = self.woken.pop() else {
-                self.merging = false;
-                return Ok(());
-            };
+        if self.woken.is_empty() {
+            self.woken = self.inbox.take();
+        }
+        let turn_ends = Instant::now() + LONGEST_TURN;
+        while !self.is_full()
+            && Instant::now() < turn_ends
+            && let Some(id) = self.woken.pop()
+        {
             self.references.lock().look_at(id, self.merging)?;
             self.yield_after_costly_work().await;
-            if self.is_full() {
-                return Ok(());
-            }
             tokio::task::consume_budget().await;
         }
+        self.merging &= !self.woken.is_empty() || !self.inbox.is_empty();
+        Ok(())
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Outbox {
     events: VecDeque<Case>,
     bytes: usize,
     /// Where the trigger for a change is, so that an observer hears of it once.
-    triggers: HashMap<(pb::Observer, pb::ObjectRef, Seq), usize>,
+    triggers: HashMap<(pb::Observer, pb::TriggerCause, pb::ObjectRef, Seq), usize>,
 }
 
 impl Outbox {
@@ -66,7 +66,7 @@ impl Outbox {
         if let Some(seq) = seq {
             let at = self
                 .triggers
-                .entry((observer.clone(), object.clone(), seq))
+                .entry((observer.clone(), cause, object.clone(), seq))
                 .or_insert(self.events.len());
             if let Some(Case::Trigger(earlier)) = self.events.get_mut(*at)
                 && earlier.references.len() < MOST_REFERENCES

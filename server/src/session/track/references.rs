@@ -13,11 +13,12 @@ use super::{
     waiting::Waiting,
 };
 use crate::{
+    Limits,
     auth::{self, Grant},
     cache::{Condition, Dependency, Detach, News, Signal, Told, Version, Wake},
     error::{Error, Reason},
     kinds::Spelling,
-    limits,
+    limits::{self, Allowance, Held},
     session::{
         Admission, Gateway,
         ack::{AckBuilder, Mode},
@@ -48,8 +49,10 @@ pub(crate) struct ReferenceStatus<'a> {
 
 pub(crate) struct References {
     began: Instant,
+    logged_at: Option<Instant>,
     gateway: Arc<Gateway>,
     table: Table<Reference>,
+    held: Held,
     inbox: Arc<Inbox>,
     pub(super) waiting: Waiting,
     pub(super) outbox: Outbox,
@@ -60,12 +63,14 @@ pub(crate) struct References {
 }
 
 impl References {
-    pub(super) fn new(gateway: Arc<Gateway>, inbox: Arc<Inbox>) -> Self {
+    pub(super) fn new(gateway: Arc<Gateway>, held: Held, inbox: Arc<Inbox>) -> Self {
         let outbox = Outbox::new(gateway.metrics.clone());
         Self {
             began: Instant::now(),
+            logged_at: None,
             gateway,
             table: Table::new(),
+            held,
             inbox,
             waiting: Waiting::default(),
             outbox,
@@ -93,8 +98,7 @@ impl References {
     }
 
     pub fn waiting_kinds(&self) -> impl Iterator<Item = Spelling> {
-        let waiting = self.table.iter().filter(|(_, _, reference)| reference.attachment.is_none());
-        waiting.map(|(_, key, _)| Spelling::of(&key.parts().1))
+        self.waiting.all().filter_map(|id| Some(Spelling::of(&self.table.key(id)?.parts().1)))
     }
 
     pub(super) fn apply(&mut self, Request { id, observer, mode, lease, items }: Request) {
@@ -112,6 +116,7 @@ impl References {
         {
             if let Err(error) = admitted.and_then(|admission| self.put(&key, expires, admission)) {
                 self.table.find(&key).and_then(|id| self.remove(id));
+                self.log_refusal(&key, &error);
                 ack.reject(index, String::new(), Some(key.parts().1), error);
             }
         }
@@ -124,14 +129,24 @@ impl References {
         expires: Option<Instant>,
         admission: Option<Admission>,
     ) -> Result<(), Error> {
-        let limit = self.gateway.limits.references_per_stream;
-        if self.table.len() >= limit && self.table.find(key).is_none() {
-            return Err(limits::exceeded(
-                "the stream",
-                limit,
-                "references",
-                "--max-references-per-stream",
-            ));
+        let Limits { references_per_stream: most, bytes_per_caller, .. } = *self.gateway.limits;
+        if self.table.find(key).is_none() {
+            if self.table.len() >= most {
+                return Err(limits::exceeded(
+                    "the stream",
+                    most,
+                    "references",
+                    "--max-references-per-stream",
+                ));
+            }
+            if self.held.resize(self.held.bytes() + key.weight()) > bytes_per_caller {
+                return Err(limits::exceeded(
+                    "the caller",
+                    bytes_per_caller,
+                    "bytes",
+                    Allowance::FLAG,
+                ));
+            }
         }
         match (self.table.put(key.clone(), expires, Reference::default), admission) {
             (Some(id), Some(admission)) => return self.attach(id, admission, false),
@@ -143,7 +158,7 @@ impl References {
 
     pub(super) fn take_untried(&mut self) -> Option<Vec<(Id, Key)>> {
         let ids = std::mem::take(&mut self.waiting.untried);
-        let keyed = |id| Some((id, self.table.get_mut(id)?.0.clone()));
+        let keyed = |id| Some((id, self.table.key(id)?.clone()));
         (!ids.is_empty()).then(|| ids.into_iter().filter_map(keyed).collect())
     }
 
@@ -313,9 +328,21 @@ impl References {
             return Err(error);
         }
         self.gateway.metrics.count_refusal(error.reason);
-        self.report(id, Condition::Failed(error.into()));
-        self.remove(id);
+        self.report(id, Condition::Failed(error.clone().into()));
+        if let Some((key, _)) = self.remove(id) {
+            self.log_refusal(&key, &error);
+        }
         Ok(())
+    }
+
+    /// A refused reference leaves no other trace. A stream logs one a second at most.
+    fn log_refusal(&mut self, key: &Key, error: &Error) {
+        if self.logged_at.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+            self.logged_at = Some(Instant::now());
+            let pb::Observer { namespace, name, .. } = key.parts().0;
+            let (observer, reason) = (format!("{namespace}/{name}"), error.reason.as_str());
+            tracing::info!(observer, reason, error = error.message, "refused a reference");
+        }
     }
 
     fn report(&mut self, id: Id, condition: Condition) {
@@ -328,6 +355,8 @@ impl References {
 
     fn remove(&mut self, id: Id) -> Option<(Key, Reference)> {
         self.waiting.forget(id);
-        self.table.remove(id)
+        self.table.remove(id).inspect(|(key, _)| {
+            self.held.resize(self.held.bytes() - key.weight());
+        })
     }
 }

@@ -25,6 +25,11 @@ impl Key {
         Self([observer.encode_length_delimited_to_vec(), reference.encode_to_vec()].concat().into())
     }
 
+    /// About what its reference takes in memory, its parsed selectors included.
+    pub fn weight(&self) -> usize {
+        400 + 4 * self.0.len()
+    }
+
     pub fn parts(&self) -> (pb::Observer, pb::Query) {
         let mut bytes = &*self.0;
         let observer = pb::Observer::decode_length_delimited(&mut bytes).unwrap_or_default();
@@ -73,6 +78,10 @@ impl<T> Table<T> {
 
     pub fn find(&self, key: &Key) -> Option<Id> {
         self.ids.get(key).copied()
+    }
+
+    pub fn key(&self, id: Id) -> Option<&Key> {
+        self.rows.get(id as usize).map(|row| &row.key)
     }
 
     pub fn get_mut(&mut self, id: Id) -> Option<(&Key, &mut T)> {

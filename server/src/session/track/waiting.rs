@@ -29,6 +29,10 @@ impl Waiting {
         }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Id> {
+        self.untried.iter().chain(&self.tried).copied()
+    }
+
     pub fn forget(&mut self, id: Id) {
         self.untried.remove(&id);
         self.tried.remove(&id);
