@@ -1,9 +1,10 @@
-//! Restarts a Deployment when a ConfigMap or Secret that it refers to changes, by stamping a hash of
-//! them on its Pod template. Run it with `WATCHGATE_SERVER` and a kubeconfig.
+//! Restarts a Deployment with the label `reload=true` when a ConfigMap or Secret that it refers to
+//! changes, by stamping a hash of them on its Pod template. Run it with `WATCHGATE_SERVER` and a
+//! kubeconfig.
 
-use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, io, process::exit, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryFutureExt};
+use futures::{StreamExt, TryFutureExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     Api, ResourceExt,
@@ -25,13 +26,14 @@ async fn main() -> Result<(), Error> {
     let gateway = Client::new(&std::env::var("WATCHGATE_SERVER")?)?;
     let kube = kube::Client::try_default().await?;
     let ((tracker, triggers), (store, writer)) = (gateway.tracker(Some(LEASE)), reflector::store());
-    let apps = reflector(writer, gateway.watch(Query::new()).into_kube_events()).applied_objects();
+    let events = gateway.watch(Query::new().label_selector("reload=true")).into_kube_events();
+    let apps = reflector(writer, events.chain(stream::poll_fn(|_| exit(1)))).applied_objects();
     let begin = |app: &Deployment| tracker.bind(Observer::of(app)).begin();
     let reconcile = |app: Arc<_>, kube| stamp(begin(&app), app, kube).map_err(io::Error::other);
     let controller = Controller::for_stream(apps, store).reconcile_on(triggers.object_refs());
     let runs = controller.run(reconcile, |_, _, _| Action::requeue(RETRY), Arc::new(kube));
     runs.for_each(async |run| println!("{run:?}")).await;
-    Err("the watch of Deployments ended".into())
+    Ok(())
 }
 
 // Business logic.

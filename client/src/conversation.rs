@@ -58,6 +58,8 @@ pub(crate) trait Party: Send + 'static {
         error: &Error,
         unanswered: impl Iterator<Item = &'a Self::Request>,
     );
+    /// A request will apply, but its caller and its lock have been let go.
+    fn abandoned(&mut self, _request: &Self::Request) {}
     fn failed(&mut self, error: &Error);
     fn next_event(&mut self) -> Option<Self::Event>;
     fn backlog(&self) -> Backlog;
@@ -105,9 +107,10 @@ impl<R> InFlight<R> {
         Some(Acknowledged { request, rejections, restoring })
     }
 
-    fn fail_callers(&mut self, error: &Error) {
+    fn fail_callers(&mut self, error: &Error, mut abandoned: impl FnMut(&R)) {
         for command in self.commands.iter_mut().filter(|c| matches!(c.caller, Caller::Waiting(_))) {
             if let Caller::Waiting(caller) = std::mem::replace(&mut command.caller, Caller::Gone) {
+                abandoned(&command.request);
                 caller.send(Err(error.clone())).ok();
                 command.lock = None;
             }
@@ -258,7 +261,9 @@ impl<P: Party> Pump<P> {
             if backlog == Backlog::Full {
                 let message =
                     "the request will apply, but only after its stream's unread events are read";
-                in_flight.fail_callers(&Error::new(Reason::LimitExceeded, message));
+                in_flight.fail_callers(&Error::new(Reason::LimitExceeded, message), |request| {
+                    shared.party.lock().abandoned(request)
+                });
             }
             let awaited = matches!(
                 in_flight.commands.back(),

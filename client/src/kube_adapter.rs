@@ -9,11 +9,12 @@ use kube::{
     runtime::watcher::{self, Event as KubeEvent},
 };
 
-use crate::{Error, Event, Reason, Watch};
+use crate::{Error, Event, Reason, State, Watch};
 
 impl<K: Resource> Watch<K> {
     /// The stream that [`kube::runtime::watcher()`] would give. It needs no backoff, and after the
-    /// first `InitDone` it never starts over, so no deletion is lost.
+    /// first `InitDone` it never starts over, so no deletion is lost. Trouble is an error item, as
+    /// with kube, and the stream goes on unless retrying is of no use.
     ///
     /// ```no_run
     /// # use k8s_openapi::api::core::v1::Pod;
@@ -32,6 +33,9 @@ impl<K: Resource> Watch<K> {
         self.flat_map(move |event| {
             let events = match (event, &mut first_list) {
                 (Event::Error(error), _) => vec![Err(to_kube(&error))],
+                (Event::Condition(trouble), _) if trouble.state != State::Live => {
+                    vec![Err(to_kube(&Error::new(Reason::parse(&trouble.reason), trouble.message)))]
+                }
                 (Event::Added(object) | Event::Modified(object), Some(list)) => {
                     list.insert(key(&object), object);
                     Vec::new()
@@ -83,6 +87,18 @@ mod tests {
         let mut pod = Pod::default();
         pod.metadata.name = Some(name.into());
         pod
+    }
+
+    #[tokio::test]
+    async fn trouble_is_an_error_that_ends_nothing() {
+        let (fake, watch) = crate::fake::watch::<Pod>();
+        fake.send(Event::Condition(crate::Condition::new(State::Pending, "DISCONNECTED", "lost")));
+        fake.synced();
+        drop(fake);
+        assert_eq!(
+            watch.into_kube_events().map(|item| item.is_ok()).collect::<Vec<_>>().await,
+            [false, true, true]
+        );
     }
 
     #[tokio::test]

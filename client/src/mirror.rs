@@ -88,7 +88,10 @@ impl Mirror {
         match self.held.insert(new.key(), (new.clone(), self.snapshots)) {
             None => out.push(Change::Added(new)),
             Some((old, _)) if old.uid() != new.uid() => {
-                out.extend([removal(old, DeletionCause::Inferred), Change::Added(new)]);
+                // Under an earlier query, that name may have been another kind's.
+                let cause =
+                    if self.loaded { DeletionCause::Inferred } else { DeletionCause::Missing };
+                out.extend([removal(old, cause), Change::Added(new)]);
             }
             Some((old, _))
                 if old.json() == new.json()

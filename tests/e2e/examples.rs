@@ -24,7 +24,11 @@ async fn the_reloader_restamps_a_deployment_when_its_sources_change() {
     let pod = json!({ "containers": [container], "volumes": [{ "name": "v", "secret": { "secretName": "tls" } }] });
     let labels = json!({ "app": "web" });
     let spec = json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
-    api.create(&deployments, json!({ "metadata": { "name": "web" }, "spec": spec })).await;
+    api.create(
+        &deployments,
+        json!({ "metadata": { "name": "web", "labels": { "reload": "true" } }, "spec": spec }),
+    )
+    .await;
     let _reloader = Running::start(example("reloader", &gateway));
 
     let mut stamp = Value::Null;

@@ -149,3 +149,21 @@ async fn a_read_on_a_lagging_replica_is_never_older_than_the_trigger() {
     });
     assert!(found.unwrap().object.is_some());
 }
+
+#[tokio::test]
+async fn a_replacement_that_takes_several_requests_renews_without_firing() {
+    let (gateway, kind) = setup(&[]).await;
+    let ((tracker, mut events), observer) =
+        (gateway.sdk().tracker(None), Observer::new("default", "o"));
+    let reference = |n: usize| kind.query().name(format!("{n:030000}"));
+    tracker.replace(&observer, (0..100).map(reference)).await.unwrap();
+    for _ in 0..100 {
+        next_trigger(&mut events).await;
+    }
+    tracker
+        .replace(&observer, (1..100).map(reference).chain([kind.query().name("new")]))
+        .await
+        .unwrap();
+    assert!(next_name(&mut events).await == "CatchUp new");
+    assert!(tracker.tracked(&observer, reference(0)).is_none());
+}

@@ -25,6 +25,8 @@ struct Entry {
     cursor: String,
     mirror: Mirror,
     decoder: Decoder,
+    /// Its removal is under way, and can no longer be held off.
+    leaving: bool,
 }
 
 pub(super) struct Entries<K> {
@@ -46,7 +48,7 @@ impl<K: Object> Entries<K> {
     }
 
     pub fn contains(&self, id: &str) -> bool {
-        self.entries.contains_key(id)
+        self.entries.get(id).is_some_and(|entry| !entry.leaving)
     }
 
     pub fn queries(&self) -> BTreeMap<String, Query> {
@@ -179,6 +181,14 @@ impl<K: Object> Party for Entries<K> {
             let mut changes = Vec::new();
             entry.mirror.disconnect(error, &mut changes);
             self.events.extend(entry.decode(id, changes));
+        }
+    }
+
+    fn abandoned(&mut self, request: &Self::Request) {
+        let listed: HashSet<_> = request.watches.iter().map(|watch| &watch.id).collect();
+        for (id, entry) in &mut self.entries {
+            entry.leaving |= request.mode()
+                == if listed.contains(id) { pb::Mode::Remove } else { pb::Mode::Replace };
         }
     }
 

@@ -4,7 +4,8 @@ use super::{Observer, Reconcile, Tracked, Tracker};
 use crate::{Error, Query};
 
 /// A [`Tracker`] bound to one observer. It puts every reference in that observer's namespace,
-/// whatever the reference says, so it is safe for references that a tenant wrote.
+/// whatever the reference says, so a name that a tenant wrote stays within theirs. A cluster-scoped
+/// kind has no namespace, so do not let a tenant choose the kind.
 #[derive(Clone)]
 pub struct BoundTracker {
     tracker: Tracker,

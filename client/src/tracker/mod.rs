@@ -7,21 +7,25 @@ mod reads;
 mod references;
 
 use std::{
+    collections::HashSet,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 pub use bound::BoundTracker;
 pub use event::{Observer, TrackEvent, Trigger, TriggerCause};
-use futures::{Stream, StreamExt, future::ready};
+use futures::{FutureExt, Stream, StreamExt, future, stream};
 use kube::{Resource, runtime::reflector::ObjectRef};
 pub use reads::{Reconcile, Tracked};
 use references::References;
+use tokio::time::sleep;
 use watchgate_proto::v1 as pb;
 
-use crate::{Client, Error, Query, conversation::Conversation};
+use crate::{Client, Error, Query, State, conversation::Conversation};
+
+const FAILURE_PAUSE: Duration = Duration::from_secs(10);
 
 /// Registers what observers refer to. Cheap to clone.
 ///
@@ -73,7 +77,14 @@ impl Tracker {
         observer: &Observer,
         references: impl IntoIterator<Item = Query>,
     ) -> Result<Vec<(Query, Error)>, Error> {
-        self.change(observer, pb::Mode::Replace, references.into_iter().collect()).await
+        let references: Vec<_> = references.into_iter().collect();
+        if references::fit_one_request(references.iter().map(|reference| &reference.wire)) {
+            return self.change(observer, pb::Mode::Replace, references).await;
+        }
+        // Replacing with a first part would drop the rest, which would then fire as new.
+        let unlisted = self.conversation.party().all_except(observer, &references);
+        self.change(observer, pb::Mode::Remove, unlisted).await?;
+        self.change(observer, pb::Mode::Add, references).await
     }
 
     /// Removes all of an observer's references, and its unread events.
@@ -103,19 +114,40 @@ impl Tracker {
 }
 
 impl Triggers {
-    /// Only who to reconcile. That includes an observer whose reference failed, so that its next
-    /// attempt to track it returns the error.
+    /// Only who to reconcile. An observer whose reference failed comes ten seconds later, so that it
+    /// tracks that again, but not in a tight loop.
     pub fn observers(self) -> impl Stream<Item = Observer> + Send + Unpin {
-        self.filter_map(|event| {
-            ready(match event {
-                TrackEvent::Trigger(Trigger { observer, .. })
-                | TrackEvent::Failed(observer, ..) => Some(observer),
-                TrackEvent::Error(error) => {
-                    tracing::error!(%error, "the tracker has failed");
-                    None
+        let (mut events, mut failed, mut due) = (self, HashSet::new(), Vec::new());
+        let mut retry = Box::pin(sleep(FAILURE_PAUSE));
+        stream::poll_fn(move |cx| {
+            loop {
+                if !failed.is_empty() && retry.poll_unpin(cx).is_ready() {
+                    due.extend(failed.drain());
                 }
-                _ => None,
-            })
+                if let Some(observer) = due.pop() {
+                    return Poll::Ready(Some(observer));
+                }
+                match ready!(events.poll_next_unpin(cx)) {
+                    Some(TrackEvent::Trigger(trigger)) => {
+                        return Poll::Ready(Some(trigger.observer));
+                    }
+                    Some(TrackEvent::Failed(observer, _, error)) => {
+                        tracing::warn!(%error, observer = ?observer.to_string(), "a reference has failed");
+                        if failed.is_empty() {
+                            retry.set(sleep(FAILURE_PAUSE));
+                        }
+                        failed.insert(observer);
+                    }
+                    Some(TrackEvent::Connection(trouble)) if trouble.state != State::Live => {
+                        tracing::warn!(error = trouble.message, "the tracker has lost the gateway");
+                    }
+                    Some(TrackEvent::Error(error)) => {
+                        tracing::error!(%error, "the tracker has failed")
+                    }
+                    Some(_) => {}
+                    None => return Poll::Ready(None),
+                }
+            }
         })
     }
 
@@ -131,7 +163,7 @@ impl Triggers {
     pub fn object_refs<K: Resource<DynamicType = ()>>(
         self,
     ) -> impl Stream<Item = ObjectRef<K>> + Send {
-        self.observers().filter(|o| ready(o.kind.is_empty() || o.kind == K::kind(&()))).map(
+        self.observers().filter(|o| future::ready(o.kind.is_empty() || o.kind == K::kind(&()))).map(
             |observer| {
                 let reference = ObjectRef::new(&observer.name);
                 if observer.namespace.is_empty() {

@@ -13,7 +13,7 @@ use watchgate_proto::v1::{self as pb, track_event::Event as Case};
 
 use super::{Observer, TrackEvent, Trigger, queue::Queue};
 use crate::{
-    Condition, Error, State,
+    Condition, Error, Query, State,
     conversation::{Acknowledged, Backlog, InFlight, MAX_REQUEST_BYTES, Party},
     transport::Stub,
 };
@@ -45,27 +45,34 @@ pub(super) struct References {
     disconnected: bool,
 }
 
-/// As many requests as it takes to stay under the size limit. Only the first may replace.
+/// The minimum keeps the count of items under its own limit.
+fn size(reference: &pb::Query) -> usize {
+    reference.encoded_len().max(18)
+}
+
+pub(super) fn fit_one_request<'a>(references: impl Iterator<Item = &'a pb::Query>) -> bool {
+    references.map(size).sum::<usize>() <= MAX_REQUEST_BYTES
+}
+
+/// As many requests as it takes to stay under the size limit.
 pub(super) fn requests(
     observer: &Observer,
     mode: pb::Mode,
     references: Vec<pb::Query>,
     lease: Option<Duration>,
 ) -> Vec<pb::TrackRequest> {
-    let empty = |mode: pb::Mode| pb::TrackRequest {
+    let empty = || pb::TrackRequest {
         request_id: 0,
         observer: Some(observer.to_wire()),
         mode: mode.into(),
         references: Vec::new(),
         lease: lease.and_then(|lease| lease.try_into().ok()),
     };
-    let (mut full, mut request, mut bytes) = (Vec::new(), empty(mode), 0);
+    let (mut full, mut request, mut bytes) = (Vec::new(), empty(), 0);
     for reference in references {
-        // The minimum keeps the count of items under its own limit.
-        let size = reference.encoded_len().max(18);
+        let size = size(&reference);
         if bytes + size > MAX_REQUEST_BYTES {
-            let next = empty(if mode == pb::Mode::Remove { mode } else { pb::Mode::Add });
-            full.push(std::mem::replace(&mut request, next));
+            full.push(std::mem::replace(&mut request, empty()));
             bytes = 0;
         }
         bytes += size;
@@ -82,6 +89,12 @@ fn kind_as_written(query: &pb::Query) -> String {
 impl References {
     pub fn contains(&self, observer: &Observer, reference: &pb::Query) -> bool {
         self.observers.get(observer).is_some_and(|held| held.references.contains_key(reference))
+    }
+
+    pub fn all_except(&self, observer: &Observer, listed: &[Query]) -> Vec<Query> {
+        let listed: HashSet<_> = listed.iter().map(|reference| &reference.wire).collect();
+        let held = self.observers.get(observer).into_iter().flat_map(|held| held.references.keys());
+        held.filter(|reference| !listed.contains(reference)).cloned().map(Query::from).collect()
     }
 
     /// The version that a read must reach to be as new as the observer's triggers of that kind.
@@ -301,16 +314,5 @@ mod tests {
         assert!(
             matches!(references.next_event(), Some(TrackEvent::Expired(_, query)) if query.wire.name == "short")
         );
-    }
-
-    #[test]
-    fn a_large_replacement_is_split_without_undoing_itself() {
-        let many = vec![pb::Query { name: "n".repeat(50), ..Default::default() }; 100_000];
-        let parts = requests(&Observer::new("n", "o"), pb::Mode::Replace, many, None);
-        assert_eq!(
-            Vec::from_iter(parts.iter().map(pb::TrackRequest::mode)),
-            [pb::Mode::Replace, pb::Mode::Add, pb::Mode::Add]
-        );
-        assert_eq!(parts.iter().map(|part| part.references.len()).sum::<usize>(), 100_000);
     }
 }

@@ -20,6 +20,8 @@ use crate::{Error, Reason};
 const SILENCE_LIMIT: Duration = Duration::from_secs(25);
 /// It answers a streaming call before it looks for any data.
 const OPEN_LIMIT: Duration = Duration::from_secs(10);
+/// A credential plugin may have to ask a person.
+const TOKEN_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) type Stub = WatchServiceClient<Channel>;
 
@@ -82,10 +84,10 @@ impl Transport {
     {
         let mut request = Request::new(message);
         if let Some(token) = &self.token {
-            request
-                .metadata_mut()
-                .as_mut()
-                .insert(http::header::AUTHORIZATION, token.header().await?);
+            let slow =
+                |_| Error::new(Reason::Disconnected, "the token's file or plugin does not answer");
+            let header = timeout(TOKEN_LIMIT, token.header()).await.map_err(slow)??;
+            request.metadata_mut().as_mut().insert(http::header::AUTHORIZATION, header);
         }
         let (channel, link) = self.connection();
         let response = link.until(Instant::now() + limit, method(channel, request)).await?;

@@ -79,7 +79,11 @@ fn header(token: &str) -> Result<HeaderValue, String> {
     let token = token.strip_prefix("Bearer ").unwrap_or(token);
     let is_one_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_one_word);
-    let mut header = header.ok_or("a token must be one word of ASCII")?;
+    let mut header = header.ok_or(if token.is_empty() {
+        "the token is empty"
+    } else {
+        "a token must be one word of ASCII"
+    })?;
     header.set_sensitive(true);
     Ok(header)
 }
