@@ -43,18 +43,19 @@ lint: tools languages ## Run the formatters' checks and the linters
 	for part in $(PARTS); do $(MAKE) -C $$part lint || exit; done
 
 soak: tools ## Check the promises under random faults for SOAK_FOR, with an optional SEED
-	cargo build --locked --workspace --bins --release
+	cargo build --locked --workspace --release --bin watchgate --bin soak
 	$(TARGET)/release/soak --duration $(SOAK_FOR) $(if $(SEED),--seed $(SEED))
 
 bench: programs ## Measure the gateway beside the apiserver: all rows, or those in ROWS
 	$(MAKE) -C sdk/go bench-program
-	cargo build --locked --workspace --bins --release
+	cargo build --locked --workspace --release --bin watchgate --bin bench
 	$(TARGET)/release/bench --write docs $(ROWS)
 
 fuzz: rust ## Run each fuzz target for FUZZ_SECONDS
-	cargo install --locked --root $(TOOLS) cargo-fuzz@0.13.1
+	cargo install --locked --root $(TOOLS) cargo-fuzz@0.13.2
 	for target in $$(ls fuzz/seeds); do mkdir -p fuzz/corpus/$$target && \
-		$(TOOLS)/bin/cargo-fuzz run --sanitizer none --features libfuzzer $$target \
+		CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
+		$(TOOLS)/bin/cargo-fuzz run --sanitizer none --codegen-units 16 --features libfuzzer $$target \
 		fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=5 || exit; done
 
 package: tools ## Package the crates, and install and use them outside the checkout

@@ -47,11 +47,11 @@ pub struct Connection {
         value_name = "PATH"
     )]
     client_key: Option<PathBuf>,
-    /// A Kubernetes token
-    #[arg(long, env = "WATCHGATE_TOKEN", hide_env_values = true, group = "bearer")]
+    /// A Kubernetes token [env: WATCHGATE_TOKEN]
+    #[arg(long, group = "bearer")]
     token: Option<String>,
-    /// A file that holds a Kubernetes token; it is read again on each reconnect
-    #[arg(long, env = "WATCHGATE_TOKEN_FILE", group = "bearer", value_name = "PATH")]
+    /// A file that holds a Kubernetes token; it is read again on each reconnect [env: WATCHGATE_TOKEN_FILE]
+    #[arg(long, group = "bearer", value_name = "PATH")]
     token_file: Option<PathBuf>,
     /// Send the token of the pod's service account
     #[arg(long, group = "bearer")]
@@ -86,7 +86,14 @@ impl Connection {
             (_, Some(path)) => builder.token_file(path),
             _ if self.service_account => builder.service_account(),
             _ if self.kube_credentials => builder.kube_credentials(&self.cluster.config().await?),
-            _ => builder,
+            // Read here, as clap would find a variable in conflict with another flag.
+            _ => match ["WATCHGATE_TOKEN", "WATCHGATE_TOKEN_FILE"]
+                .map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+            {
+                [Some(token), _] => builder.token(&token),
+                [_, Some(path)] => builder.token_file(path),
+                _ => builder,
+            },
         };
         Ok(builder.build()?)
     }

@@ -7,7 +7,7 @@ use watchgate_client::RawObject;
 use crate::{
     connection::Connection,
     output::{self, Columns, Format, Output, Printer, progress::Progress},
-    targets::Targets,
+    targets::{Targets, place},
 };
 
 /// Print objects from the gateway's cache
@@ -25,6 +25,9 @@ pub struct Get {
     /// Succeed when a named object does not exist
     #[arg(long)]
     ignore_not_found: bool,
+    /// Taken only to point to the command that does it
+    #[arg(short, long, hide = true)]
+    watch: bool,
 
     #[command(flatten)]
     connection: Connection,
@@ -32,6 +35,9 @@ pub struct Get {
 
 impl Get {
     pub async fn run(self) -> Result<()> {
+        if self.watch {
+            bail!("get reads once; use `watchgate watch`");
+        }
         let (client, queries) =
             (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
         let (mut objects, mut missing, mut stale) = (Vec::new(), Vec::new(), false);
@@ -44,11 +50,16 @@ impl Get {
             stale |= list.stale;
             objects.extend(list.items);
         }
+        // Two spellings may name one kind.
+        let mut seen = std::collections::HashSet::new();
+        objects.retain(|object| object.uid().is_empty() || seen.insert(object.uid().to_owned()));
+
         if stale {
             output::notice("warning: the gateway has lost the apiserver, so this may be old");
         }
 
         let first = queries[0].as_proto();
+        self.output.warn_of_hidden(&first.fields);
         let single = queries.len() == 1 && !first.name.is_empty() && !self.targets.all_namespaces;
         let columns = Columns {
             event: false,
@@ -63,7 +74,7 @@ impl Get {
             bail!("{} not found", missing.join(", "));
         }
         if objects.is_empty() && missing.is_empty() && self.output.output == Format::Table {
-            output::notice("No objects found.");
+            output::notice(&format!("No objects found {}.", place(&queries[0])));
         }
         Ok(())
     }

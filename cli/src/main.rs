@@ -1,5 +1,6 @@
 //! The `watchgate` command.
 
+mod arguments;
 mod connection;
 mod get;
 mod kubeconfig;
@@ -55,20 +56,20 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
+    let arguments = match arguments::parse::<Arguments>() {
         Ok(arguments) => arguments,
         Err(error)
             if error.use_stderr()
                 && error.kind() != ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
         {
-            output::notice(&usage_error(&error));
+            output::notice(&arguments::usage_error(&error));
             return ExitCode::from(2);
         }
         Err(help) => help.exit(),
     };
     match run(arguments.command) {
         Err(error) if !is_closed_pipe(&error) => {
-            output::notice(&format!("error: {error:#}"));
+            output::notice(&format!("error: {error:#}{}", hint(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
@@ -100,16 +101,13 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(&script)?)
 }
 
-/// clap's message and tip on one line, without the usage text.
-fn usage_error(error: &clap::Error) -> String {
-    let text = error.render().to_string();
-    let is_message =
-        |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more information");
-    let parts = text.split("\n\n").take_while(is_message);
-    parts
-        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
-        .collect::<Vec<_>>()
-        .join("; ")
+fn hint(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref().map(watchgate_client::Error::reason) {
+        Some(watchgate_client::Reason::Unauthenticated) => {
+            "; see --kube-credentials and --token-file"
+        }
+        _ => "",
+    }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

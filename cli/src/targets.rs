@@ -62,7 +62,8 @@ impl Targets {
             Cut::NoManagedFields => View::NoManagedFields,
             Cut::Metadata => View::Metadata,
         };
-        let queries = kinds_and_names(&self.words)?.into_iter().map(|(kind, name)| {
+        let words = joined_at_commas(&self.words);
+        let queries = kinds_and_names(&words)?.into_iter().map(|(kind, name)| {
             let query = Query::resource(kind)
                 .namespace(&namespace)
                 .name(name)
@@ -111,6 +112,26 @@ pub async fn first_refusal<T>(
     match request.await.map(|refused| refused.into_iter().next()) {
         Ok(None) => std::future::pending().await,
         Ok(Some((_, error))) | Err(error) => error.into(),
+    }
+}
+
+/// A shell splits `pods, deploy` in two.
+fn joined_at_commas(words: &[String]) -> Vec<String> {
+    let mut joined: Vec<String> = Vec::new();
+    for word in words {
+        match &mut joined[..] {
+            [kinds] if kinds.ends_with(',') || word.starts_with(',') => kinds.push_str(word),
+            _ => joined.push(word.clone()),
+        }
+    }
+    joined
+}
+
+/// Where a query looks, for a message.
+pub fn place(query: &Query) -> String {
+    match query.as_proto().namespace.as_str() {
+        "" | "*" => "in any namespace".into(),
+        namespace => format!("in the namespace {namespace}"),
     }
 }
 

@@ -115,13 +115,20 @@ impl Track {
             }
         })?;
 
-        let Some((program, arguments)) = self.exec.split_first() else { return Ok(()) };
+        let command = self.exec.strip_prefix(&["--".into()]).unwrap_or(&self.exec);
+        let Some((program, arguments)) = command.split_first() else { return Ok(()) };
         // An environment cannot hold NUL, which some kinds allow in a name.
         let variables = details
             .map(|(_, name, value)| (format!("WATCHGATE_TRIGGER_{name}"), value.replace('\0', "")));
         let status =
             tokio::process::Command::new(program).args(arguments).envs(variables).status().await;
-        let status = status.with_context(|| format!("cannot run {}", program.display()))?;
+        let status = status.with_context(|| {
+            let has_spaces = program.as_encoded_bytes().contains(&b' ');
+            format!(
+                "cannot run {program:?}{}",
+                if has_spaces { " (there is no shell, so do not quote the arguments)" } else { "" }
+            )
+        })?;
         if !status.success() {
             output::notice(&format!("warning: {} ended with {status}", program.display()));
         }

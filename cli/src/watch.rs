@@ -15,7 +15,7 @@ use crate::{
     connection::Connection,
     output::{self, Columns, Output, Printer, progress::Progress},
     patience::Patience,
-    targets::{Targets, first_refusal},
+    targets::{Targets, first_refusal, place},
 };
 
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
@@ -53,7 +53,9 @@ impl Watch {
             &self.output,
             Columns { event: true, namespace: self.targets.all_namespaces, kind },
         );
-        let mut unsynced = queries.len();
+        self.output.warn_of_hidden(&queries[0].as_proto().fields);
+        let (mut unsynced, place) = (queries.len(), place(&queries[0]));
+        let by_name = !queries[0].as_proto().name.is_empty();
         let mut events = self.events(&self.connection.client().await?, queries)?;
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         // A kind that is slow to load must not hold back the rows of the others.
@@ -84,6 +86,9 @@ impl Watch {
                     unsynced = unsynced.saturating_sub(1);
                     if unsynced == 0 {
                         output::progress::clear();
+                        if by_name && loaded == 0 {
+                            output::notice(&format!("No object has that name {place} yet."));
+                        }
                         printer.flush()?;
                     }
                 }

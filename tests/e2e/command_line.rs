@@ -109,23 +109,27 @@ async fn wait_ends_on_its_goal_or_its_timeout() {
     let wait = async |line: &str| run(cli(&gateway, &format!("wait -n {namespace} {line}"))).await;
     let pods = format!("/api/v1/namespaces/{namespace}/pods");
     assert_eq!(wait("pod/a --for delete --timeout 0").await.code, Some(0));
+    assert!(wait("pod/a -l x=y --for delete").await.err.contains("but not both"));
     let late = wait("pod/a --for create --timeout 100ms").await;
     assert!(late.code == Some(1) && late.err.contains("timed out"), "{late:?}");
 
-    let (ready, ()) = tokio::join!(wait("pod a --for=condition=ready"), async {
-        let spec = json!({ "containers": [{ "name": "c", "image": "i" }] });
-        api()
-            .create(
-                &pods,
-                json!({ "metadata": { "name": "a", "labels": { "x": "y" } }, "spec": spec }),
-            )
-            .await;
-        let status =
-            json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
-        api().patch(&format!("{pods}/a/status"), json!({ "status": status })).await;
-    });
-    assert_eq!(ready.out, "pod/a condition met\n");
-    assert_eq!(wait("pods -l x=y --for jsonpath={.status.phase}=Running").await.code, Some(0));
+    let (ready, created, ()) = tokio::join!(
+        wait("pod a --for=condition=ready"),
+        wait("cm,pods -l x=y --for create"),
+        async {
+            let spec = json!({ "containers": [{ "name": "c", "image": "i" }] });
+            api()
+                .create(
+                    &pods,
+                    json!({ "metadata": { "name": "a", "labels": { "x": "y" } }, "spec": spec }),
+                )
+                .await;
+            let status = json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
+            api().patch(&format!("{pods}/a/status"), json!({ "status": status })).await;
+        }
+    );
+    assert_eq!([ready.out, created.out], ["pod/a condition met\n"; 2]);
+    assert_eq!(wait("pods,cm -l x=y --for jsonpath={.status.phase}=Running").await.code, Some(0));
     assert_eq!(wait("pods -l x=y --for delete --timeout 100ms").await.code, Some(1));
     let (api, path) = (api(), format!("{pods}/a"));
     assert_eq!(tokio::join!(wait("pod/a --for delete"), api.delete(&path)).0.code, Some(0));
@@ -216,4 +220,19 @@ async fn a_slow_first_sync_shows_progress_on_a_terminal() {
     assert!(shown.ends_with(b"Loading:"));
     gate.cancel();
     assert_eq!(soon(get.wait_with_output()).await.unwrap().stdout, b"namespace/default\n");
+}
+
+#[tokio::test]
+async fn commands_work_as_people_type_them() {
+    let gateway = Gateway::start(&[]).await;
+    for line in ["-o name get ns default", "-n get -o=name get ns, namespaces default"] {
+        let mut get = cli(&gateway, line);
+        get.env("WATCHGATE_TOKEN", "").env("WATCHGATE_KUBECONFIG", "");
+        assert_eq!(run(get).await.out, "namespace/default\n", "{line}");
+    }
+    for (line, hint) in
+        [("get pods -w", "watchgate watch"), ("get pods -n nowhere", "in the namespace nowhere")]
+    {
+        assert!(run(cli(&gateway, line)).await.err.contains(hint), "{line}");
+    }
 }

@@ -34,6 +34,14 @@ pub struct Output {
     no_headers: bool,
 }
 
+impl Output {
+    pub fn warn_of_hidden(&self, fields: &[String]) {
+        if self.output == Format::Table && !fields.is_empty() {
+            notice("note: a table does not show --fields; add -o yaml or -o json");
+        }
+    }
+}
+
 /// Which optional columns a table has.
 #[derive(Clone, Copy)]
 pub struct Columns {

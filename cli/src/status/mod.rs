@@ -32,8 +32,8 @@ pub struct Status {
     /// Show who tracks this object
     #[arg(long, value_name = "KIND/[NAMESPACE/]NAME")]
     object: Option<String>,
-    /// The namespace of --object [default: the context's, or "default"]
-    #[arg(short, long, requires = "object")]
+    /// The namespace of --observer [default: none] and --object [default: the context's]
+    #[arg(short, long)]
     namespace: Option<String>,
     /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
@@ -49,8 +49,20 @@ impl Status {
             || self.object.is_some()
         {
             let object = self.object.as_deref().map(|text| self.object_query(text)).transpose()?;
-            let found =
-                client.references(self.observer.as_deref().map(observer).as_ref(), object).await?;
+            let mut observer = self.observer.as_deref().map(observer);
+            if let Some(observer) =
+                observer.as_mut().filter(|observer| observer.namespace.is_empty())
+            {
+                observer.namespace = self.namespace.clone().unwrap_or_default();
+            }
+            let found = client.references(observer.as_ref(), object).await?;
+            if found.references.is_empty() {
+                let unplaced = observer.is_some_and(|observer| observer.namespace.is_empty());
+                let hint = if unplaced { ", or the observer may have a namespace" } else { "" };
+                output::notice(&format!(
+                    "This replica holds no such reference. Another may{hint}."
+                ));
+            }
             (vec![rows::references(&found)], Map::new(), found.truncated)
         } else {
             let status = client.status().await?;

@@ -34,7 +34,10 @@ impl FromStr for Goal {
                 let unquoted = |text: &'_ str| text.trim_matches(['\'', '"']).to_owned();
                 let end = rest.rfind(['}', ']']).unwrap_or(0);
                 let (path, value) = match rest[end..].find('=') {
-                    Some(at) => (&rest[..end + at], Some(unquoted(&rest[end + at + 1..]))),
+                    Some(at) => (
+                        &rest[..end + at],
+                        Some(unquoted(rest[end + at..].trim_start_matches('='))),
+                    ),
                     None => (rest, None),
                 };
                 let path = standard_path(unquoted(path).trim_matches(['{', '}']));
@@ -52,16 +55,17 @@ impl FromStr for Goal {
 /// kubectl's names may hold `-`, `/` and `\.`, which the standard takes only in brackets.
 fn standard_path(kubectl: &str) -> String {
     let (mut path, mut name, mut depth) = (String::from("$"), String::new(), 0_usize);
-    let mut chars = kubectl.trim_start_matches('$').chars().chain(['.']);
+    let mut chars = kubectl.trim_start_matches('$').chars().chain(['.']).peekable();
     while let Some(c) = chars.next() {
         if depth == 0 && matches!(c, '.' | '[') && !name.is_empty() {
-            path += &format!("[{}]", Value::from(std::mem::take(&mut name)));
+            let name = std::mem::take(&mut name);
+            path += &if name == "*" { "[*]".into() } else { format!("[{}]", Value::from(name)) };
         }
         depth += usize::from(c == '[');
         match c {
             _ if depth > 0 => path.push(c),
             '\\' => name.extend(chars.next()),
-            '.' => {}
+            '.' => path.extend(chars.next_if_eq(&'.').map(|_| "..")),
             _ => name.push(c),
         }
         depth = depth.saturating_sub(usize::from(c == ']'));
@@ -132,6 +136,8 @@ mod tests {
             ("jsonpath='{.status.replicas}'=4", false),
             ("jsonpath=.status.replicas=3", true),
             ("jsonpath={.status.phase}", false),
+            ("jsonpath={..replicas}==3", true),
+            ("jsonpath={.metadata.labels.*}=x", true),
             (r"jsonpath={.metadata.labels.a\.io/b-c}=x", true),
             (r#"jsonpath={.status.conditions[?(@.type=="Ready")].status}=True"#, true),
         ] {

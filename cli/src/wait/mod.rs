@@ -4,11 +4,12 @@ mod goal;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
+use futures::{StreamExt, stream};
 use goal::Goal;
-use tokio::time::{Instant, timeout_at};
-use watchgate_client::{Query, RawObject};
+use tokio::time::timeout;
+use watchgate_client::{Client, Event, Query, RawObject};
 
 use crate::{
     connection::Connection,
@@ -43,46 +44,116 @@ pub struct Wait {
     connection: Connection,
 }
 
-impl Wait {
-    pub async fn run(self) -> Result<()> {
-        let client = self.connection.client().await?;
-        let deadline = Instant::now() + self.timeout;
-        for query in self.targets.queries(&self.connection.cluster)? {
-            let list = client.list::<RawObject>(query.clone()).await?;
-            let pb = query.as_proto();
-            // What exists now is waited for by name, so that leaving a selector is no deletion.
-            let mut awaited: Vec<(Query, Option<RawObject>)> = (list.items.into_iter())
-                .map(|o| {
-                    let by_name =
-                        Query::resource(&pb.resource).namespace(o.namespace()).name(o.name());
-                    (by_name, Some(o))
-                })
-                .collect();
-            if awaited.is_empty() && !pb.name.is_empty() {
-                awaited.push((query.clone(), None));
-            } else if awaited.is_empty() && (list.stale || !self.goal.is_met(None, None)) {
-                bail!("no {} match, so there is nothing to wait for; give a name", pb.resource);
-            }
+/// One object to wait for. It goes by name, so that leaving a selector is no deletion.
+struct Awaited {
+    query: Query,
+    name: String,
+    /// Its state when the wait began.
+    first: Option<RawObject>,
+    stale: bool,
+}
 
-            for (query, first) in awaited {
-                let name = match &first {
-                    Some(object) => Summary::of(object).qualified_name,
-                    None => format!("{}/{}", pb.resource, pb.name),
-                };
-                let is_met = |now: Option<&RawObject>| self.goal.is_met(first.as_ref(), now);
-                if list.stale || !is_met(first.as_ref()) {
-                    let Ok(met) = timeout_at(deadline, client.wait_until(query, is_met)).await
-                    else {
-                        bail!(
-                            "timed out after {} waiting for {name}",
-                            humantime::format_duration(self.timeout)
-                        );
-                    };
-                    met?;
-                }
-                output::line(&output::printable(&format!("{name} condition met")))?;
+impl Wait {
+    /// With a timeout of zero, the one check gets this long.
+    const ONE_CHECK: Duration = Duration::from_secs(30);
+
+    pub async fn run(self) -> Result<()> {
+        let (client, queries) =
+            (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
+        for asked in queries.iter().map(Query::as_proto) {
+            let selects = asked.shard.is_some()
+                || [&asked.label_selector, &asked.field_selector, &asked.filter]
+                    .iter()
+                    .any(|text| !text.is_empty());
+            if selects && !asked.name.is_empty() {
+                bail!("give names, or selectors, a filter and a shard, but not both");
+            }
+            if !asked.fields.is_empty() || asked.view != 0 {
+                bail!("wait looks at whole objects; leave out --fields and --view");
             }
         }
-        Ok(())
+        let (limit, mut subject) = (
+            if self.timeout.is_zero() { Self::ONE_CHECK } else { self.timeout },
+            "the gateway".to_owned(),
+        );
+        match timeout(limit, self.wait(&client, queries, &mut subject)).await {
+            Ok(Ok(true)) => Ok(()),
+            Ok(Err(error)) => Err(error),
+            Ok(Ok(false)) | Err(_) => bail!(
+                "timed out after {} waiting for {subject}",
+                humantime::format_duration(self.timeout)
+            ),
+        }
     }
+
+    /// Keeps `subject` at what it is waiting for. Returns false if it may not wait, and would have to.
+    async fn wait(
+        &self,
+        client: &Client,
+        queries: Vec<Query>,
+        subject: &mut String,
+    ) -> Result<bool> {
+        let (mut awaited, mut stale) = (Vec::new(), false);
+        for query in &queries {
+            let (list, asked) = (client.list::<RawObject>(query.clone()).await?, query.as_proto());
+            stale |= list.stale;
+            if list.items.is_empty() && !asked.name.is_empty() {
+                awaited.push(Awaited {
+                    query: query.clone(),
+                    name: format!("{}/{}", asked.resource, asked.name),
+                    first: None,
+                    stale,
+                });
+            }
+            awaited.extend(list.items.into_iter().map(|object| {
+                Awaited {
+                    query: Query::resource(&asked.resource)
+                        .namespace(object.namespace())
+                        .name(object.name()),
+                    name: Summary::of(&object).qualified_name,
+                    first: Some(object),
+                    stale,
+                }
+            }));
+        }
+        if awaited.is_empty() && self.goal == Goal::Create {
+            *subject = "a match".into();
+            return if self.timeout.is_zero() {
+                Ok(false)
+            } else {
+                first_match(client, queries).await.map(|()| true)
+            };
+        }
+        if awaited.is_empty() && (stale || self.goal != Goal::Delete) {
+            bail!("no objects match, so there is nothing to wait for; give a name");
+        }
+        for Awaited { query, name, first, stale } in awaited {
+            subject.clone_from(&name);
+            let is_met = |now: Option<&RawObject>| self.goal.is_met(first.as_ref(), now);
+            if stale || !is_met(first.as_ref()) {
+                if self.timeout.is_zero() {
+                    return Ok(false);
+                }
+                client.wait_until(query, is_met).await?;
+            }
+            met(&name)?;
+        }
+        Ok(true)
+    }
+}
+
+async fn first_match(client: &Client, queries: Vec<Query>) -> Result<()> {
+    let mut events =
+        stream::select_all(queries.into_iter().map(|query| client.watch::<RawObject>(query)));
+    loop {
+        match events.next().await.context("the watch ended")? {
+            Event::Added(object) => return met(&Summary::of(&object).qualified_name),
+            Event::Error(error) => return Err(error.into()),
+            _ => {}
+        }
+    }
+}
+
+fn met(name: &str) -> Result<()> {
+    output::line(&output::printable(&format!("{name} condition met")))
 }
