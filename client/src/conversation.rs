@@ -24,8 +24,10 @@ use crate::{Client, Error, Reason, retry::Retry, transport::Stub};
 
 /// Callers wait once this many requests are unanswered.
 const MOST_IN_FLIGHT: usize = 1024;
-/// Under the gateway's limit of 4 MiB, and of 120,000 items unless they are tiny.
+/// Under the gateway's limit of 4 MiB.
 pub(crate) const MAX_REQUEST_BYTES: usize = 2 << 20;
+/// Counting an item as at least this keeps a request under the limit of 120,000 items too.
+pub(crate) const SMALLEST_ITEM: usize = 18;
 
 /// The items of a request that the gateway refused, by their position in it.
 pub(crate) type Rejections = Vec<(usize, Error)>;

@@ -22,8 +22,9 @@ generate: plugins ## Regenerate the stubs from the proto files
 	rm -f $(STUBS)/*.pb.go
 	buf generate
 
-programs: ## Build the conformance driver
+programs: ## Build the conformance driver, and a benchmark client that is good only for a tiny run
 	go build -o $(BIN)/go-conformance ./internal/conformance
+	go build -o $(BIN)/go-bench ./internal/bench
 
 bench-program: ## Build the benchmark client, optimized and without the race detector
 	GOFLAGS='$(PLAIN_FLAGS)' go build -o $(BIN)/go-bench ./internal/bench

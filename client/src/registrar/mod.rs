@@ -18,7 +18,7 @@ use watchgate_proto::v1 as pb;
 
 use crate::{
     Client, Error, Event, Object, Query, RawObject, Reason,
-    conversation::{Conversation, MAX_REQUEST_BYTES},
+    conversation::{Conversation, MAX_REQUEST_BYTES, SMALLEST_ITEM},
 };
 
 /// Changes a set of watches, each under an id of your choice. Cheap to clone.
@@ -125,7 +125,7 @@ impl<K: Object> Registrar<K> {
         if ids.iter().any(String::is_empty) {
             return Err(Error::new(Reason::InvalidQuery, "id: is required"));
         }
-        if request.encoded_len() > MAX_REQUEST_BYTES {
+        if request.encoded_len().max(ids.len() * SMALLEST_ITEM) > MAX_REQUEST_BYTES {
             return Err(Error::new(
                 Reason::LimitExceeded,
                 "the watches are over 2 MiB; add them in parts",

@@ -14,7 +14,7 @@ use watchgate_proto::v1::{self as pb, track_event::Event as Case};
 use super::{Observer, TrackEvent, Trigger, queue::Queue};
 use crate::{
     Condition, Error, Query, State,
-    conversation::{Acknowledged, Backlog, InFlight, MAX_REQUEST_BYTES, Party},
+    conversation::{Acknowledged, Backlog, InFlight, MAX_REQUEST_BYTES, Party, SMALLEST_ITEM},
     transport::Stub,
 };
 
@@ -45,9 +45,8 @@ pub(super) struct References {
     disconnected: bool,
 }
 
-/// The minimum keeps the count of items under its own limit.
 fn size(reference: &pb::Query) -> usize {
-    reference.encoded_len().max(18)
+    reference.encoded_len().max(SMALLEST_ITEM)
 }
 
 pub(super) fn fit_one_request<'a>(references: impl Iterator<Item = &'a pb::Query>) -> bool {
