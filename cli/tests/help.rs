@@ -4,9 +4,7 @@ use std::process::Command;
 
 #[test]
 fn every_serve_flag_has_a_variable() {
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_watchgate")).args(["serve", "--help"]).output().unwrap();
-    let help = String::from_utf8(output.stdout).unwrap();
+    let help = stdout(&["serve", "--help"]);
     let flags: Vec<_> =
         help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next()).collect();
     assert!(flags.contains(&"listen"), "{help}");
@@ -15,5 +13,21 @@ fn every_serve_flag_has_a_variable() {
             help.contains(&format!("WATCHGATE_{}=", flag.to_uppercase().replace('-', "_"))),
             "{flag}"
         );
+    }
+}
+
+fn stdout(arguments: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_watchgate")).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn there_is_a_version_and_every_command_has_examples_and_completions() {
+    assert_eq!(stdout(&["--version"]), concat!("watchgate ", env!("CARGO_PKG_VERSION"), "\n"));
+    let scripts = ["bash", "zsh", "fish"].map(|shell| stdout(&["completions", shell]));
+    for command in ["serve", "watch", "get", "wait", "track", "status", "completions"] {
+        assert!(stdout(&[command, "--help"]).contains("Examples:"), "{command}");
+        assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
     }
 }
