@@ -81,7 +81,8 @@ async fn a_kind_comes_and_goes_five_times_and_leaks_no_watch() {
 #[tokio::test]
 async fn a_bad_or_repeated_entry_is_rejected_and_the_rest_applies() {
     let (gateway, kind) = setup(&[]).await;
-    let mut registrar = open(&gateway).await;
+    // For a kind that the gateway has yet to discover, the refusal would follow the Ack.
+    let (_known, mut registrar) = (gateway.synced(kind.wire()).await, open(&gateway).await);
     let bad = pb::Query { field_selector: "spec.x=1".into(), ..kind.wire() };
     registrar
         .replace(&[("bad", bad), ("", resource(&kind.resource())), (&kind.resource(), kind.wire())])

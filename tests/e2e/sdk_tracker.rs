@@ -60,6 +60,7 @@ async fn references_can_be_tracked_read_replaced_and_forgotten() {
 async fn a_bound_tracker_cannot_leave_its_namespace_and_a_lease_is_not_renewed_for_it() {
     let ((gateway, kind), namespace) = (setup(&[]).await, api().new_namespace().await);
     kind.create("a").await;
+    let _loaded = gateway.synced(kind.wire()).await;
     let (tracker, mut events) = gateway.sdk().tracker(Some(Duration::from_secs(1)));
     let (bound, elsewhere) =
         (tracker.bind(Observer::new(&namespace, "o")), kind.query().namespace("default").name("a"));

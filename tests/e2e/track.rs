@@ -168,7 +168,8 @@ async fn references_reach_other_namespaces_the_cluster_and_any_legal_name() {
 #[tokio::test]
 async fn a_bad_reference_lists_its_faults_and_costs_the_others_nothing() {
     let (gateway, kind) = setup(&[]).await;
-    let mut track = open(&gateway).await;
+    // For a kind that the gateway has yet to discover, some refusals would follow the Ack.
+    let (_known, mut track) = (gateway.synced(kind.wire()).await, open(&gateway).await);
     let bad = pb::Query {
         namespace: "No".into(),
         label_selector: "a b".into(),
@@ -240,7 +241,7 @@ async fn a_late_kind_costs_one_list_however_many_wait_for_it() {
         assert_eq!(track.until("o catch_up a").await.last().unwrap(), "o live LOADED");
     }
     assert_eq!(gateway.logged("listed").len(), 1);
-    assert_eq!(kind.upstream_watches().await, 1);
+    eventually(async || kind.upstream_watches().await == 1).await;
     kind.create("a").await;
     tracks[0].until("o added a").await;
     kind.uninstall().await;
