@@ -1,5 +1,7 @@
 //! What the binary does without a cluster.
 
+#![cfg(test)]
+
 use std::process::Command;
 
 #[test]
