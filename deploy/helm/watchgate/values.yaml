@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# What the gateway may list and watch. Each caller needs its own right to what it asks for, too.
+# What the gateway may list and watch. Each caller needs its own permission for what it asks for, too.
 rbac:
   create: true
   # As PLURAL.GROUP, or PLURAL in the core group. *.GROUP is a whole group.
@@ -30,10 +30,10 @@ rbac:
   # RBAC subjects that may run `watchgate status`, such as {kind: Group, name: operators}.
   statusReaders: []
 
-# Resources to load before a replica is ready, spelled as under `rbac`.
+# Resources to load before a replica is ready, written as under `rbac`.
 warm: []
 
-# With neither a Secret nor an issuer, the chart makes an authority and a certificate.
+# With neither a Secret nor an issuer, the chart makes a CA and a certificate.
 tls:
   # False serves plaintext, for a mesh that encrypts.
   enabled: true

@@ -57,7 +57,7 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 5
             timeoutSeconds: 3
-          # Patient, as a restart makes the replica list everything again.
+          # Lenient, as a restart makes the replica list everything again.
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
