@@ -53,28 +53,28 @@ pub(crate) struct Error {
     pub reason: Reason,
     pub message: String,
     pub violations: Vec<Violation>,
-    /// Set on a limit that may pass.
+    /// Set if the request exceeded a limit, but may succeed after this delay.
     pub retry_after: Option<Duration>,
 }
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         // Errors travel in HTTP/2 trailers, which many clients cap at 8 KiB.
-        const LONGEST_MESSAGE: usize = 900;
+        const MAX_MESSAGE_BYTES: usize = 900;
         let mut message = message.into();
-        if message.len() > LONGEST_MESSAGE {
-            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        if message.len() > MAX_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message.push_str("...");
         }
         Self { reason, message, violations: Vec::new(), retry_after: None }
     }
 
-    /// Whether a stream that waits for its kind stays pending on this error, rather than fail.
-    pub fn is_worth_waiting_out(&self) -> bool {
+    /// Whether a stream should report it as a condition and keep trying, rather than fail.
+    pub fn is_transient(&self) -> bool {
         matches!(self.reason, Reason::UnknownKind | Reason::UpstreamUnavailable)
     }
 
-    /// Whether it ends a whole stream, even if one entry or reference met it.
+    /// Whether it ends a whole stream, even if only one entry or reference ran into it.
     pub fn ends_stream(&self) -> bool {
         self.reason == Reason::Unauthenticated
     }
@@ -93,7 +93,7 @@ pub(crate) struct Violation {
     pub problem: String,
 }
 
-/// Collects a request's bad fields, so that the caller hears of them all at once.
+/// Collects a request's bad fields, so that one error reports them all.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Violations {
     found: Vec<Violation>,
@@ -105,23 +105,13 @@ impl Violations {
         self.found.push(Violation { field, problem: problem.into() });
     }
 
-    /// Records a field that passed one of the configurable limits. Returns whether it fits.
-    pub fn limit(
-        &mut self,
-        field: &'static str,
-        amount: usize,
-        limit: usize,
-        unit: &str,
-        flag: &str,
-    ) -> bool {
-        if amount > limit {
-            self.add(field, crate::limits::over(limit, unit, flag));
-            self.over_limit += 1;
-        }
-        amount <= limit
+    /// Adds a field that is valid but too large.
+    pub fn add_over_limit(&mut self, field: &'static str, problem: String) {
+        self.add(field, problem);
+        self.over_limit += 1;
     }
 
-    /// Records a failure and stands in for its value, so that checking can go on.
+    /// Records a failure and returns a default in place of the value, so that checking can go on.
     pub fn check<T: Default>(&mut self, field: &'static str, result: Result<T, String>) -> T {
         result.unwrap_or_else(|problem| {
             self.add(field, problem);

@@ -6,12 +6,9 @@
 use serde_json::Value;
 
 use crate::{
-    cache::{Cursor, Object, Version},
-    json,
-    kinds::{Catalog, Resource, Served, Spelling},
-    limits::Allowance,
-    narrowing::{Narrowing, Narrowings, Path, Projection, View},
-    selector::{FieldSelector, LabelSelector},
+    cache::Cursor,
+    model::{ApiResource, Field, Object, Resource, ResourceRef, ResourceVersion, RestMapper, View},
+    query::{Evaluator, FieldSelector, LabelSelector, Path, Projection},
     upstream::Decoder,
 };
 
@@ -40,24 +37,24 @@ pub fn cursors(input: &[u8]) {
 }
 
 pub fn resource_names(input: &[u8]) {
-    let served = Served {
+    let served = ApiResource {
         resource: resource().into(),
         singular: "mouse".into(),
         short_names: vec!["ms".into()],
         watchable: true,
     };
-    let catalog = Catalog {
+    let mapper = RestMapper {
         served: vec![served],
         unreachable: vec![("dead.example.com".into(), "v1".into())],
         provisional: false,
     };
     let text = String::from_utf8_lossy(input);
     let (api_version, kind) = text.split_once(' ').unwrap_or_default();
-    for (spelling, name) in [
-        (Spelling::Kubectl((&*text).into()), text.split('.').next().unwrap()),
-        (Spelling::Manifest { api_version: api_version.into(), kind: kind.into() }, kind),
+    for (reference, name) in [
+        (ResourceRef::Kubectl((&*text).into()), text.split('.').next().unwrap()),
+        (ResourceRef::Manifest { api_version: api_version.into(), kind: kind.into() }, kind),
     ] {
-        match catalog.resolve(&spelling) {
+        match mapper.resolve(&reference) {
             Ok(_) => assert!(["mice", "mouse", "ms"].contains(&&*name.to_lowercase())),
             Err(error) => assert!(!error.message.contains(char::is_control)),
         }
@@ -77,13 +74,14 @@ pub fn upstream_framing(input: &[u8]) {
 
 pub fn object_scanning(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    json::scalar_at(&text, "spec.nodeName");
     let Ok(object) = Object::parse(&text, &resource()) else { return };
-    assert_eq!(Object::parse(object.json(), &resource()).unwrap().digest(), object.digest());
-    let later = Object::parse(object.at_version(&Version::new("100")).json(), &resource()).unwrap();
-    assert!(later.differs_only_in_version(&object) && later.key() == object.key());
+    let reparse = |object: &Object| Object::parse(object.body().encoded(), &resource()).unwrap();
+    object.field(&Field::Path { path: "spec.nodeName".into(), absent: "" });
+    assert_eq!(reparse(&object).digest(), object.digest());
+    let later = reparse(&object.at_version(&ResourceVersion::new("100")));
+    assert!(later.body().differs_only_in_version(object.body()) && later.key() == object.key());
     for view in [View::Metadata, View::NoManagedFields] {
-        object.part(Projection::new(view, Vec::new()).unwrap().apply(object.json()));
+        object.project(view, None);
     }
 }
 
@@ -91,23 +89,18 @@ pub fn paths(input: &[u8]) {
     let Ok(path) = Path::parse(&String::from_utf8_lossy(input)) else { return };
     assert_eq!(Path::parse(&path.to_string()).as_ref(), Ok(&path));
     let projection = Projection::new(View::Full, vec![path]).unwrap();
-    let part = projection.apply(OBJECT);
-    assert_eq!(serde_json::from_str::<Value>(&part).unwrap()["metadata"]["name"], "a");
+    let part = projection.apply(&Object::parse(OBJECT, &resource()).unwrap());
+    assert_eq!(
+        serde_json::from_str::<Value>(part.body().encoded()).unwrap()["metadata"]["name"],
+        "a"
+    );
 }
 
 pub fn filters(input: &[u8]) {
-    let shared = Narrowings::new(10_000);
-    match shared.compile(&String::from_utf8_lossy(input)) {
-        Ok(filter) => {
-            let narrowing = Narrowing {
-                shared,
-                filter,
-                projection: None,
-                shard: None,
-                _held: Allowance::new(0).nothing(),
-            };
-            narrowing.passes_filter(&Object::parse(OBJECT, &resource()).unwrap());
-        }
+    let evaluator = Evaluator::new(10_000, Default::default());
+    let object = Object::parse(OBJECT, &resource()).unwrap();
+    match evaluator.compile(&String::from_utf8_lossy(input)) {
+        Ok(filter) => drop(filter.map(|filter| evaluator.matches(&filter, &object))),
         Err(problem) => assert!(!problem.contains(char::is_control)),
     }
 }

@@ -10,35 +10,41 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Data flows one way: `upstream` talks to the apiserver and writes to `cache`; `session` turns a
-//! request into reads of it; `grpc` and `net` carry the result. `cache`, `kinds`, `narrowing`,
-//! `selector` and `query` do no I/O.
+//! The modules form layers, and each uses only those that are declared before it.
+//! `tests/layers.rs` holds that.
 
-mod admin;
-mod auth;
-mod cache;
-mod config;
-mod convert;
+// Errors, limits and counters.
 mod error;
-mod exposure;
+mod metrics;
+mod quota;
+
+// Objects and kinds; what callers ask of them; their store and history. None of these does I/O.
+mod model;
+mod query;
+
+mod cache;
+
+// The apiserver's side.
+mod upstream;
+
+// The callers' side.
+mod auth;
+mod service;
+
+mod net;
+
+mod grpc;
+
+// Probes, settings and assembly.
+mod admin;
+mod config;
+mod server;
+
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod grpc;
-mod json;
-mod kinds;
-mod limits;
-mod metrics;
-mod names;
-mod narrowing;
-mod net;
-mod query;
-mod selector;
-mod server;
-mod session;
-mod upstream;
 
-pub use config::{Auth, Config, Tls};
-pub use limits::Limits;
-pub use net::Address;
+pub use config::{Auth, Config};
+pub use net::{Address, Tls};
+pub use quota::Limits;
 pub use server::{Server, StartError};

@@ -1,80 +1,68 @@
-//! What the gateway counts. Every label comes from a fixed set or from the cluster's kinds, so no
-//! caller can add series.
+//! What the gateway counts. Every label value is a constant, so no caller can add a series.
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family},
     registry::Registry,
 };
 
-use crate::{
-    cache::{Event, SnapshotReason},
-    convert,
-    error::Reason,
-    session::Rpc,
-};
+use crate::error::Reason;
 
-type By<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
+type CounterVec<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
-    calls: By<1>,
-    events: Counter,
-    snapshots: By<1>,
-    refusals: By<1>,
-    reviews: By<2>,
+    calls: CounterVec<1>,
+    snapshots: CounterVec<1>,
+    refusals: CounterVec<1>,
+    reviews: CounterVec<2>,
+    pub events: Counter,
     pub triggers: Counter,
     pub expiries: Counter,
+    pub filter_evaluations: Counter,
+    pub filter_errors: Counter,
+    pub projections: Counter,
 }
 
+/// Asking for a series creates it. Do that at start, or a rate would miss the first count.
 impl Metrics {
-    pub fn count_call(&self, rpc: &'static str) {
-        self.calls.get_or_create(&[("rpc", rpc)]).inc();
+    pub fn calls(&self, rpc: &'static str) -> Counter {
+        self.calls.get_or_create_owned(&[("rpc", rpc)])
     }
 
-    pub fn count_events(&self, events: &[Event]) {
-        self.events.inc_by(events.len() as u64);
-        for event in events {
-            if let Event::Snapshot(reason) = event {
-                self.snapshots
-                    .get_or_create(&[("reason", convert::snapshot_reason(*reason))])
-                    .inc();
-            }
-        }
+    pub fn snapshots(&self, reason: &'static str) -> Counter {
+        self.snapshots.get_or_create_owned(&[("reason", reason)])
     }
 
-    pub fn count_refusal(&self, reason: Reason) {
-        self.refusals.get_or_create(&[("reason", reason.as_str())]).inc();
+    pub fn refusals(&self, reason: Reason) -> Counter {
+        self.refusals.get_or_create_owned(&[("reason", reason.as_str())])
     }
 
-    pub fn count_review(&self, kind: &'static str, result: &'static str) {
-        self.reviews.get_or_create(&[("kind", kind), ("result", result)]).inc();
+    pub fn reviews(&self, kind: &'static str, result: &'static str) -> Counter {
+        self.reviews.get_or_create_owned(&[("kind", kind), ("result", result)])
     }
 
-    /// Each series starts at zero, or a rate would miss its first count.
     pub fn register(&self, registry: &mut Registry) {
-        use SnapshotReason::{CursorUnusable, FellBehind, Initial, KindReturned};
-        Rpc::ALL.iter().for_each(|rpc| drop(self.calls.get_or_create(&[("rpc", rpc.as_str())])));
-        Reason::ALL
-            .iter()
-            .for_each(|reason| drop(self.refusals.get_or_create(&[("reason", reason.as_str())])));
-        for reason in [Initial, CursorUnusable, FellBehind, KindReturned] {
-            drop(self.snapshots.get_or_create(&[("reason", convert::snapshot_reason(reason))]));
-        }
+        Reason::ALL.into_iter().for_each(|reason| drop(self.refusals(reason)));
         for result in ["accepted", "refused", "unanswered"] {
-            ["token", "access"].iter().for_each(|kind| {
-                drop(self.reviews.get_or_create(&[("kind", kind), ("result", result)]))
-            });
+            ["token", "access"].into_iter().for_each(|kind| drop(self.reviews(kind, result)));
         }
-        registry.register("calls", "Calls started", self.calls.clone());
-        registry.register("events", "Events sent", self.events.clone());
-        registry.register("snapshots", "Snapshots started", self.snapshots.clone());
-        registry.register(
-            "refusals",
-            "Calls, entries and references that ended in an error",
-            self.refusals.clone(),
-        );
         registry.register("reviews", "Reviews sent to the apiserver", self.reviews.clone());
-        registry.register("triggers", "Triggers sent", self.triggers.clone());
-        registry.register("expiries", "References whose lease ran out", self.expiries.clone());
+        for (name, help, counters) in [
+            ("calls", "Calls started", &self.calls),
+            ("snapshots", "Snapshots started", &self.snapshots),
+            ("refusals", "Calls, entries and references that ended in an error", &self.refusals),
+        ] {
+            registry.register(name, help, counters.clone());
+        }
+        for (name, help, counter) in [
+            ("events", "Events sent", &self.events),
+            ("triggers", "Triggers sent", &self.triggers),
+            ("expiries", "References whose lease ran out", &self.expiries),
+            ("filter_evaluations", "Filters run on an object", &self.filter_evaluations),
+            ("filter_errors", "Filters that failed on an object", &self.filter_errors),
+            ("projections", "Objects cut down to fields or a view", &self.projections),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
     }
 }

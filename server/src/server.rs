@@ -6,13 +6,18 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Address, Auth, Config, admin,
+    admin,
+    auth::Authorizer,
+    config::{
+        Auth, Config,
+        exposure::{self, Exposure},
+    },
     error::with_causes,
-    exposure::{self, Exposure},
     grpc,
-    net::{Acceptor, Certificates, Listener},
-    session::{self, Gateway},
-    upstream::Api,
+    metrics::Metrics,
+    net::{Acceptor, Address, Certificates, Listener},
+    service::{self, Gateway},
+    upstream::{self, Api, Discovery, Informers, Reviewer, Schemas},
 };
 
 /// The part of the drain timeout that is left for the process to exit in.
@@ -90,9 +95,11 @@ impl Server {
         let Self { config, api, exposure, certificates, listener, address, admin } = self;
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
-        let gateway = Gateway::start(api, &config, exposure.auth, &stop);
+        let gateway = start_gateway(api, &config, exposure.auth, &stop);
         if let Some(certificates) = certificates.clone() {
-            tokio::spawn(stop.clone().run_until_cancelled_owned(certificates.follow_files()));
+            tokio::spawn(
+                stop.clone().run_until_cancelled_owned(certificates.reload_periodically()),
+            );
         }
         let (services, health) =
             (grpc::services(gateway.clone(), config.max_stream_age, draining.clone()).await)
@@ -105,7 +112,7 @@ impl Server {
                 health.clone(),
             )));
         }
-        let acceptor = Acceptor { services, certificates, limits: gateway.limits.clone() };
+        let acceptor = Acceptor { service: services, certificates, limits: gateway.limits.clone() };
         exposure.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(%address, auth = ?exposure.auth, tls = config.tls.is_some(), "listening");
 
@@ -115,7 +122,7 @@ impl Server {
                 tracing::info!("ready");
             };
             tokio::select! {
-                () = session::keep_warm(gateway, &config.warm, ready) => {}
+                () = service::keep_warm(gateway, &config.warm, ready) => {}
                 () = shutdown => {}
             }
             tracing::info!("draining");
@@ -131,6 +138,22 @@ impl Server {
         }
         Ok(())
     }
+}
+
+/// Its background work goes on until `stop`.
+fn start_gateway(api: Api, config: &Config, auth: Auth, stop: &CancellationToken) -> Arc<Gateway> {
+    let &Config { history_bytes, linger, watch_timeout, ref limits, .. } = config;
+    let (api, metrics) = (Arc::new(api), Arc::<Metrics>::default());
+    let (discovery, discovering) = Discovery::new(api.clone());
+    tokio::spawn(stop.clone().run_until_cancelled_owned(discovering));
+    let settings = upstream::Settings { history_bytes, linger, watch_timeout };
+    let informers = Informers::new(api.clone(), discovery.clone(), settings, limits, stop.clone());
+    let authorizer = (auth == Auth::Kubernetes).then(|| {
+        let reviewer =
+            Reviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
+        Authorizer::new(reviewer, config.auth_recheck)
+    });
+    Gateway::new(limits.clone(), metrics, authorizer, discovery, Schemas::new(api), informers)
 }
 
 async fn bind_admin(address: &Address) -> io::Result<(Listener, Address)> {

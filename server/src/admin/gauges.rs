@@ -12,7 +12,7 @@ use prometheus_client::{
 
 use crate::{
     cache::Condition,
-    session::{Gateway, Rpc},
+    service::{Gateway, Rpc},
     upstream::InformerStatus,
 };
 
@@ -22,7 +22,7 @@ type Labels = Vec<(&'static str, String)>;
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (informers, demand) = (self.0.informers.status(), self.0.demand());
+        let (informers, totals) = (self.0.informers.status(), self.0.totals());
         let mut gauge = |name: &str, help: &str, samples: BTreeMap<Labels, f64>| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             samples.iter().try_for_each(|(labels, value)| {
@@ -60,23 +60,23 @@ impl Collector for Gauges {
         let streams = Rpc::ALL.map(|rpc| {
             (
                 vec![("rpc", rpc.as_str().into())],
-                demand.streams.get(&rpc).map_or(0.0, |n| *n as f64),
+                totals.streams.get(&rpc).map_or(0.0, |n| *n as f64),
             )
         });
         gauge("streams", "Open calls", streams.into())?;
         let tasks = tokio::runtime::Handle::try_current()
             .map_or(0, |runtime| runtime.metrics().num_alive_tasks());
         for (name, help, value) in [
-            ("kinds_wanted", "Kinds that something asks for", demand.kinds_wanted),
-            ("kinds_running", "Wanted kinds that are loaded", demand.kinds_running),
-            ("subscribers", "Watches, reads and registrars' entries", demand.subscribers),
-            ("subscribers_behind", "Subscribers with changes to read", demand.subscribers_behind),
+            ("kinds_wanted", "Kinds that something asks for", totals.kinds_wanted),
+            ("kinds_running", "Wanted kinds that are loaded", totals.kinds_running),
+            ("subscribers", "Watches, reads and registrars' entries", totals.subscribers),
+            ("subscribers_behind", "Subscribers with changes to read", totals.subscribers_behind),
             (
                 "subscriber_lag_changes",
                 "How many changes the slowest subscriber is behind",
-                demand.largest_lag,
+                totals.largest_lag,
             ),
-            ("references", "Tracked references", demand.references),
+            ("references", "Tracked references", totals.references),
             ("tasks", "Asynchronous tasks", tasks),
         ] {
             gauge(name, help, [(Labels::new(), value as f64)].into())?;

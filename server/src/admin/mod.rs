@@ -14,10 +14,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{grpc::Health, net::Listener, session::Gateway};
+use crate::{grpc::Health, net::Listener, service::Gateway};
 
-const MOST_CONNECTIONS: usize = 256;
-const REQUEST_LIMIT: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 256;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 struct Admin {
@@ -30,17 +30,16 @@ struct Admin {
 pub(crate) async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) {
     let mut registry = Registry::with_prefix("watchgate");
     gateway.metrics.register(&mut registry);
-    gateway.narrowings.register(&mut registry);
     registry.register_collector(Box::new(gauges::Gauges(gateway)));
     let admin = Arc::new(Admin { health, registry: Arc::new(Mutex::new(registry)) });
     let mut connections = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            sleep(REQUEST_LIMIT / 100).await;
+            sleep(REQUEST_TIMEOUT / 100).await;
             continue;
         };
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             // Idle connections must not be able to fail a probe.
             connections.shutdown().await;
         }
@@ -50,7 +49,7 @@ pub(crate) async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Hea
             .timer(TokioTimer::new())
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(timeout(REQUEST_LIMIT, connection));
+        connections.spawn(timeout(REQUEST_TIMEOUT, connection));
     }
 }
 

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use crate::{
-    cache::Selection,
     error::Quoted,
-    kinds::Resource,
-    selector::{FieldTerm, LabelSelector},
+    model::Resource,
+    query::{FieldTerm, LabelSelector, Selection},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,7 +128,7 @@ impl fmt::Display for Access {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{cache::testing::config_maps, selector::Field};
+    use crate::model::{Field, testing::config_maps};
 
     fn rungs(selection: &Selection) -> Vec<String> {
         let ladder = Access::ladder(Verb::Watch, &config_maps().into(), selection);

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Grant, RETRY};
+use super::{RETRY, Validity};
 use crate::error::{Error, Reason};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
 
 /// `Ok(None)` is a refusal.
-pub(super) type Answer<V> = Result<Option<(V, Grant)>, Error>;
+pub(super) type Answer<V> = Result<Option<(V, Validity)>, Error>;
 
 type Review<V> = Shared<BoxFuture<'static, (Answer<V>, Instant)>>;
 
@@ -61,7 +61,7 @@ impl<V: Clone + Send + Sync + 'static> Memo<V> {
         // A yes is handed out only early in its life, so that every holder has it for a good while.
         let (reuse, grant) = (
             self.recheck / 3,
-            Grant {
+            Validity {
                 renew_at: asked + self.recheck.mul_f64(0.6 + fastrand::f64() / 4.0),
                 until: asked + self.recheck,
             },

@@ -5,7 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
-use crate::net::ClientCertificate;
+/// A certificate whose key the client has proved to hold.
+pub(crate) trait Certificate: Send + Sync {
+    /// In DER.
+    fn leaf(&self) -> &[u8];
+
+    /// As of now: a connection can outlast its certificate, or that certificate's authority.
+    fn is_trusted(&self) -> bool;
+}
 
 /// A Kubernetes `UserInfo`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
@@ -41,17 +48,17 @@ impl User {
 /// Not `Debug`, so that a token cannot reach a log.
 pub(crate) struct Credentials {
     pub(super) token: Option<Box<str>>,
-    pub(super) certificate: Option<Arc<ClientCertificate>>,
+    pub(super) certificate: Option<Arc<dyn Certificate>>,
     /// What caches go by, so that they hold no token.
     pub(super) fingerprint: blake3::Hash,
 }
 
 impl Credentials {
-    pub fn new(authorization: Option<&[u8]>, certificate: Option<Arc<ClientCertificate>>) -> Self {
+    pub fn new(authorization: Option<&[u8]>, certificate: Option<Arc<dyn Certificate>>) -> Self {
         let token = authorization.and_then(bearer_token);
         let mut hasher = blake3::Hasher::new();
         hasher.update(blake3::hash(token.unwrap_or_default().as_bytes()).as_bytes());
-        hasher.update(certificate.as_deref().map(ClientCertificate::leaf).unwrap_or_default());
+        hasher.update(certificate.as_deref().map(Certificate::leaf).unwrap_or_default());
         Self { token: token.map(Into::into), certificate, fingerprint: hasher.finalize() }
     }
 }

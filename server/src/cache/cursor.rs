@@ -6,17 +6,19 @@
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
-use super::{Digest, Selection, Version};
-use crate::kinds::Resource;
+use crate::{
+    model::{Digest, Resource, ResourceVersion},
+    query::Selection,
+};
 
 const FORMAT: u8 = 1;
-const LONGEST_TEXT: usize = 512;
+const MAX_TEXT: usize = 512;
 
 /// A state of a store. The digest tells apart states that share a version, as after an etcd
 /// restore or across clusters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Mark {
-    pub version: Version,
+pub(crate) struct Checkpoint {
+    pub version: ResourceVersion,
     pub digest: Digest,
 }
 
@@ -34,8 +36,8 @@ impl QueryHash {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor {
     pub query: QueryHash,
-    pub mark: Mark,
-    /// Whether the client holds exactly the state at `mark`. If not, as inside a snapshot, `mark`
+    pub checkpoint: Checkpoint,
+    /// Whether the client holds exactly the state at `checkpoint`. If not, as inside a snapshot, `checkpoint`
     /// only says how new its objects may be.
     pub exact: bool,
 }
@@ -45,14 +47,14 @@ impl Cursor {
         let bytes = [
             &[FORMAT, u8::from(self.exact)][..],
             &self.query.0.to_le_bytes(),
-            &self.mark.digest.0.to_le_bytes(),
-            self.mark.version.as_str().as_bytes(),
+            &self.checkpoint.digest.0.to_le_bytes(),
+            self.checkpoint.version.as_str().as_bytes(),
         ];
         URL_SAFE_NO_PAD.encode(bytes.concat())
     }
 
     pub fn decode(text: &str) -> Option<Self> {
-        if text.len() > LONGEST_TEXT {
+        if text.len() > MAX_TEXT {
             return None;
         }
         let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
@@ -61,8 +63,8 @@ impl Cursor {
         let (digest, version) = rest.split_first_chunk()?;
         Some(Self {
             query: QueryHash(u128::from_le_bytes(*query)),
-            mark: Mark {
-                version: Version::new(str::from_utf8(version).ok()?),
+            checkpoint: Checkpoint {
+                version: ResourceVersion::new(str::from_utf8(version).ok()?),
                 digest: Digest(u128::from_le_bytes(*digest)),
             },
             exact: exact == 1,

@@ -1,39 +1,50 @@
-//! A tracked reference's place in a cache. Like a subscriber it is a position in the history, but
-//! it wants only to know that something changed, so it is small and can skip ahead.
+//! A tracked reference's position in a cache. Unlike a subscriber, it only needs to know that
+//! something changed, so it is small and may skip changes.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
+
+use parking_lot::MutexGuard;
 
 use super::{
-    Closure, Condition, DeletionCause, Detach, Event, Selection, Seq, SharedCache, SlotId, Version,
-    Wake, subscriber::COSTLY_PER_STEP,
+    Cache, Condition, DeletionCause, Detach, Event, Seq, SharedCache, SlotId, Store, Wake,
+    subscriber::EXPENSIVE_PER_STEP,
 };
+use crate::{model::ResourceVersion, query::Selection};
 
-/// A reader further behind than this is slow, and gets only the newest change.
-const MOST_UNMERGED: Seq = 512;
+/// A reference that is further behind than this reports only the newest change.
+const MAX_UNMERGED: Seq = 512;
 
+/// A reason to fire a trigger.
 #[derive(Debug)]
 pub(crate) enum Signal {
+    /// Anything may have changed.
     CatchUp,
-    /// With its place in the history, which is the same for all references that it matches.
+    /// The sequence number identifies the change among all references that it matches.
     Changed(Event, Option<Seq>),
 }
 
-/// What happened since the last look.
-#[derive(Debug, Default)]
-pub(crate) struct News {
-    /// The look ran a filter or a projection, so its task should yield.
-    pub was_costly: bool,
+/// What happened since the last poll.
+#[derive(Debug)]
+pub(crate) struct Update {
     pub condition: Option<Condition>,
     pub signals: Vec<Signal>,
-    pub position: Version,
-    pub detach: Option<Detach>,
+    pub position: ResourceVersion,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// Waiting for the informer's first list.
+    Loading,
+    /// Reporting changes. Comparing `lists` with the cache's count reveals a relist.
+    Following { lists: u32 },
+    /// The kind is gone, and that has been reported.
+    Retired,
 }
 
 pub(crate) struct Dependency {
     cache: SharedCache,
     slot: SlotId,
-    /// The informer's count of lists at the last look. Zero until it has caught up.
-    lists_seen: u32,
+    state: State,
 }
 
 impl Dependency {
@@ -44,11 +55,7 @@ impl Dependency {
         token: u32,
     ) -> Self {
         let slot = cache.lock().slots.add_dependency(selection, waker, token);
-        Self { cache, slot, lists_seen: 0 }
-    }
-
-    pub fn selection(&self) -> Arc<Selection> {
-        self.cache.lock().slots.selection(self.slot).clone()
+        Self { cache, slot, state: State::Loading }
     }
 
     pub fn is_behind(&self) -> bool {
@@ -56,81 +63,80 @@ impl Dependency {
     }
 
     /// With `merge`, only the newest change is reported.
-    pub fn look(&mut self, merge: bool) -> News {
+    pub fn poll(&mut self, merge: bool) -> Result<Update, Detach> {
         let mut cache = self.cache.lock();
-        let unread = std::mem::take(&mut cache.slots.look(self.slot).unread);
-        let selection = cache.slots.selection(self.slot).clone();
-        let lists_seen = std::mem::replace(&mut self.lists_seen, cache.lists);
-        let mut news = News {
+        cache.check_running()?;
+        let unread = std::mem::take(&mut cache.slots.poll(self.slot).unread);
+        let mut update = Update {
             condition: cache.condition(),
+            signals: Vec::new(),
             position: cache.position.clone().unwrap_or_default(),
-            ..News::default()
         };
-        match (&cache.closure, cache.refusal()) {
-            (Some(Closure::Aborted), _) => return detached(Detach::Aborted),
-            (Some(Closure::TooLarge(error)), _) => return detached(Detach::Refused(error.clone())),
-            (Some(Closure::Unserved(_)), _) if lists_seen == 0 => {
-                return detached(Detach::Unserved);
+        match self.state {
+            State::Retired => return Err(Detach::Unserved),
+            State::Loading => {
+                cache.check_joinable()?;
+                if cache.is_loaded() {
+                    self.state = State::Following { lists: cache.lists };
+                    update.signals.push(Signal::CatchUp);
+                }
             }
-            (Some(Closure::Unserved(error)), _) => {
-                news.condition = Some(Condition::Pending(error.clone()));
-                news.detach = Some(Detach::Unserved);
+            State::Following { lists } => {
+                if lists != cache.lists && update.condition == Some(Condition::Loaded) {
+                    update.condition = Some(Condition::Relisted);
+                }
+                self.state = follow(cache, self.slot, unread, merge, &mut update);
             }
-            (None, Some(refusal)) if lists_seen == 0 => {
-                return detached(Detach::Refused(refusal.clone()));
-            }
-            (None, _) if lists_seen == 0 => {
-                news.signals.extend(cache.is_loaded().then_some(Signal::CatchUp));
-                return news;
-            }
-            (None, _) if lists_seen != cache.lists && cache.trouble.is_none() => {
-                news.condition = Some(Condition::Relisted);
-            }
-            (None, _) => {}
         }
-        let first =
-            unread.start.max(unread.end.saturating_sub(MOST_UNMERGED)).max(cache.history.start());
-        let mut end = unread.end.max(first);
-        if selection.is_costly() && end > first + COSTLY_PER_STEP as Seq {
-            end = first + COSTLY_PER_STEP as Seq;
-            cache.slots.put_back(self.slot, end..unread.end);
-            news.detach = None;
-        }
-        let entries = cache.history.read(first..end).unwrap_or_default();
-        let remains = news.detach.as_ref().map(|_| cache.store.clone());
-        drop(cache);
-
-        news.was_costly = selection.is_costly() && !entries.is_empty();
-        let skipped = !unread.is_empty() && first > unread.start;
-        let mut changes = entries.iter().enumerate().filter_map(|(offset, entry)| {
-            Some(Signal::Changed(
-                selection.translate(entry.change()?)?,
-                Some(first + offset as Seq),
-            ))
-        });
-        if merge || skipped {
-            news.signals.extend(changes.next_back().or(skipped.then_some(Signal::CatchUp)));
-        } else {
-            news.signals.extend(changes);
-        }
-        // One trigger is enough to have the observer find that the whole kind is gone.
-        let unserved = remains.and_then(|store| {
-            let object =
-                store.candidates(&selection, None).find(|object| selection.may_match(object))?;
-            // Running a filter on the whole store would take too long here.
-            let is_filtered =
-                selection.narrowing.as_ref().is_some_and(|narrowing| narrowing.filter.is_some());
-            let deleted =
-                Signal::Changed(Event::Deleted(object.clone(), DeletionCause::Unserved), None);
-            Some(if is_filtered { Signal::CatchUp } else { deleted })
-        });
-        news.signals.extend(unserved);
-        news
+        Ok(update)
     }
 }
 
-fn detached(why: Detach) -> News {
-    News { detach: Some(why), ..News::default() }
+/// Turns unread history into signals. It releases the lock before it runs any filter.
+fn follow(
+    mut cache: MutexGuard<'_, Cache>,
+    slot: SlotId,
+    unread: Range<Seq>,
+    merge: bool,
+    update: &mut Update,
+) -> State {
+    let selection = cache.slots.selection(slot).clone();
+    let first =
+        unread.start.max(unread.end.saturating_sub(MAX_UNMERGED)).max(cache.history.start());
+    let at_once = if selection.is_expensive() { EXPENSIVE_PER_STEP as Seq } else { MAX_UNMERGED };
+    let end = unread.end.clamp(first, first + at_once);
+    let entries = cache.history.read(first..end).unwrap_or_default();
+    let (mut state, mut remains) = (State::Following { lists: cache.lists }, None);
+    if end < unread.end {
+        cache.slots.put_back(slot, end..unread.end);
+    } else if let Some(error) = cache.unserved().cloned() {
+        update.condition = Some(Condition::Pending(error));
+        (state, remains) = (State::Retired, Some(cache.store.clone()));
+        cache.slots.put_back(slot, end..end);
+    }
+    drop(cache);
+
+    let skipped = !unread.is_empty() && first > unread.start;
+    let mut changes = entries.iter().enumerate().filter_map(|(offset, entry)| {
+        Some(Signal::Changed(entry.change()?.event(&selection)?, Some(first + offset as Seq)))
+    });
+    if merge || skipped {
+        update.signals.extend(changes.next_back().or(skipped.then_some(Signal::CatchUp)));
+    } else {
+        update.signals.extend(changes);
+    }
+    update.signals.extend(remains.and_then(|store| unserved(&store, &selection)));
+    state
+}
+
+/// One signal for all the matching objects of a kind that is gone, if there were any.
+fn unserved(store: &Store, selection: &Selection) -> Option<Signal> {
+    let object = store.candidates(selection, None).find(|object| selection.may_match(object))?;
+    Some(match selection.has_filter() {
+        // Finding an object that passes the filter could mean running it on the whole store.
+        true => Signal::CatchUp,
+        false => Signal::Changed(Event::Deleted(object.clone(), DeletionCause::Unserved), None),
+    })
 }
 
 impl Drop for Dependency {

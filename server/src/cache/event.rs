@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Cursor, Object, Version};
-use crate::error::Error;
+use super::Cursor;
+use crate::{
+    error::Error,
+    model::{Object, ResourceVersion},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Snapshot(SnapshotReason),
-    Synced(Version),
+    Synced(ResourceVersion),
     Added(Arc<Object>),
     Modified(Arc<Object>),
     Deleted(Arc<Object>, DeletionCause),
@@ -32,6 +35,21 @@ pub(crate) enum SnapshotReason {
     KindReturned,
 }
 
+impl SnapshotReason {
+    pub const ALL: [Self; 4] =
+        [Self::Initial, Self::CursorUnusable, Self::FellBehind, Self::KindReturned];
+
+    /// The names are part of the API.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Initial => "INITIAL",
+            Self::CursorUnusable => "CURSOR_UNUSABLE",
+            Self::FellBehind => "FELL_BEHIND",
+            Self::KindReturned => "KIND_RETURNED",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeletionCause {
     Deleted,
@@ -48,23 +66,23 @@ pub(crate) enum Condition {
     Loaded,
     /// Live again, after the differences that a relist found.
     Relisted,
-    /// One entry of a stream is gone.
+    /// One entry or reference of a stream has ended with this error.
     Failed(Arc<Error>),
 }
 
-/// Remembers the trouble that a client was last told of, so that only transitions are sent.
+/// The last condition that a client was sent, unless that was live. Only changes of it are sent.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Told(Option<Condition>);
+pub(crate) struct LastCondition(Option<Condition>);
 
-impl Told {
-    pub fn trouble(&self) -> Option<&Condition> {
+impl LastCondition {
+    pub fn get(&self) -> Option<&Condition> {
         self.0.as_ref()
     }
 
-    /// Returns the condition if it is news.
+    /// Returns the condition if the client should be sent it.
     pub fn update(&mut self, condition: Condition) -> Option<Condition> {
         use Condition::{Loaded, Pending, Relisted, Stale};
-        let news = match (&self.0, &condition) {
+        let changed = match (&self.0, &condition) {
             (Some(Pending(old)), Pending(new)) | (Some(Stale(old)), Stale(new)) => {
                 old.reason != new.reason
             }
@@ -72,7 +90,7 @@ impl Told {
             _ => true,
         };
         self.0 = (!matches!(condition, Loaded | Relisted)).then(|| condition.clone());
-        news.then_some(condition)
+        changed.then_some(condition)
     }
 }
 
@@ -83,8 +101,8 @@ pub(crate) struct Batch {
     pub events: Vec<Event>,
     pub cursor_before: Cursor,
     pub cursor: Cursor,
-    /// The most subscribers that any of its changes concerned.
-    pub audience: u32,
+    /// The largest number of subscribers that one of its changes matched.
+    pub fan_out: u32,
     bytes: usize,
 }
 
@@ -93,12 +111,12 @@ impl Batch {
     pub const TARGET_BYTES: usize = 64 * 1024;
 
     pub fn new(cursor: Cursor) -> Self {
-        Self { events: Vec::new(), cursor_before: cursor.clone(), cursor, audience: 0, bytes: 0 }
+        Self { events: Vec::new(), cursor_before: cursor.clone(), cursor, fan_out: 0, bytes: 0 }
     }
 
     /// Adds the event if it fits. A batch takes its first event whatever the size.
     #[must_use]
-    pub fn offer(&mut self, event: Event) -> bool {
+    pub fn try_push(&mut self, event: Event) -> bool {
         let bytes = self.bytes + event.object().map_or(128, |object| object.size());
         let fits = self.events.is_empty() || bytes <= Self::TARGET_BYTES;
         if fits {
@@ -109,8 +127,13 @@ impl Batch {
     }
 
     /// Adds an event without an object. There are only ever a few, so they skip the size check.
-    pub fn note(&mut self, event: Event) {
+    pub fn push(&mut self, event: Event) {
         self.events.push(event);
+    }
+
+    /// A little more than its objects take in a message.
+    pub fn size(&self) -> usize {
+        self.bytes
     }
 
     pub fn is_full(&self) -> bool {

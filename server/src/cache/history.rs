@@ -2,9 +2,13 @@
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
-use super::{DeletionCause, Digest, Mark, Object, Version};
+use super::{Checkpoint, DeletionCause, Event};
+use crate::{
+    model::{Digest, Object, ResourceVersion},
+    query::Selection,
+};
 
-/// The place of an entry in the order of all that an informer ever recorded.
+/// An entry's sequence number. It counts all that an informer ever recorded.
 pub(crate) type Seq = u64;
 
 #[derive(Debug)]
@@ -32,13 +36,40 @@ impl Change {
         };
         old.into_iter().chain(new)
     }
+
+    /// The event, if any, that this change is for a subscriber with that selection.
+    pub fn event(&self, selection: &Selection) -> Option<Event> {
+        match self {
+            Self::Added(new) => {
+                selection.matches(new).then(|| Event::Added(selection.project(new)))
+            }
+            Self::Modified { old, new } => match (selection.matches(old), selection.matches(new)) {
+                (true, true) => {
+                    let part = selection.project(new);
+                    let is_unchanged = !Arc::ptr_eq(&part, new)
+                        && part.body().differs_only_in_version(selection.project(old).body());
+                    (!is_unchanged).then_some(Event::Modified(part))
+                }
+                (false, true) => Some(Event::Added(selection.project(new))),
+                (true, false) => {
+                    let last = selection.project(old).at_version(new.version());
+                    Some(Event::Deleted(last.into(), DeletionCause::Unselected))
+                }
+                (false, false) => None,
+            },
+            Self::Deleted { old, last, cause } => {
+                selection.matches(old).then(|| Event::Deleted(selection.project(last), *cause))
+            }
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) enum Record {
     /// A change that the watch delivered.
     Watched(Change),
-    /// Part of a difference between two states. The store was never at the point just after it.
+    /// One of several changes that together lead from one state of the cluster to another, as a
+    /// relist finds them. The cluster was never in the states between, so no cursor may name one.
     Difference(Change),
     /// The end of a relist's differences.
     Relisted,
@@ -57,9 +88,9 @@ impl Record {
 pub(crate) struct Entry {
     pub record: Record,
     /// The state after this entry; for a `Difference`, after the last of them.
-    pub mark: Mark,
-    /// How many subscribers it concerned.
-    pub audience: u32,
+    pub checkpoint: Checkpoint,
+    /// How many subscribers it matched.
+    pub fan_out: u32,
 }
 
 impl Entry {
@@ -67,7 +98,8 @@ impl Entry {
         self.record.change()
     }
 
-    /// A modification's other state is counted by the store, or by the next entry for its key.
+    /// What the entry keeps alive. Of a modification's two objects only one is counted, because the
+    /// new one is also in the store, or is the old one of a later entry.
     fn size(&self) -> usize {
         size_of::<Self>()
             + match self.change() {
@@ -86,7 +118,7 @@ pub(super) struct History {
     max_bytes: usize,
     /// The oldest state that a replay can start from, and the entry that follows it. Versions
     /// never decrease from there on, so they can be searched.
-    horizon: (Mark, Seq),
+    horizon: (Checkpoint, Seq),
 }
 
 impl History {
@@ -101,8 +133,8 @@ impl History {
     }
 
     /// Sets the state that the first entry will follow.
-    pub fn start_at(&mut self, mark: Mark) {
-        self.horizon = (mark, self.end());
+    pub fn start_at(&mut self, checkpoint: Checkpoint) {
+        self.horizon = (checkpoint, self.end());
     }
 
     pub fn start(&self) -> Seq {
@@ -115,9 +147,9 @@ impl History {
 
     pub fn push(&mut self, entry: Arc<Entry>) {
         let seq = self.end();
-        let newest = self.entries.back().map_or(&self.horizon.0, |entry| &entry.mark);
-        if entry.mark.version.may_precede(&newest.version) {
-            self.horizon = (entry.mark.clone(), seq + 1);
+        let newest = self.entries.back().map_or(&self.horizon.0, |entry| &entry.checkpoint);
+        if entry.checkpoint.version.may_precede(&newest.version) {
+            self.horizon = (entry.checkpoint.clone(), seq + 1);
         }
         self.bytes += entry.size();
         self.entries.push_back(entry);
@@ -137,14 +169,14 @@ impl History {
             self.bytes -= oldest.size();
             self.first += 1;
             if self.first > self.horizon.1 {
-                self.horizon = (oldest.mark.clone(), self.first);
+                self.horizon = (oldest.checkpoint.clone(), self.first);
             }
         }
     }
 
     /// The store's digest as of a version that the informer has reached, and the entry that
     /// follows. `None` if that is too long ago.
-    pub fn state_at(&self, version: &Version) -> Option<(Digest, Seq)> {
+    pub fn state_at(&self, version: &ResourceVersion) -> Option<(Digest, Seq)> {
         let (oldest, mut low) = (&self.horizon.0, self.horizon.1);
         if version.may_precede(&oldest.version) {
             return None;
@@ -152,9 +184,9 @@ impl History {
         let (mut digest, mut high) = (oldest.digest, self.end());
         while low < high {
             let middle = low.midpoint(high);
-            let mark = &self.entries.get(self.offset(middle)?)?.mark;
-            if mark.version <= *version {
-                (digest, low) = (mark.digest, middle + 1);
+            let checkpoint = &self.entries.get(self.offset(middle)?)?.checkpoint;
+            if checkpoint.version <= *version {
+                (digest, low) = (checkpoint.digest, middle + 1);
             } else {
                 high = middle;
             }

@@ -1,12 +1,15 @@
-//! Finds the subscribers that a change may concern, without asking each.
+//! Finds the subscribers that a change may match, without trying every selector.
 
 use std::{
     collections::{BTreeSet, HashMap},
     hash::{BuildHasher, RandomState},
 };
 
-use super::{Object, Selection, SlotId};
-use crate::selector::Field;
+use super::SlotId;
+use crate::{
+    model::{Field, Object},
+    query::Selection,
+};
 
 /// Something that every match of a selection has.
 #[derive(Hash)]

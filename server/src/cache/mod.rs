@@ -1,16 +1,15 @@
 //! One informer's objects and history, and the subscribers that read them.
 //!
-//! Everything here is synchronous and knows neither the apiserver nor gRPC. An informer writes to a
-//! [`Cache`]; a [`Subscriber`] is a position in it, never a queue, so a slow one costs nothing.
+//! Everything here is synchronous and knows neither the apiserver nor gRPC. A reflector writes to a
+//! [`Cache`]. A [`Subscriber`] has no queue, only a position in the cache's history, so a slow one
+//! takes no more memory than a fast one.
 
+mod client;
 mod cursor;
 mod dependency;
 mod event;
 mod history;
 mod index;
-mod object;
-mod reader;
-mod selection;
 mod slots;
 mod state;
 mod store;
@@ -19,17 +18,13 @@ mod subscriber;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
-mod version;
 
-pub(crate) use cursor::{Cursor, Mark, QueryHash};
-pub(crate) use dependency::{Dependency, News, Signal};
-pub(crate) use event::{Batch, Condition, DeletionCause, Event, SnapshotReason, Told};
+pub(crate) use client::{ClientState, Detach, Stage, Start, Step};
+pub(crate) use cursor::{Checkpoint, Cursor, QueryHash};
+pub(crate) use dependency::{Dependency, Signal, Update};
+pub(crate) use event::{Batch, Condition, DeletionCause, Event, LastCondition, SnapshotReason};
 pub(crate) use history::{Change, Entry, Record, Seq};
-pub(crate) use object::{Key, Object};
-pub(crate) use reader::{Detach, Reader, Start, Step};
-pub(crate) use selection::Selection;
 pub(crate) use slots::{SlotId, Wake};
-pub(crate) use state::{Cache, Closure, SharedCache, Summary, Verdict};
-pub(crate) use store::{Digest, Store};
+pub(crate) use state::{Cache, SharedCache, StopReason, Summary, Verdict};
+pub(crate) use store::Store;
 pub(crate) use subscriber::Subscriber;
-pub(crate) use version::Version;

@@ -9,14 +9,15 @@ use std::{
 use slab::Slab;
 
 use super::{
-    Change, Selection, Seq, Store,
+    Change, Seq, Store,
     index::{Bucket, Index},
 };
+use crate::query::Selection;
 
 pub(crate) type SlotId = usize;
 
-/// Tells a stream that one of its subscribers has something to look at. It is called under the
-/// cache's lock, and at most once between two looks.
+/// Tells a stream that one of its subscribers should be polled. It is called under the cache's
+/// lock, and at most once between two polls.
 pub(crate) trait Wake: Send + Sync {
     fn wake(&self, token: u32);
 }
@@ -24,8 +25,8 @@ pub(crate) trait Wake: Send + Sync {
 pub(super) struct Slot {
     selection: Arc<Selection>,
     bucket: Bucket,
-    /// The part of the history that has all its unread matches. While that is empty, the history
-    /// can move on without it.
+    /// From its first unread matching entry to past its last. While this is empty, dropping old
+    /// history cannot make it fall behind.
     pub unread: Range<Seq>,
     waker: Arc<dyn Wake>,
     token: u32,
@@ -53,7 +54,8 @@ pub(super) struct Slots {
     index: Index,
     /// Those that wait for the informer to reach a version, and so care about every change.
     seeking: HashSet<SlotId>,
-    /// Kept here because a blocked stream is not polled, and so could not give its own up.
+    /// The snapshots being sent. They are kept here rather than in the subscribers, so that the
+    /// snapshot of a client that has stopped reading can be freed.
     snapshots: HashMap<SlotId, HeldSnapshot>,
 }
 
@@ -103,32 +105,32 @@ impl Slots {
         }
     }
 
-    /// The slot, for its subscriber to look at. Whatever happens next wakes it again.
-    pub fn look(&mut self, id: SlotId) -> &mut Slot {
+    /// Returns the slot to its owner, and arms it so that the next change wakes the owner again.
+    pub fn poll(&mut self, id: SlotId) -> &mut Slot {
         let slot = &mut self.slots[id];
         slot.woken = false;
         slot
     }
 
-    /// Gives back the part of `unread` that a look did not get to.
+    /// Sets what is left to read after a poll, and asks for another poll.
     pub fn put_back(&mut self, id: SlotId, unread: Range<Seq>) {
         self.slots[id].unread = unread;
         self.slots[id].wake();
     }
 
-    /// Returns how many subscribers it concerns.
+    /// Wakes the slots that a change matches, and returns how many of them are subscribers.
     pub fn dispatch(&mut self, seq: Seq, change: &Change) -> u32 {
-        let mut audience = 0;
+        let mut fan_out = 0;
         for object in change.states() {
             self.index.candidates(object, |id| {
                 let slot = &mut self.slots[id];
                 if slot.unread.end <= seq && slot.selection.may_match(object) {
                     slot.include(seq);
-                    audience += u32::from(slot.is_subscriber);
+                    fan_out += u32::from(slot.is_subscriber);
                 }
             });
         }
-        audience
+        fan_out
     }
 
     pub fn dispatch_relisted(&mut self, seq: Seq) {
@@ -157,7 +159,7 @@ impl Slots {
         self.snapshots.insert(id, HeldSnapshot { store, idle_sweeps: 0 });
     }
 
-    /// `None` if it was given up.
+    /// `None` if it was freed, as it went unread for too long.
     pub fn read_snapshot(&mut self, id: SlotId) -> Option<Store> {
         let held = self.snapshots.get_mut(&id)?;
         held.idle_sweeps = 0;
@@ -168,11 +170,11 @@ impl Slots {
         self.snapshots.remove(&id);
     }
 
-    /// Gives up the snapshots that went unread for more than this many calls.
-    pub fn sweep_snapshots(&mut self, most_idle_sweeps: u32) {
+    /// Frees the snapshots that went unread for more than this many sweeps.
+    pub fn sweep_snapshots(&mut self, max_idle_sweeps: u32) {
         self.snapshots.retain(|_, held| {
             held.idle_sweeps += 1;
-            held.idle_sweeps <= most_idle_sweeps
+            held.idle_sweeps <= max_idle_sweeps
         });
     }
 }

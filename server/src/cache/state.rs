@@ -5,10 +5,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Change, Condition, DeletionCause, Entry, Mark, Object, Record, SlotId, Store, Version,
+    Change, Checkpoint, Condition, DeletionCause, Detach, Entry, Record, SlotId, Store,
     history::History, slots::Slots,
 };
-use crate::error::{Error, Reason};
+use crate::{
+    error::{Error, Reason},
+    model::{Object, ResourceVersion},
+};
 
 /// The lock is held to change the store, or to copy pointers out of it; never to encode or send.
 pub(crate) type SharedCache = Arc<Mutex<Cache>>;
@@ -18,11 +21,11 @@ pub(crate) struct Cache {
     pub(super) history: History,
     pub(super) slots: Slots,
     /// The version that the watch has reached. `None` until the first list is in.
-    pub(super) position: Option<Version>,
+    pub(super) position: Option<ResourceVersion>,
     /// A later version at which a check found the cluster equal to the store as it is now.
-    confirmed: Option<Version>,
-    pub(super) trouble: Option<Arc<Error>>,
-    pub(super) closure: Option<Closure>,
+    confirmed: Option<ResourceVersion>,
+    pub(super) error: Option<Arc<Error>>,
+    pub(super) stop_reason: Option<StopReason>,
     /// How many lists have been taken in.
     pub(super) lists: u32,
     pub(super) checks_begun: u64,
@@ -31,7 +34,7 @@ pub(crate) struct Cache {
 
 /// Why an informer will write no more.
 #[derive(Clone, Debug)]
-pub(crate) enum Closure {
+pub(crate) enum StopReason {
     Unserved(Arc<Error>),
     TooLarge(Arc<Error>),
     Aborted,
@@ -44,14 +47,14 @@ pub(crate) struct Summary {
     pub bytes: usize,
     pub history_bytes: usize,
     pub relists: u32,
-    pub position: Version,
+    pub position: ResourceVersion,
 }
 
 /// A consistent list in progress. Its result is at least as new as anything that any replica had
 /// seen when it began.
 pub(crate) struct Check {
     number: u64,
-    position_before: Option<Version>,
+    position_before: Option<ResourceVersion>,
 }
 
 /// What a consistent list says about the store.
@@ -72,8 +75,8 @@ impl Cache {
             slots: Slots::default(),
             position: None,
             confirmed: None,
-            trouble: None,
-            closure: None,
+            error: None,
+            stop_reason: None,
             lists: 0,
             checks_begun: 0,
             last_check_passed: 0,
@@ -86,8 +89,8 @@ impl Cache {
 
     pub fn summary(&self) -> Summary {
         Summary {
-            condition: match &self.closure {
-                Some(Closure::TooLarge(error)) => Some(Condition::Failed(error.clone())),
+            condition: match &self.stop_reason {
+                Some(StopReason::TooLarge(error)) => Some(Condition::Failed(error.clone())),
                 _ => self.condition(),
             },
             objects: self.store.len(),
@@ -112,7 +115,7 @@ impl Cache {
     }
 
     pub fn is_too_large(&self) -> bool {
-        matches!(self.closure, Some(Closure::TooLarge(_)))
+        matches!(self.stop_reason, Some(StopReason::TooLarge(_)))
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -120,17 +123,42 @@ impl Cache {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.closure.is_some()
+        self.stop_reason.is_some()
     }
 
-    /// The apiserver's refusal, while the gateway lacks the right to this informer.
+    /// The error, while the apiserver forbids the gateway to list or watch what this informer covers.
     pub fn refusal(&self) -> Option<&Arc<Error>> {
-        self.trouble.as_ref().filter(|error| error.reason == Reason::GatewayForbidden)
+        self.error.as_ref().filter(|error| error.reason == Reason::GatewayForbidden)
+    }
+
+    /// Fails if the informer stopped in a way that leaves its subscribers nothing more to read.
+    pub(super) fn check_running(&self) -> Result<(), Detach> {
+        match &self.stop_reason {
+            Some(StopReason::Aborted) => Err(Detach::Aborted),
+            Some(StopReason::TooLarge(error)) => Err(Detach::Refused(error.clone())),
+            Some(StopReason::Unserved(_)) | None => Ok(()),
+        }
+    }
+
+    /// Fails if a subscriber that has received nothing yet should look for another informer.
+    pub(super) fn check_joinable(&self) -> Result<(), Detach> {
+        match (self.unserved(), self.refusal()) {
+            (Some(_), _) => Err(Detach::Unserved),
+            (None, Some(error)) => Err(Detach::Refused(error.clone())),
+            (None, None) => Ok(()),
+        }
+    }
+
+    pub(super) fn unserved(&self) -> Option<&Arc<Error>> {
+        match &self.stop_reason {
+            Some(StopReason::Unserved(error)) => Some(error),
+            _ => None,
+        }
     }
 
     /// `None` while the first list is under way and nothing has gone wrong.
     pub fn condition(&self) -> Option<Condition> {
-        match (&self.trouble, self.is_loaded()) {
+        match (&self.error, self.is_loaded()) {
             (Some(error), true) => Some(Condition::Stale(error.clone())),
             (Some(error), false) => Some(Condition::Pending(error.clone())),
             (None, true) => Some(Condition::Loaded),
@@ -139,9 +167,9 @@ impl Cache {
     }
 
     /// The newest name for the store's present state.
-    pub(super) fn mark(&self) -> Option<Mark> {
+    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
         let version = self.confirmed.as_ref().or(self.position.as_ref())?.clone();
-        Some(Mark { version, digest: self.store.digest() })
+        Some(Checkpoint { version, digest: self.store.digest() })
     }
 
     pub fn apply(&mut self, new: Arc<Object>) {
@@ -167,7 +195,7 @@ impl Cache {
         self.move_to(version);
     }
 
-    pub fn bookmark(&mut self, version: Version) {
+    pub fn bookmark(&mut self, version: ResourceVersion) {
         if self.position.as_ref().is_some_and(|position| position.may_precede(&version)) {
             let confirmed = self.confirmed.take().filter(|confirmed| *confirmed > version);
             self.move_to(version);
@@ -176,7 +204,7 @@ impl Cache {
     }
 
     /// Takes a complete list. After the first, subscribers get its differences from the store.
-    pub fn replace(&mut self, listed: Store, version: Version, check: &Check) {
+    pub fn replace(&mut self, listed: Store, version: ResourceVersion, check: &Check) {
         let old = std::mem::replace(&mut self.store, listed.clone());
         if self.is_loaded() {
             for gone in old.objects().filter(|object| listed.get(object.key()).is_none()) {
@@ -189,28 +217,25 @@ impl Cache {
             }
             self.record(Record::Relisted, &version);
         } else {
-            self.history.start_at(Mark { version: version.clone(), digest: listed.digest() });
+            self.history.start_at(Checkpoint { version: version.clone(), digest: listed.digest() });
         }
         self.move_to(version);
         self.last_check_passed = check.number;
         self.lists = self.lists.saturating_add(1);
-        self.trouble = None;
+        self.error = None;
         self.slots.wake_all();
     }
 
     /// Marks the data stale, or pending if there is none yet, until the next [`Cache::replace`].
-    pub fn report(&mut self, trouble: Error) {
-        if self
-            .trouble
-            .replace(Arc::new(trouble.clone()))
-            .is_none_or(|t| t.reason != trouble.reason)
-        {
+    pub fn report(&mut self, error: Error) {
+        let reason = error.reason;
+        if self.error.replace(Arc::new(error)).is_none_or(|old| old.reason != reason) {
             self.slots.wake_all();
         }
     }
 
-    pub fn close(&mut self, closure: Closure) {
-        if let Closure::TooLarge(_) = self.closure.get_or_insert(closure) {
+    pub fn close(&mut self, stop_reason: StopReason) {
+        if let StopReason::TooLarge(_) = self.stop_reason.get_or_insert(stop_reason) {
             self.store = Store::default();
             self.history.shrink_to(0);
             self.slots.sweep_snapshots(0);
@@ -225,7 +250,7 @@ impl Cache {
 
     /// Compares the store with a consistent list. If they agree, those who wait for the list's
     /// version, or for proof that a cursor is not from the future, go on.
-    pub fn judge(&mut self, listed: &Mark, check: &Check) -> Verdict {
+    pub fn judge(&mut self, listed: &Checkpoint, check: &Check) -> Verdict {
         let Some(position) = &self.position else { return Verdict::Lagging };
         if check.position_before.as_ref().is_some_and(|before| listed.version < *before) {
             return Verdict::Diverged;
@@ -244,21 +269,21 @@ impl Cache {
     }
 
     /// See [`Slots::sweep_snapshots`].
-    pub fn sweep_snapshots(&mut self, most_idle_sweeps: u32) {
-        self.slots.sweep_snapshots(most_idle_sweeps);
+    pub fn sweep_snapshots(&mut self, max_idle_sweeps: u32) {
+        self.slots.sweep_snapshots(max_idle_sweeps);
     }
 
-    fn record(&mut self, record: Record, version: &Version) {
-        let mark = Mark { version: version.clone(), digest: self.store.digest() };
-        let (seq, mut audience) = (self.history.end(), 0);
+    fn record(&mut self, record: Record, version: &ResourceVersion) {
+        let checkpoint = Checkpoint { version: version.clone(), digest: self.store.digest() };
+        let (seq, mut fan_out) = (self.history.end(), 0);
         match record.change() {
-            Some(change) => audience = self.slots.dispatch(seq, change),
+            Some(change) => fan_out = self.slots.dispatch(seq, change),
             None => self.slots.dispatch_relisted(seq),
         }
-        self.history.push(Arc::new(Entry { record, mark, audience }));
+        self.history.push(Arc::new(Entry { record, checkpoint, fan_out }));
     }
 
-    fn move_to(&mut self, version: Version) {
+    fn move_to(&mut self, version: ResourceVersion) {
         self.position = Some(version);
         self.confirmed = None;
         self.slots.wake_seekers();

@@ -2,27 +2,10 @@
 
 use std::{borrow::Borrow, ops::Bound, sync::Arc};
 
-use super::{Key, Object, Selection};
-
-/// A hash of a set of objects: the sum of theirs, so it depends on neither order nor history.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Digest(pub u128);
-
-impl Digest {
-    pub fn of(json: &str) -> Self {
-        let mut bytes = [0; 16];
-        bytes.copy_from_slice(&blake3::hash(json.as_bytes()).as_bytes()[..16]);
-        Self(u128::from_le_bytes(bytes))
-    }
-
-    pub fn add(&mut self, other: Self) {
-        self.0 = self.0.wrapping_add(other.0);
-    }
-
-    fn subtract(&mut self, other: Self) {
-        self.0 = self.0.wrapping_sub(other.0);
-    }
-}
+use crate::{
+    model::{Digest, Key, Object},
+    query::Selection,
+};
 
 /// A persistent map: a clone is a snapshot, and costs a pointer.
 #[derive(Clone, Default)]
@@ -69,7 +52,7 @@ impl Store {
         self.digest
     }
 
-    /// The objects past `after`, in key order, that the selection's namespace and name may admit.
+    /// The objects past `after`, in key order, that the selection's namespace and name may match.
     pub fn candidates<'a>(
         &'a self,
         selection: &Selection,

@@ -1,43 +1,63 @@
-//! The reading side of a cache. A fresh watch, a resume, a slow reader and a switch of replica all
-//! take the one path here.
+//! The reading side of a cache. A new watch, a resumed one, a slow one and one that comes from
+//! another replica all go through the same states.
+//!
+//! Each step plans under the cache's lock, copying only pointers, and then builds its batch without
+//! the lock.
 
 use std::{ops::Range, sync::Arc};
 
 use super::{
-    Batch, Cache, Closure, Condition, Cursor, DeletionCause, Detach, Entry, Event, Key, Mark,
-    QueryHash, Reader, Record, Selection, Seq, SharedCache, SlotId, SnapshotReason, Start, Step,
-    Store, Version, Wake,
+    Batch, Cache, Checkpoint, ClientState, Condition, Cursor, DeletionCause, Detach, Entry, Event,
+    QueryHash, Record, Seq, SharedCache, SlotId, SnapshotReason, Stage, Start, Step, Store, Wake,
+};
+use crate::{
+    model::{Key, Object, ResourceVersion},
+    query::Selection,
 };
 
-/// Bounds on the work of one step, so that a subscriber that matches little still yields.
-const ENTRIES_PER_STEP: Seq = 64;
+// These bound the work of one step, so that a subscriber that matches little still yields.
+const ENTRIES_PER_STEP: usize = 64;
 const OBJECTS_PER_STEP: usize = 2048;
-/// Either of them, with a filter or a projection.
-pub(super) const COSTLY_PER_STEP: usize = 16;
+/// Replaces both of the above for a query with a filter or a projection.
+pub(super) const EXPENSIVE_PER_STEP: usize = 16;
 
-enum Phase {
-    /// Waiting for the informer to load, or to reach where the stream begins.
+enum State {
+    /// Waiting for the informer to load, or to reach where the stream begins. Only a check that
+    /// began after the wait did can prove that a cursor is from another history.
     Seeking {
         first_useful_check: Option<u64>,
     },
+    /// Sending the objects of a snapshot, in key order.
     Snapshot {
         after: Option<Key>,
+        then: Alignment,
     },
-    Following,
-    /// Deleting what remains of a kind that went away.
+    /// Sending changes from the history.
+    Following(Alignment),
+    /// Sending a deletion for each remaining object of a kind that is no longer served.
     Retiring {
         after: Option<Key>,
     },
     Retired,
 }
 
+/// Where the client's cursor is, relative to the informer's watch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Alignment {
+    InStep,
+    /// The cursor has a version that the watch has not reached, as after a change of replica.
+    /// Changes up to that version must not be sent.
+    ClientAhead,
+}
+
 /// What to do once the lock is released.
 enum Work {
     Scan(Store),
     Replay(Seq, Vec<Arc<Entry>>),
-    Done(Step),
-    /// Only what was noted in the batch.
-    Send,
+    /// Send what the batch already has, if anything, and step again.
+    Continue,
+    /// The same if the batch has something, and otherwise return this.
+    Stop(Step),
 }
 
 pub(crate) struct Subscriber {
@@ -45,275 +65,271 @@ pub(crate) struct Subscriber {
     slot: SlotId,
     selection: Arc<Selection>,
     query: QueryHash,
-    reader: Reader,
-    phase: Phase,
-    /// The cursor is at a version that the informer's watch has not reached.
-    ahead: bool,
-    owes_synced: bool,
-    started: bool,
+    pub client: ClientState,
+    state: State,
 }
+
+const SEEKING: State = State::Seeking { first_useful_check: None };
 
 impl Subscriber {
     pub fn new(
         cache: SharedCache,
         selection: Arc<Selection>,
         query: QueryHash,
-        reader: Reader,
+        mut client: ClientState,
         waker: Arc<dyn Wake>,
     ) -> Self {
-        let slot = cache.lock().slots.add_subscriber(selection.clone(), waker);
-        Self {
-            cache,
-            slot,
-            selection,
-            query,
-            reader,
-            phase: Phase::Seeking { first_useful_check: None },
-            ahead: false,
-            owes_synced: true,
-            started: false,
+        // A stream that changes informers goes on from what it was last sent.
+        if let (Start::After(version), Stage::Started | Stage::Synced) =
+            (&mut client.start, client.stage)
+        {
+            version.clone_from(&client.cursor.checkpoint.version);
         }
+        let slot = cache.lock().slots.add_subscriber(selection.clone(), waker);
+        Self { cache, slot, selection, query, client, state: SEEKING }
     }
 
     pub fn slot(&self) -> SlotId {
         self.slot
     }
 
-    pub fn reader(&self) -> &Reader {
-        &self.reader
-    }
-
-    pub fn reader_mut(&mut self) -> &mut Reader {
-        &mut self.reader
-    }
-
-    /// Whether it found its place in the informer, as opposed to only waiting for that.
-    pub fn has_started(&self) -> bool {
-        self.started
-    }
-
     pub fn step(&mut self) -> Step {
-        let mut batch = Batch::new(self.reader.cursor.clone());
-        let work = self.plan(&mut self.cache.clone().lock(), &mut batch);
-        match work {
-            Work::Scan(store) => self.scan(&store, &mut batch),
-            Work::Replay(first, entries) => match self.replay(&entries, &mut batch) {
-                Ok(count) => self.cache.lock().slots.look(self.slot).unread.start = first + count,
-                Err(detach) => return Step::Detach(detach),
-            },
-            Work::Done(step) if batch.events.is_empty() => return step,
-            Work::Done(_) | Work::Send => {}
-        }
-        batch.cursor = self.reader.cursor.clone();
-        Step::Send(batch)
-    }
-
-    fn plan(&mut self, cache: &mut Cache, batch: &mut Batch) -> Work {
-        let unread = cache.slots.look(self.slot).unread.clone();
-        match &cache.closure {
-            Some(Closure::Aborted) => return Work::Done(Step::Detach(Detach::Aborted)),
-            Some(Closure::TooLarge(error)) => {
-                return Work::Done(Step::Detach(Detach::Refused(error.clone())));
+        let mut batch = Batch::new(self.client.cursor.clone());
+        match self.fill(&mut batch) {
+            Ok(Some(step)) if batch.events.is_empty() => step,
+            Err(detach) if batch.events.is_empty() => Step::Detach(detach),
+            _ => {
+                batch.cursor = self.client.cursor.clone();
+                Step::Send(batch)
             }
-            Some(Closure::Unserved(_)) | None => {}
         }
-        match self.phase {
-            Phase::Seeking { .. } => self.seek(cache, batch),
-            Phase::Snapshot { .. } => match cache.slots.read_snapshot(self.slot) {
-                Some(store) => Work::Scan(store),
-                None => self.restart(cache, batch),
+    }
+
+    /// Returns the step to take if the batch stays empty.
+    fn fill(&mut self, batch: &mut Batch) -> Result<Option<Step>, Detach> {
+        let work = self.plan(&mut self.cache.clone().lock(), batch)?;
+        match work {
+            Work::Scan(store) => self.scan(&store, batch),
+            Work::Replay(first, entries) => {
+                let count = self.replay(&entries, batch)?;
+                self.cache.lock().slots.poll(self.slot).unread.start = first + count;
+            }
+            Work::Continue => {}
+            Work::Stop(step) => return Ok(Some(step)),
+        }
+        Ok(None)
+    }
+
+    fn plan(&mut self, cache: &mut Cache, batch: &mut Batch) -> Result<Work, Detach> {
+        let unread = cache.slots.poll(self.slot).unread.clone();
+        cache.check_running()?;
+        match self.state {
+            State::Seeking { first_useful_check } => {
+                let first_useful_check = first_useful_check.unwrap_or(cache.checks_begun + 1);
+                self.state = State::Seeking { first_useful_check: Some(first_useful_check) };
+                self.seek(cache, cache.last_check_passed >= first_useful_check, batch)
+            }
+            State::Snapshot { then, .. } => match cache.slots.read_snapshot(self.slot) {
+                Some(store) => Ok(Work::Scan(store)),
+                None => self.restart(cache, then, batch),
             },
-            Phase::Following => self.follow(cache, unread, batch),
-            Phase::Retiring { .. } => Work::Scan(cache.store.clone()),
-            Phase::Retired => Work::Done(Step::Detach(Detach::Unserved)),
+            State::Following(alignment) if unread.is_empty() => self.idle(cache, alignment, batch),
+            State::Following(alignment) => match cache.history.read(self.next_entries(&unread)) {
+                Some(entries) => Ok(Work::Replay(unread.start, entries)),
+                None => self.restart(cache, alignment, batch),
+            },
+            State::Retiring { .. } => Ok(Work::Scan(cache.store.clone())),
+            State::Retired => Err(Detach::Unserved),
         }
     }
 
-    fn seek(&mut self, cache: &mut Cache, batch: &mut Batch) -> Work {
-        if let Some(refusal) = cache.refusal().filter(|_| !self.started) {
-            return Work::Done(Step::Detach(Detach::Refused(refusal.clone())));
+    fn next_entries(&self, unread: &Range<Seq>) -> Range<Seq> {
+        let count =
+            if self.selection.is_expensive() { EXPENSIVE_PER_STEP } else { ENTRIES_PER_STEP };
+        unread.start..unread.end.min(unread.start + count as Seq)
+    }
+
+    fn seek(
+        &mut self,
+        cache: &mut Cache,
+        checked: bool,
+        batch: &mut Batch,
+    ) -> Result<Work, Detach> {
+        // A stream that has data stays on an informer that lost its permission, and shows as stale.
+        if self.client.stage == Stage::Waiting || !cache.is_loaded() || cache.is_closed() {
+            cache.check_joinable()?;
         }
-        if cache.is_closed() {
-            return Work::Done(Step::Detach(Detach::Unserved));
-        }
-        let work = match cache.mark().zip(cache.position.clone()) {
-            Some((now, position)) => self.place(cache, now, &position, batch),
-            None => Work::Done(Step::Idle),
+        let work = match cache.checkpoint().zip(cache.position.clone()) {
+            Some((now, position)) => self.place(cache, now, &position, checked, batch)?,
+            None => Work::Stop(Step::Idle),
         };
-        let waiting = matches!(self.phase, Phase::Seeking { .. });
-        cache.slots.set_seeking(self.slot, waiting);
-        self.started |= !waiting;
-        if waiting && cache.trouble.is_some() {
-            self.announce(cache.condition(), batch);
+        let seeking = matches!(self.state, State::Seeking { .. });
+        cache.slots.set_seeking(self.slot, seeking);
+        if seeking {
+            self.client.announce(cache.condition().filter(|c| *c != Condition::Loaded), batch);
+        } else {
+            self.client.stage = self.client.stage.max(Stage::Started);
         }
-        work
+        Ok(work)
     }
 
-    /// Finds where in a loaded cache the stream begins, or says why it cannot begin yet.
+    /// Finds where in a loaded cache the stream begins. `checked` says that the cache has been
+    /// compared with the apiserver since the stream began to wait.
     fn place(
         &mut self,
         cache: &mut Cache,
-        now: Mark,
-        position: &Version,
+        now: Checkpoint,
+        position: &ResourceVersion,
+        checked: bool,
         batch: &mut Batch,
-    ) -> Work {
-        let mut checked = false;
-        if let Phase::Seeking { first_useful_check } = &mut self.phase {
-            checked = cache.last_check_passed
-                >= *first_useful_check.get_or_insert(cache.checks_begun + 1);
-        }
-        let (query, cursor) = (self.query, self.reader.cursor.clone());
-        match self.reader.start.clone() {
-            Start::After(version) | Start::AtLeast(version)
-                if position.is_numeric() && !version.is_numeric() =>
-            {
-                Work::Done(Step::Detach(Detach::BadVersion))
+    ) -> Result<Work, Detach> {
+        let (query, cursor) = (self.query, self.client.cursor.clone());
+        Ok(match self.client.start.clone() {
+            Start::After(version) if position.is_numeric() && !version.is_numeric() => {
+                return Err(Detach::BadVersion("resource_version"));
+            }
+            Start::AtLeast(version) if position.is_numeric() && !version.is_numeric() => {
+                return Err(Detach::BadVersion("min_resource_version"));
             }
             Start::AtLeast(version)
                 if now.version >= version || (checked && !version.is_numeric()) =>
             {
                 self.snapshot(cache, now, SnapshotReason::Initial, batch)
             }
-            Start::AtLeast(_) => Work::Done(Step::Behind),
-            Start::After(version) if *position < version => self.resume(
-                cache,
-                Cursor { query, mark: Mark { version, ..now }, exact: false },
-                None,
-            ),
-            Start::After(version) => match cache.history.state_at(&version) {
-                Some((digest, next)) => {
-                    let cursor = Cursor { query, mark: Mark { version, digest }, exact: true };
-                    self.resume(cache, cursor, Some(next))
-                }
-                None => Work::Done(Step::Detach(Detach::Expired)),
-            },
+            Start::AtLeast(_) => Work::Stop(Step::Behind),
+            Start::After(version) if *position < version => {
+                let checkpoint = Checkpoint { version, ..now };
+                self.resume(cache, Cursor { query, checkpoint, exact: false }, None)
+            }
+            Start::After(version) => {
+                let (digest, next) = cache.history.state_at(&version).ok_or(Detach::Expired)?;
+                let checkpoint = Checkpoint { version, digest };
+                self.resume(cache, Cursor { query, checkpoint, exact: true }, Some(next))
+            }
             Start::Cursor(reason) if cursor.query != query => {
                 self.snapshot(cache, now, reason, batch)
             }
-            // The client has seen a later version than this replica, which must not take it back.
-            Start::Cursor(reason) if *position < cursor.mark.version => {
-                match (now.digest == cursor.mark.digest, cursor.exact) {
+            // The client has seen a later version than this replica, and must not be taken back.
+            Start::Cursor(reason) if *position < cursor.checkpoint.version => {
+                match (now.digest == cursor.checkpoint.digest, cursor.exact) {
                     (true, true) => self.resume(cache, cursor, None),
-                    (true, false) => self.snapshot(cache, cursor.mark, reason, batch),
+                    (true, false) => self.snapshot(cache, cursor.checkpoint, reason, batch),
                     (false, _) if checked => self.snapshot(cache, now, reason, batch),
-                    (false, _) => Work::Done(Step::Behind),
+                    (false, _) => Work::Stop(Step::Behind),
                 }
             }
-            Start::Cursor(reason) => match cache.history.state_at(&cursor.mark.version) {
-                Some((digest, next)) if cursor.exact && digest == cursor.mark.digest => {
+            Start::Cursor(reason) => match cache.history.state_at(&cursor.checkpoint.version) {
+                Some((digest, next)) if cursor.exact && digest == cursor.checkpoint.digest => {
                     self.resume(cache, cursor, Some(next))
                 }
                 _ => self.snapshot(cache, now, reason, batch),
             },
-        }
+        })
     }
 
     /// Follows from an entry, or with `None` from a cursor that the informer has yet to reach.
     fn resume(&mut self, cache: &mut Cache, cursor: Cursor, next: Option<Seq>) -> Work {
         let end = cache.history.end();
-        cache.slots.look(self.slot).unread = next.unwrap_or(end)..end;
-        self.ahead = next.is_none();
-        self.reader.cursor = cursor;
-        self.phase = Phase::Following;
-        Work::Send
+        cache.slots.poll(self.slot).unread = next.unwrap_or(end)..end;
+        self.client.cursor = cursor;
+        self.state = State::Following(next.map_or(Alignment::ClientAhead, |_| Alignment::InStep));
+        Work::Continue
     }
 
     fn snapshot(
         &mut self,
         cache: &mut Cache,
-        mark: Mark,
+        checkpoint: Checkpoint,
         reason: SnapshotReason,
         batch: &mut Batch,
     ) -> Work {
         let end = cache.history.end();
-        cache.slots.look(self.slot).unread = end..end;
+        cache.slots.poll(self.slot).unread = end..end;
         cache.slots.hold_snapshot(self.slot, cache.store.clone());
-        self.ahead = cache.position.as_ref().is_some_and(|position| *position < mark.version);
-        self.reader.cursor = Cursor { query: self.query, mark, exact: false };
-        self.reader.start = Start::Cursor(SnapshotReason::CursorUnusable);
-        self.phase = Phase::Snapshot { after: None };
-        batch.note(Event::Snapshot(reason));
+        self.state = State::Snapshot { after: None, then: alignment(cache, &checkpoint.version) };
+        self.client.cursor = Cursor { query: self.query, checkpoint, exact: false };
+        self.client.start = Start::Cursor(SnapshotReason::CursorUnusable);
+        batch.push(Event::Snapshot(reason));
         Work::Scan(cache.store.clone())
     }
 
-    /// Starts over, for a client that read too slowly.
-    fn restart(&mut self, cache: &mut Cache, batch: &mut Batch) -> Work {
-        match (&self.reader.start, cache.mark()) {
-            (Start::After(_), _) | (_, None) => Work::Done(Step::Detach(Detach::Expired)),
-            (_, Some(now)) if !self.ahead || cache.is_closed() => {
-                self.snapshot(cache, now, SnapshotReason::FellBehind, batch)
+    /// Starts over, because the history or the snapshot that the client was reading is gone.
+    fn restart(
+        &mut self,
+        cache: &mut Cache,
+        alignment: Alignment,
+        batch: &mut Batch,
+    ) -> Result<Work, Detach> {
+        match (&self.client.start, cache.checkpoint()) {
+            (Start::After(_), _) | (_, None) => Err(Detach::Expired),
+            (_, Some(now)) if alignment == Alignment::InStep || cache.is_closed() => {
+                Ok(self.snapshot(cache, now, SnapshotReason::FellBehind, batch))
             }
             _ => {
-                self.reader.start = Start::Cursor(SnapshotReason::FellBehind);
-                self.phase = Phase::Seeking { first_useful_check: None };
-                Work::Send
+                self.client.start = Start::Cursor(SnapshotReason::FellBehind);
+                self.state = SEEKING;
+                Ok(Work::Continue)
             }
         }
     }
 
-    fn follow(&mut self, cache: &mut Cache, unread: Range<Seq>, batch: &mut Batch) -> Work {
-        if !unread.is_empty() {
-            let most =
-                if self.selection.is_costly() { COSTLY_PER_STEP as Seq } else { ENTRIES_PER_STEP };
-            let end = unread.end.min(unread.start + most);
-            return match cache.history.read(unread.start..end) {
-                Some(entries) => Work::Replay(unread.start, entries),
-                None => self.restart(cache, batch),
-            };
+    /// With nothing to read, moves the cursor past the changes that did not match.
+    fn idle(&mut self, cache: &Cache, was: Alignment, batch: &mut Batch) -> Result<Work, Detach> {
+        let now = alignment(cache, &self.client.cursor.checkpoint.version);
+        if was == Alignment::InStep || now == Alignment::InStep {
+            let version = cache.position.clone().unwrap_or_default();
+            let checkpoint = Checkpoint { version, digest: cache.store.digest() };
+            self.client.cursor = Cursor { query: self.query, checkpoint, exact: true };
+            self.state = State::Following(Alignment::InStep);
         }
-        if let Some(now) = cache.mark() {
-            self.ahead &= cache.position.as_ref() < Some(&self.reader.cursor.mark.version);
-            if !self.ahead {
-                let mark = Mark { version: cache.position.clone().unwrap_or_default(), ..now };
-                self.reader.cursor = Cursor { query: self.query, mark, exact: true };
+        if let Some(error) = cache.unserved() {
+            if let Start::After(_) = self.client.start {
+                return Err(Detach::Expired);
             }
+            self.client.cursor.exact = false;
+            self.state = State::Retiring { after: None };
+            self.client.announce(Some(Condition::Pending(error.clone())), batch);
+            return Ok(Work::Continue);
         }
-        if let Some(Closure::Unserved(error)) = &cache.closure {
-            if let Start::After(_) = self.reader.start {
-                return Work::Done(Step::Detach(Detach::Expired));
-            }
-            self.reader.cursor.exact = false;
-            self.phase = Phase::Retiring { after: None };
-            self.announce(Some(Condition::Pending(error.clone())), batch);
-            return Work::Send;
+        self.client.announce(cache.condition(), batch);
+        if self.client.stage != Stage::Synced {
+            self.client.synced(batch);
         }
-        self.announce(cache.condition(), batch);
-        if std::mem::take(&mut self.owes_synced) {
-            batch.note(Event::Synced(self.reader.cursor.mark.version.clone()));
-        }
-        Work::Done(Step::Idle)
+        Ok(Work::Stop(Step::Idle))
     }
 
     /// Returns how many of the entries it dealt with.
     fn replay(&mut self, entries: &[Arc<Entry>], batch: &mut Batch) -> Result<Seq, Detach> {
-        let by_version = matches!(self.reader.start, Start::After(_));
+        let by_version = matches!(self.client.start, Start::After(_));
         let mut count = 0;
         for entry in entries {
             if by_version && !matches!(entry.record, Record::Watched(_)) {
                 return if batch.events.is_empty() { Err(Detach::Expired) } else { Ok(count) };
             }
-            let is_past = self.ahead && entry.mark.version <= self.reader.cursor.mark.version;
-            match entry.change().map(|change| self.selection.translate(change)) {
-                None => self.announce(Some(Condition::Relisted), batch),
+            let is_past = matches!(self.state, State::Following(Alignment::ClientAhead))
+                && entry.checkpoint.version <= self.client.cursor.checkpoint.version;
+            match entry.change().map(|change| change.event(&self.selection)) {
+                None => self.client.announce(Some(Condition::Relisted), batch),
                 Some(None) => {}
                 Some(Some(_)) if is_past && by_version => {}
-                // The client has seen this change, unless etcd was restored. Only digests can tell.
+                // The client has seen this change, unless etcd was restored and the version reused.
+                // Seeking again compares digests, which tells the two cases apart.
                 Some(Some(_)) if is_past => {
-                    self.phase = Phase::Seeking { first_useful_check: None };
+                    self.state = SEEKING;
                     break;
                 }
                 Some(Some(event)) => {
-                    if !batch.offer(event) {
+                    if !batch.try_push(event) {
                         break;
                     }
-                    batch.audience = batch.audience.max(entry.audience);
+                    batch.fan_out = batch.fan_out.max(entry.fan_out);
                 }
             }
             count += 1;
             if !is_past {
-                self.ahead = false;
-                self.reader.cursor.mark = entry.mark.clone();
-                self.reader.cursor.exact = !matches!(entry.record, Record::Difference(_));
+                self.state = State::Following(Alignment::InStep);
+                self.client.cursor.checkpoint = entry.checkpoint.clone();
+                self.client.cursor.exact = !matches!(entry.record, Record::Difference(_));
             }
             if batch.is_full() {
                 break;
@@ -323,54 +339,64 @@ impl Subscriber {
     }
 
     fn scan(&mut self, store: &Store, batch: &mut Batch) {
-        let retiring = matches!(self.phase, Phase::Retiring { .. });
-        let (Phase::Snapshot { after } | Phase::Retiring { after }) = &mut self.phase else {
-            return;
-        };
-        let (mut last, mut costly) = (None, 0);
-        let mut objects = store.candidates(&self.selection, after.as_ref()).enumerate();
-        let finished = objects.all(|(count, object)| {
-            let event = || match retiring {
-                true => Event::Deleted(self.selection.part_of(object), DeletionCause::Unserved),
-                false => Event::Added(self.selection.part_of(object)),
-            };
-            costly += usize::from(self.selection.is_costly() && self.selection.may_match(object));
+        match &mut self.state {
+            State::Snapshot { after, then } => {
+                if scan(store, &self.selection, after, Event::Added, batch) && !batch.is_full() {
+                    self.state = State::Following(*then);
+                    self.finish_snapshot(batch);
+                }
+            }
+            State::Retiring { after } => {
+                let deleted = |object| Event::Deleted(object, DeletionCause::Unserved);
+                if scan(store, &self.selection, after, deleted, batch) {
+                    self.state = State::Retired;
+                }
+            }
+            State::Seeking { .. } | State::Following(_) | State::Retired => {}
+        }
+    }
+
+    fn finish_snapshot(&mut self, batch: &mut Batch) {
+        let mut cache = self.cache.lock();
+        cache.slots.release_snapshot(self.slot);
+        self.client.announce(cache.condition(), batch);
+        self.client.synced(batch);
+        self.client.cursor.exact = true;
+    }
+}
+
+fn alignment(cache: &Cache, cursor: &ResourceVersion) -> Alignment {
+    match cache.position.as_ref().is_some_and(|position| position < cursor) {
+        true => Alignment::ClientAhead,
+        false => Alignment::InStep,
+    }
+}
+
+/// Adds an event for each of the next matching objects, and moves `after` past them. Returns whether
+/// it reached the end of the store.
+fn scan(
+    store: &Store,
+    selection: &Selection,
+    after: &mut Option<Key>,
+    event: impl Fn(Arc<Object>) -> Event,
+    batch: &mut Batch,
+) -> bool {
+    let (mut last, mut expensive) = (None, 0);
+    let finished =
+        store.candidates(selection, after.as_ref()).enumerate().all(|(count, object)| {
+            expensive += usize::from(selection.is_expensive() && selection.may_match(object));
             let taken = count < OBJECTS_PER_STEP
-                && costly <= COSTLY_PER_STEP
-                && (!self.selection.matches(object) || batch.offer(event()));
+                && expensive <= EXPENSIVE_PER_STEP
+                && (!selection.matches(object) || batch.try_push(event(selection.project(object))));
             if taken {
                 last = Some(object.key());
             }
             taken
         });
-        if let Some(last) = last {
-            *after = Some(last.clone());
-        }
-        if finished && retiring {
-            self.phase = Phase::Retired;
-        } else if finished && !batch.is_full() {
-            self.finish_snapshot(batch);
-        }
+    if let Some(last) = last {
+        *after = Some(last.clone());
     }
-
-    fn finish_snapshot(&mut self, batch: &mut Batch) {
-        let condition = {
-            let mut cache = self.cache.lock();
-            cache.slots.release_snapshot(self.slot);
-            cache.condition()
-        };
-        self.announce(condition, batch);
-        batch.note(Event::Synced(self.reader.cursor.mark.version.clone()));
-        self.reader.cursor.exact = true;
-        self.owes_synced = false;
-        self.phase = Phase::Following;
-    }
-
-    fn announce(&mut self, condition: Option<Condition>, batch: &mut Batch) {
-        if let Some(news) = condition.and_then(|condition| self.reader.told.update(condition)) {
-            batch.note(Event::Condition(news));
-        }
-    }
+    finished
 }
 
 impl Drop for Subscriber {

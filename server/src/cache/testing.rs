@@ -3,42 +3,17 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::json;
 
 use super::*;
+pub use crate::model::testing::*;
 use crate::{
     error::{Error, Reason},
-    kinds::Resource,
-    selector::LabelSelector,
+    model::Object,
+    query::{LabelSelector, Selection},
 };
-
-pub fn config_maps() -> Resource {
-    let (version, kind, plural) = ("v1".into(), "ConfigMap".into(), "configmaps".into());
-    Resource { group: "".into(), version, kind, plural, namespaced: true }
-}
-
-/// `key` is `namespace/name`, optionally followed by `#uid`; `labels` is `k=v,k=v`.
-pub fn object(key: &str, version: u64, labels: &str) -> Arc<Object> {
-    let (key, uid) = key.split_once('#').unwrap_or((key, "1"));
-    let (namespace, name) = key.split_once('/').unwrap();
-    let labels: serde_json::Map<_, _> = labels
-        .split(',')
-        .filter_map(|l| l.split_once('='))
-        .map(|(k, v)| (k.into(), v.into()))
-        .collect();
-    let metadata = json!({
-        "namespace": namespace, "name": name, "uid": uid,
-        "resourceVersion": version.to_string(), "labels": labels,
-    });
-    Arc::new(Object::parse(&json!({ "metadata": metadata }).to_string(), &config_maps()).unwrap())
-}
 
 pub fn selecting(labels: &str) -> Selection {
     Selection { labels: LabelSelector::parse(labels).unwrap(), ..Selection::default() }
-}
-
-pub fn version(number: u64) -> Version {
-    Version::new(&number.to_string())
 }
 
 pub fn outage() -> Error {
@@ -82,7 +57,7 @@ impl Client {
     pub fn new(cache: &SharedCache, labels: &str, start: Start, cursor: Cursor) -> Self {
         let (selection, wakes) = (Arc::new(selecting(labels)), Arc::new(Wakes::default()));
         let query = QueryHash::of(&config_maps(), &selection);
-        let reader = Reader { start, cursor, told: Told::default() };
+        let reader = ClientState { cursor, ..ClientState::new(start) };
         let subscriber = Subscriber::new(cache.clone(), selection, query, reader, wakes.clone());
         Self { subscriber, wakes }
     }
@@ -97,7 +72,7 @@ impl Client {
     }
 
     pub fn cursor(&self) -> Cursor {
-        self.subscriber.reader().cursor.clone()
+        self.subscriber.client.cursor.clone()
     }
 
     /// Everything that is ready, in a word each, and the last step unless that is `Idle`.

@@ -10,23 +10,26 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use http::{HeaderMap, HeaderValue, header};
 use http_body::Frame;
 use tonic::Status;
 
+/// A flag for compression, and the length.
+const PREFIX_BYTES: usize = 5;
+
 /// One message with its gRPC prefix.
 pub(super) struct Message(Bytes);
 
 impl Message {
-    /// `write` must append exactly `len` bytes.
-    pub fn build(len: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
-        let mut buffer = Vec::with_capacity(5 + len);
-        buffer.put_u8(0); // not compressed
-        buffer.put_u32(len as u32);
+    /// `write` appends the message, which takes about `capacity` bytes.
+    pub fn build(capacity: usize, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut buffer = Vec::with_capacity(PREFIX_BYTES + capacity);
+        buffer.extend([0; PREFIX_BYTES]);
         write(&mut buffer);
-        debug_assert_eq!(buffer.len(), 5 + len);
+        let len = (buffer.len() - PREFIX_BYTES) as u32;
+        buffer[1..PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
         Self(buffer.into())
     }
 
@@ -36,7 +39,7 @@ impl Message {
 
     #[cfg(test)]
     pub fn payload(&self) -> &[u8] {
-        &self.0[5..]
+        &self.0[PREFIX_BYTES..]
     }
 }
 

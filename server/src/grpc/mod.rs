@@ -1,12 +1,15 @@
-//! The gRPC face of the gateway.
+//! The gRPC front. It is the only module that knows the protobuf messages.
 
+mod admin_service;
+mod convert;
 mod framed;
-mod gate;
-mod service;
+mod router;
 mod status;
+mod watch_service;
 mod wire;
 
 use std::{
+    convert::Infallible,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,18 +17,23 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
+use tonic::{body::Body, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
-use tower::Layer;
-use watchgate_proto::v1::watch_service_server::SERVICE_NAME;
+use tower::util::BoxCloneSyncService;
+use watchgate_proto::v1::{
+    admin_service_server::AdminServiceServer, watch_service_server::SERVICE_NAME,
+};
 
-use crate::session::Gateway;
+use crate::service::Gateway;
 
 /// The limit for health and reflection, whose requests hold one name.
 const SMALL_REQUEST: usize = 4096;
 
-pub(crate) type Services = gate::Gate<Routes>;
+pub(crate) type Services = BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible>;
 
 /// Whether the gateway is ready, for gRPC health checks and `/readyz` alike.
 #[derive(Clone)]
@@ -64,10 +72,14 @@ pub(crate) async fn services(
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let health = Health { reporter, serving: Arc::default() };
     health.set_serving(false).await;
-    let routes = Routes::new(service::Methods::<false>)
-        .add_service(service::Methods::<true>)
+    let admin = AdminServiceServer::new(admin_service::AdminService);
+    let routes = Routes::new(admin.max_decoding_message_size(gateway.limits.request_bytes))
         .add_service(health_service.max_decoding_message_size(SMALL_REQUEST))
         .add_service(reflection().build_v1()?.max_decoding_message_size(SMALL_REQUEST))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(SMALL_REQUEST));
-    Ok((gate::GateLayer { gateway, max_stream_age, draining }.layer(routes.prepare()), health))
+    let router =
+        Arc::new(router::Router { gateway, generated: routes.prepare(), max_stream_age, draining });
+    let handle =
+        move |request: Request<Incoming>| router.clone().handle(request.map(Body::new)).map(Ok);
+    Ok((Services::new(tower::service_fn(handle)), health))
 }

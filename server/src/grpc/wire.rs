@@ -1,21 +1,20 @@
-//! Writes batches as protobuf, straight from the cache's bytes: an object's JSON is copied once,
-//! into the message. The tests decode the result with the generated types.
+//! Writes the messages that carry objects straight from the cache's bytes. The generated types own
+//! their strings, so using them would copy each body twice and allocate five times per object.
+//!
+//! The numbers here are the field numbers of the proto files. The tests decode the result with the
+//! generated types.
 
 use std::sync::Arc;
 
-use bytes::BufMut;
-use prost::{
-    Message as _,
-    encoding::{WireType, encode_key, encode_varint, encoded_len_varint},
-};
+use prost::encoding::{WireType, encode_key, encode_varint, int32, message};
 use watchgate_proto::v1 as pb;
 
-use super::framed::Message;
+use super::{convert, framed::Message};
 use crate::{
-    cache::{Batch, Cursor, Event, Object},
-    convert,
+    cache::{Batch, Cursor, Event},
     error::{Error, Reason},
-    session::Found,
+    model::Object,
+    service::Found,
 };
 
 /// The limit of a default gRPC client.
@@ -31,38 +30,41 @@ pub(super) enum Envelope {
     Entry(Arc<str>),
 }
 
-/// One message, or several if the batch's one object needs fragments. They are made on demand.
+/// One message, or several if the batch's one object needs fragments. Each is made on demand.
 pub(super) fn messages(batch: Batch, envelope: Envelope) -> impl Iterator<Item = Message> + Send {
-    let (mut fragmented, mut done) = (0, false);
+    // How much of an oversized body has been sent. `None` after the last message.
+    let mut sent = Some(0);
     std::iter::from_fn(move || {
-        if done {
-            return None;
-        }
-        let lone = batch.events.first().and_then(Event::object).filter(|_| batch.events.len() == 1);
-        let oversized = lone.filter(|object| is_oversized(object));
-        if let Some(rest) =
-            oversized.map(|o| &o.json()[fragmented..]).filter(|rest| !rest.is_empty())
-        {
+        let start = sent.take()?;
+        let oversized = batch.events.first().and_then(Event::object).filter(|o| is_oversized(o));
+        let rest = oversized.map_or("", |object| &object.body().encoded()[start..]);
+        if !rest.is_empty() {
             let piece = &rest[..rest.floor_char_boundary(FRAGMENT_BYTES)];
-            fragmented += piece.len();
-            return Some(envelope.message(&[EventField::Fragment(piece)], &batch.cursor_before));
+            sent = Some(start + piece.len());
+            return Some(envelope.message(piece.len(), &batch.cursor_before, |field, out| {
+                nested(field, out, |out| nested(7, out, |out| text(1, piece, out)));
+            }));
         }
-        done = true;
-        let events: Vec<_> =
-            batch.events.iter().map(|e| EventField::new(e, oversized.is_none())).collect();
-        Some(envelope.message(&events, &batch.cursor))
+        let size = if oversized.is_some() { 0 } else { batch.size() };
+        Some(envelope.message(size, &batch.cursor, |field, out| {
+            for each in &batch.events {
+                nested(field, out, |out| event(each, oversized.is_none(), out));
+            }
+        }))
     })
 }
 
 pub(super) fn get_response(Found { object, stale }: &Found) -> Result<Message, Error> {
     if let Some(object) = object.as_ref().filter(|object| is_oversized(object)) {
-        let bytes = object.json().len();
+        let bytes = object.body().encoded().len();
         let message =
             format!("the object is {bytes} bytes, too big for Get; use List with its name");
         return Err(Error::new(Reason::LimitExceeded, message));
     }
-    let object = object.as_ref().map(|object| Nested(1, ObjectFields { object, with_json: true }));
-    Ok(build(&(object, Varint(2, u64::from(*stale)))))
+    Ok(Message::build(object.as_deref().map_or(2, Object::size), |out| {
+        object.iter().for_each(|object| kube_object(1, object, true, out));
+        prost::encoding::bool::encode(2, stale, out);
+    }))
 }
 
 fn is_oversized(object: &Object) -> bool {
@@ -71,222 +73,95 @@ fn is_oversized(object: &Object) -> bool {
 }
 
 impl Envelope {
-    fn message(&self, events: &[EventField<'_>], cursor: &Cursor) -> Message {
-        let text = cursor.encode();
-        match self {
-            Self::Watch => {
-                let bookmark = if cursor.exact { cursor.mark.version.as_str() } else { "" };
-                build(&(Repeated(1, events), (Text(2, &text), Text(3, bookmark))))
+    /// `events` writes about `size` bytes of events, under the field number that it is given.
+    fn message(
+        &self,
+        size: usize,
+        cursor: &Cursor,
+        events: impl FnOnce(u32, &mut Vec<u8>),
+    ) -> Message {
+        let encoded = cursor.encode();
+        Message::build(size + 256, |out| match self {
+            Self::Watch | Self::List => {
+                events(1, out);
+                text(2, &encoded, out);
+                if cursor.exact && matches!(self, Self::Watch) {
+                    text(3, cursor.checkpoint.version.as_str(), out);
+                }
             }
-            Self::Entry(id) => {
-                build(&Nested(2, (Text(1, id), (Repeated(2, events), Text(3, &text)))))
-            }
-            Self::List => build(&(Repeated(1, events), Text(2, &text))),
+            Self::Entry(id) => nested(2, out, |out| {
+                text(1, id, out);
+                events(2, out);
+                text(3, &encoded, out);
+            }),
+        })
+    }
+}
+
+fn event(event: &Event, with_body: bool, out: &mut Vec<u8>) {
+    match event {
+        Event::Snapshot(reason) => {
+            message::encode(1, &pb::Snapshot { reason: reason.as_str().into() }, out)
         }
-    }
-}
-
-fn build(fields: &impl Fields) -> Message {
-    Message::build(fields.len(), |buffer| fields.write(buffer))
-}
-
-/// Zero or more protobuf fields. Field numbers are below 16, so a key is one byte.
-trait Fields {
-    fn len(&self) -> usize;
-    fn write(&self, buffer: &mut Vec<u8>);
-}
-
-/// The `event` oneof of an `Event`.
-enum EventField<'a> {
-    Added(ObjectFields<'a>),
-    Modified(ObjectFields<'a>),
-    Deleted(ObjectFields<'a>, pb::DeletionCause),
-    Fragment(&'a str),
-    Small(pb::Event),
-}
-
-impl<'a> EventField<'a> {
-    fn new(event: &'a Event, with_json: bool) -> Self {
-        use pb::event::Event as Case;
-        let small = |case| Self::Small(pb::Event { event: Some(case) });
-        let fields = |object| ObjectFields { object, with_json };
-        match event {
-            Event::Added(object) => Self::Added(fields(object)),
-            Event::Modified(object) => Self::Modified(fields(object)),
-            Event::Deleted(object, cause) => {
-                Self::Deleted(fields(object), convert::deletion_cause(*cause))
-            }
-            Event::Snapshot(reason) => small(Case::Snapshot(pb::Snapshot {
-                reason: convert::snapshot_reason(*reason).into(),
-            })),
-            Event::Synced(version) => {
-                small(Case::Synced(pb::Synced { resource_version: version.to_string() }))
-            }
-            Event::Condition(condition) => small(Case::Condition(convert::condition(condition))),
+        Event::Synced(version) => {
+            message::encode(2, &pb::Synced { resource_version: version.to_string() }, out)
         }
-    }
-
-    fn visit<T>(&self, visit: impl FnOnce(&dyn Fields) -> T) -> T {
-        match self {
-            Self::Added(object) => visit(&Nested(3, *object)),
-            Self::Modified(object) => visit(&Nested(4, *object)),
-            Self::Deleted(object, cause) => {
-                visit(&Nested(5, (Nested(1, *object), Varint(2, *cause as u64))))
-            }
-            Self::Fragment(piece) => visit(&Nested(7, Text(1, piece))),
-            Self::Small(event) => visit(event),
-        }
+        Event::Added(object) => kube_object(3, object, with_body, out),
+        Event::Modified(object) => kube_object(4, object, with_body, out),
+        Event::Deleted(object, cause) => nested(5, out, |out| {
+            kube_object(1, object, with_body, out);
+            int32::encode(2, &convert::deletion_cause(*cause).into(), out);
+        }),
+        Event::Condition(condition) => message::encode(6, &convert::condition(condition), out),
     }
 }
 
-impl Fields for &EventField<'_> {
-    fn len(&self) -> usize {
-        self.visit(|fields| fields.len())
-    }
+fn kube_object(field: u32, object: &Object, with_body: bool, out: &mut Vec<u8>) {
+    nested(field, out, |out| {
+        text(1, object.namespace(), out);
+        text(2, object.name(), out);
+        text(3, object.uid(), out);
+        text(4, object.version().as_str(), out);
+        text(5, if with_body { object.body().encoded() } else { "" }, out);
+    });
+}
 
-    fn write(&self, buffer: &mut Vec<u8>) {
-        self.visit(|fields| fields.write(buffer));
+fn text(field: u32, text: &str, out: &mut Vec<u8>) {
+    if !text.is_empty() {
+        encode_key(field, WireType::LengthDelimited, out);
+        encode_varint(text.len() as u64, out);
+        out.extend_from_slice(text.as_bytes());
     }
 }
 
-impl Fields for pb::Event {
-    fn len(&self) -> usize {
-        self.encoded_len()
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        self.encode_raw(buffer);
-    }
-}
-
-/// A `KubeObject`.
-#[derive(Clone, Copy)]
-struct ObjectFields<'a> {
-    object: &'a Object,
-    with_json: bool,
-}
-
-impl ObjectFields<'_> {
-    fn texts(&self) -> [Text<'_>; 5] {
-        let Self { object, with_json } = self;
-        [
-            Text(1, object.namespace()),
-            Text(2, object.name()),
-            Text(3, object.uid()),
-            Text(4, object.version().as_str()),
-            Text(5, if *with_json { object.json() } else { "" }),
-        ]
-    }
-}
-
-impl Fields for ObjectFields<'_> {
-    fn len(&self) -> usize {
-        self.texts().iter().map(Text::len).sum()
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        self.texts().iter().for_each(|text| text.write(buffer));
-    }
-}
-
-struct Text<'a>(u32, &'a str);
-
-impl Fields for Text<'_> {
-    fn len(&self) -> usize {
-        if self.1.is_empty() { 0 } else { delimited_len(self.1.len()) }
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        if !self.1.is_empty() {
-            write_delimiter(self.0, self.1.len(), buffer);
-            buffer.put_slice(self.1.as_bytes());
-        }
-    }
-}
-
-struct Varint(u32, u64);
-
-impl Fields for Varint {
-    fn len(&self) -> usize {
-        1 + encoded_len_varint(self.1)
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        encode_key(self.0, WireType::Varint, buffer);
-        encode_varint(self.1, buffer);
-    }
-}
-
-struct Nested<F>(u32, F);
-
-impl<F: Fields> Fields for Nested<F> {
-    fn len(&self) -> usize {
-        delimited_len(self.1.len())
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        write_delimiter(self.0, self.1.len(), buffer);
-        self.1.write(buffer);
-    }
-}
-
-struct Repeated<'a>(u32, &'a [EventField<'a>]);
-
-impl Fields for Repeated<'_> {
-    fn len(&self) -> usize {
-        self.1.iter().map(|event| Nested(self.0, event).len()).sum()
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        self.1.iter().for_each(|event| Nested(self.0, event).write(buffer));
-    }
-}
-
-impl<A: Fields, B: Fields> Fields for (A, B) {
-    fn len(&self) -> usize {
-        self.0.len() + self.1.len()
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        self.0.write(buffer);
-        self.1.write(buffer);
-    }
-}
-
-impl<F: Fields> Fields for Option<F> {
-    fn len(&self) -> usize {
-        self.as_ref().map_or(0, F::len)
-    }
-
-    fn write(&self, buffer: &mut Vec<u8>) {
-        self.iter().for_each(|fields| fields.write(buffer));
-    }
-}
-
-fn delimited_len(len: usize) -> usize {
-    1 + encoded_len_varint(len as u64) + len
-}
-
-fn write_delimiter(number: u32, len: usize, buffer: &mut Vec<u8>) {
-    encode_key(number, WireType::LengthDelimited, buffer);
-    encode_varint(len as u64, buffer);
+/// Writes a nested message and then fills in its length. Protobuf allows a varint to be padded, so
+/// the length always takes four bytes, which hold up to 256 MiB.
+fn nested(field: u32, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    encode_key(field, WireType::LengthDelimited, out);
+    out.extend([0; 4]);
+    let start = out.len();
+    write(out);
+    let len = out.len() - start;
+    let padded = [len | 0x80, len >> 7 | 0x80, len >> 14 | 0x80, len >> 21].map(|bits| bits as u8);
+    out[start - 4..start].copy_from_slice(&padded);
 }
 
 #[cfg(test)]
 mod tests {
     use pb::event::Event as Case;
+    use prost::Message as _;
 
     use super::*;
-    use crate::cache::{
-        DeletionCause, Version,
-        testing::{config_maps, object},
+    use crate::{
+        cache::DeletionCause,
+        model::{ResourceVersion, testing::*},
     };
 
     fn decode(events: Vec<Event>) -> Vec<pb::WatchResponse> {
         let mut batch = Batch::new(Cursor::default());
         batch.events = events;
         batch.cursor.exact = true;
-        batch.cursor.mark.version = Version::new("9");
+        batch.cursor.checkpoint.version = ResourceVersion::new("9");
         let messages =
             messages(batch, Envelope::Watch).inspect(|m| assert!(m.payload().len() <= 4 << 20));
         messages.map(|message| pb::WatchResponse::decode(message.payload()).unwrap()).collect()
@@ -300,13 +175,13 @@ mod tests {
             name: "a".into(),
             uid: cached.uid().into(),
             resource_version: "7".into(),
-            json: cached.json().into(),
+            json: cached.body().encoded().into(),
         };
         let responses = decode(vec![
             Event::Added(cached.clone()),
             Event::Modified(cached.clone()),
             Event::Deleted(cached, DeletionCause::Inferred),
-            Event::Synced(Version::new("9")),
+            Event::Synced(ResourceVersion::new("9")),
         ]);
         let cause = pb::DeletionCause::Inferred.into();
         let expected = [
@@ -337,6 +212,6 @@ mod tests {
                 _ => panic!("not a fragment under the old cursor"),
             })
             .collect();
-        assert!(joined == big.json());
+        assert!(joined == big.body().encoded());
     }
 }

@@ -1,12 +1,18 @@
 //! Serves HTTP/2 on accepted connections.
 
 use std::{
+    convert::Infallible,
     net::SocketAddr,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use hyper::{body::Incoming, server::conn::http2, service::service_fn};
+use http::{Request, Response};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http2,
+    service::service_fn,
+};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -14,56 +20,62 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::body::Body;
-use tower::ServiceExt;
+use tower::{Service, ServiceExt};
 
-use super::{Certificates, ClientCertificate, Listener, Peer, listener::Stream};
-use crate::{Limits, cache::Batch, grpc::Services};
+use super::{Certificates, Listener, listener::Stream, tls::ClientCertificate};
+use crate::{cache::Batch, quota::Limits, service::Peer};
 
 /// Accept errors are mostly a lack of file descriptors, which spinning does not mend.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Pings free the streams of a client whose machine vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// Strangers cannot fill the connection limit for longer than this.
-const WELCOME_LIMIT: Duration = Duration::from_secs(60);
-/// Connections and streams over their limit are taken, up to this many, to tell them of it.
-const SURPLUS: usize = 256;
-const SURPLUS_LIFE: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection without an authenticated call is closed after this long.
+const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(60);
+/// This many connections, and streams per connection, are accepted beyond their limit, so that the
+/// client gets an error that names the limit.
+const MAX_OVER_LIMIT: usize = 256;
+/// How long a connection that is being turned away gets to read its error.
+const REJECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
-pub(crate) struct Acceptor {
-    pub services: Services,
+/// Each request gets its connection's [`Peer`] as an extension.
+pub(crate) struct Acceptor<S> {
+    pub service: S,
     pub certificates: Option<Arc<Certificates>>,
     pub limits: Arc<Limits>,
 }
 
-impl Acceptor {
+impl<S, B> Acceptor<S>
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+    B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
+{
     /// Serves until `draining`, then returns the connections that are still open.
     pub async fn accept(self, listener: Listener, draining: &CancellationToken) -> JoinSet<()> {
-        let (this, mut connections, mut surplus) = (Arc::new(self), JoinSet::new(), JoinSet::new());
+        let (this, mut open, mut rejected) = (Arc::new(self), JoinSet::new(), JoinSet::new());
         loop {
-            tokio::select! {
+            let accepted = tokio::select! {
                 biased;
-                () = draining.cancelled() => return connections,
-                Some(_) = connections.join_next() => {}
-                Some(_) = surplus.join_next() => {}
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, address)) => {
-                        let is_surplus = connections.len() >= this.limits.connections;
-                        let serving = this.clone().secure(stream, address, is_surplus, draining.child_token());
-                        if !is_surplus {
-                            connections.spawn(serving);
-                        } else if surplus.len() < SURPLUS {
-                            surplus.spawn(timeout(SURPLUS_LIFE, serving));
-                        }
-                    }
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        sleep(ACCEPT_PAUSE).await;
-                    }
-                },
+                () = draining.cancelled() => return open,
+                Some(_) = open.join_next() => continue,
+                Some(_) = rejected.join_next() => continue,
+                accepted = listener.accept() => accepted,
+            };
+            let Ok((stream, address)) =
+                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
+            else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let is_over_limit = open.len() >= this.limits.connections;
+            let serving =
+                this.clone().secure(stream, address, is_over_limit, draining.child_token());
+            if !is_over_limit {
+                open.spawn(serving);
+            } else if rejected.len() < MAX_OVER_LIMIT {
+                rejected.spawn(timeout(REJECTION_TIMEOUT, serving));
             }
         }
     }
@@ -73,18 +85,19 @@ impl Acceptor {
         self: Arc<Self>,
         stream: Stream,
         address: Option<SocketAddr>,
-        is_surplus: bool,
-        retire: CancellationToken,
+        is_over_limit: bool,
+        go_away: CancellationToken,
     ) {
-        let mut peer = Peer { address, is_surplus, retire, ..Peer::default() };
+        let mut peer = Peer { address, is_over_limit, go_away, ..Peer::default() };
         let Some(trust) = self.certificates.clone() else {
             return Box::pin(self.serve(stream, peer)).await;
         };
-        let handshake = Box::pin(timeout(HANDSHAKE_LIMIT, trust.acceptor().accept(stream)));
-        let serving = match peer.retire.run_until_cancelled(handshake).await {
+        let handshake = Box::pin(timeout(HANDSHAKE_TIMEOUT, trust.acceptor().accept(stream)));
+        let serving = match peer.go_away.run_until_cancelled(handshake).await {
             Some(Ok(Ok(stream))) => {
                 let chain = stream.get_ref().1.peer_certificates().map(<[_]>::to_vec);
-                peer.certificate = chain.map(|chain| Arc::new(ClientCertificate { chain, trust }));
+                peer.certificate =
+                    chain.map(|chain| Arc::new(ClientCertificate { chain, trust }) as _);
                 Box::pin(self.serve(Box::new(stream), peer))
             }
             Some(Ok(Err(error))) => return tracing::debug!(%error, "a TLS handshake failed"),
@@ -94,12 +107,12 @@ impl Acceptor {
     }
 
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer) {
-        let (peer, services) = (Arc::new(peer), &self.services);
-        let service = service_fn(|mut request: http::Request<Incoming>| {
+        let peer = Arc::new(peer);
+        let service = service_fn(|mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer.clone());
-            services.clone().oneshot(request.map(Body::new))
+            self.service.clone().oneshot(request)
         });
-        let max_streams = self.limits.streams_per_connection.saturating_add(SURPLUS);
+        let max_streams = self.limits.streams_per_connection.saturating_add(MAX_OVER_LIMIT);
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .auto_date_header(false)
@@ -112,8 +125,8 @@ impl Acceptor {
         let ended = tokio::select! {
             biased;
             ended = &mut connection => Some(ended),
-            () = peer.retire.cancelled() => None,
-            () = unwelcome(&peer, WELCOME_LIMIT) => None,
+            () = peer.go_away.cancelled() => None,
+            () = unauthenticated(&peer, AUTHENTICATION_TIMEOUT) => None,
         };
         let ended = match ended {
             Some(ended) => ended,
@@ -121,7 +134,7 @@ impl Acceptor {
                 connection.as_mut().graceful_shutdown();
                 tokio::select! {
                     ended = connection => ended,
-                    () = unwelcome(&peer, SURPLUS_LIFE) => Ok(()),
+                    () = unauthenticated(&peer, REJECTION_TIMEOUT) => Ok(()),
                 }
             }
         };
@@ -131,9 +144,10 @@ impl Acceptor {
     }
 }
 
-async fn unwelcome(peer: &Peer, after: Duration) {
+/// Completes if no call on the connection has been authenticated after this long.
+async fn unauthenticated(peer: &Peer, after: Duration) {
     sleep(after).await;
-    if peer.is_welcome.load(Ordering::Relaxed) {
+    if peer.is_authenticated.load(Ordering::Relaxed) {
         std::future::pending().await
     }
 }

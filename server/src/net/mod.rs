@@ -1,12 +1,11 @@
-//! Sockets, TLS and HTTP/2 connections.
+//! Sockets, TLS and HTTP/2 connections, for any tower service.
 
 mod connection;
 mod listener;
-mod peer;
 mod tls;
 
 pub(crate) use connection::Acceptor;
 pub use listener::Address;
 pub(crate) use listener::Listener;
-pub(crate) use peer::Peer;
-pub(crate) use tls::{Certificates, ClientCertificate};
+pub(crate) use tls::Certificates;
+pub use tls::Tls;

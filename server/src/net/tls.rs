@@ -1,6 +1,11 @@
-//! TLS settings that follow their files.
+//! TLS settings that are reloaded when their files change.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::RwLock;
 use rustls::{
@@ -10,10 +15,29 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::Tls;
+use crate::auth::Certificate;
 
 /// Polling follows the swapped symlinks of a mounted Secret, which file notifications miss.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+
+/// PEM files, which are read again whenever they change.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The server's certificate, followed by its chain.
+    pub certificate: PathBuf,
+    /// The server's private key.
+    pub key: PathBuf,
+    /// The authorities of client certificates. With [`Auth::None`](crate::Auth::None), each caller must have one.
+    pub client_ca: Option<PathBuf>,
+}
+
+impl Tls {
+    /// Without client certificates.
+    pub fn new(certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { certificate: certificate.into(), key: key.into(), client_ca: None }
+    }
+}
 
 pub(crate) struct Certificates {
     paths: Tls,
@@ -34,19 +58,17 @@ struct Contents {
     client_ca: Option<Vec<u8>>,
 }
 
-/// A chain whose key the client has proved to hold.
-pub(crate) struct ClientCertificate {
+pub(super) struct ClientCertificate {
     pub(super) chain: Vec<CertificateDer<'static>>,
     pub(super) trust: Arc<Certificates>,
 }
 
-impl ClientCertificate {
-    pub fn leaf(&self) -> &[u8] {
+impl Certificate for ClientCertificate {
+    fn leaf(&self) -> &[u8] {
         self.chain.first().map_or(&[], |leaf| leaf)
     }
 
-    /// As of now: a connection can outlast its certificate, or that certificate's authority.
-    pub fn is_trusted(&self) -> bool {
+    fn is_trusted(&self) -> bool {
         let verifier = self.trust.current.read().verifier.clone();
         let verify =
             |(leaf, rest)| verifier.verify_client_cert(leaf, rest, UnixTime::now()).is_ok();
@@ -65,7 +87,7 @@ impl Certificates {
     }
 
     /// Files that are broken or half written leave the last good ones in use. Never returns.
-    pub async fn follow_files(self: Arc<Self>) {
+    pub async fn reload_periodically(self: Arc<Self>) {
         let mut reported = None;
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;

@@ -17,12 +17,12 @@ use tokio::{
 
 use crate::{
     error::{Error, Reason, with_causes},
-    json,
+    model,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
-const SHORTEST_CLIENT_LIFE: Duration = Duration::from_secs(1);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+const MIN_CLIENT_LIFE: Duration = Duration::from_secs(1);
 
 /// Why a request, or a watch, came to nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,7 +65,7 @@ impl Failure {
 
 impl From<serde_json::Error> for Failure {
     fn from(error: serde_json::Error) -> Self {
-        Self::Malformed(json::describe(&error))
+        Self::Malformed(model::describe_error(&error))
     }
 }
 
@@ -93,7 +93,7 @@ struct StatusDetails {
 impl From<Status> for Failure {
     fn from(Status { code, message, details }: Status) -> Self {
         let retry_after = details.retry_after_seconds.map(Duration::from_secs);
-        Self::Status { code, message, retry_after: retry_after.map(|d| d.min(LONGEST_RETRY_AFTER)) }
+        Self::Status { code, message, retry_after: retry_after.map(|d| d.min(MAX_RETRY_AFTER)) }
     }
 }
 
@@ -195,9 +195,7 @@ impl Api {
 
     async fn client(&self) -> kube::Client {
         let mut current = self.client.lock().await;
-        if current.1.elapsed() >= SHORTEST_CLIENT_LIFE
-            && self.suspect.swap(false, Ordering::Relaxed)
-        {
+        if current.1.elapsed() >= MIN_CLIENT_LIFE && self.suspect.swap(false, Ordering::Relaxed) {
             current.1 = Instant::now();
             // Building a client reads files and may run a credential plugin.
             let config = self.config.clone();

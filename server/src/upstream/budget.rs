@@ -1,14 +1,17 @@
 //! Shares the limit on cache bytes among the informers.
 //!
-//! Histories give way first. A list must fit beside all that is there, so a newcomer evicts nobody.
-//! When loaded kinds outgrow the limit, only one with more than an even share is given up.
+//! At the limit, histories shrink first. A list must fit beside what is already cached, so a new
+//! informer evicts no other. If loaded kinds outgrow the limit, one that has more than an equal
+//! share of it is stopped.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::quota::Limit;
+
 pub(super) struct Budget {
-    pub limit: usize,
+    pub limit: Limit,
     total: Mutex<Total>,
 }
 
@@ -41,7 +44,7 @@ pub(super) enum Room {
 }
 
 impl Budget {
-    pub fn new(limit: usize) -> Arc<Self> {
+    pub fn new(limit: Limit) -> Arc<Self> {
         Arc::new(Self { limit, total: Mutex::default() })
     }
 
@@ -55,13 +58,13 @@ impl Share {
     /// Records the size of a list under way, and returns whether it fits.
     pub fn list(&self, bytes: usize) -> bool {
         let (total, _) = self.update(|used| used.listed = bytes.saturating_sub(used.objects));
-        self.used.lock().listed == 0 || total.objects + total.listed <= self.budget.limit
+        self.used.lock().listed == 0 || total.objects + total.listed <= self.budget.limit.max
     }
 
     /// Records the size of the cache.
     pub fn hold(&self, objects: usize, history: usize) -> Room {
         let (total, shares) = self.update(|used| (used.objects, used.history) = (objects, history));
-        let limit = self.budget.limit;
+        let limit = self.budget.limit.max;
         match (total.objects + total.history).saturating_sub(limit) {
             0 => Room::Enough,
             _ if total.objects > limit && objects > limit / shares => Room::None,
@@ -93,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_newcomer_evicts_nobody_and_the_largest_pays_for_growth() {
-        let budget = Budget::new(100);
+        let budget = Budget::new(Limit { max: 100, unit: "", field: "" });
         let (large, small, newcomer) = (budget.share(), budget.share(), budget.share());
         assert_eq!([large.hold(80, 0), small.hold(10, 30)], [Room::Enough, Room::Short(20)]);
         assert_eq!([newcomer.list(10), newcomer.list(11)], [true, false]);

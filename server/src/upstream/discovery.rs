@@ -14,14 +14,14 @@ use tokio::{
 use super::{Api, api::Failure, backoff::Backoff};
 use crate::{
     error::Error,
-    kinds::{Catalog, Resource, Served, Spelling},
+    model::{ApiResource, Resource, ResourceRef, RestMapper},
 };
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 /// However many callers ask for unknown kinds, the apiserver is asked at most this often.
-const SHORTEST_GAP: Duration = Duration::from_millis(200);
+const MIN_GAP: Duration = Duration::from_millis(200);
 /// How often it is asked while somebody waits for a kind.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// An older catalog is still used, but refreshed, so that a new preferred version is noticed.
@@ -31,7 +31,7 @@ const REFRESH_AGE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub(crate) struct Answer {
     /// From the latest attempt that worked.
-    catalog: Arc<Catalog>,
+    catalog: Arc<RestMapper>,
     failure: Option<Failure>,
     /// `None` before the first attempt.
     asked_at: Option<Instant>,
@@ -39,13 +39,13 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub fn resolve(&self, spelling: &Spelling) -> Result<Arc<Resource>, Error> {
+    pub fn resolve(&self, spelling: &ResourceRef) -> Result<Arc<Resource>, Error> {
         let resolved = self.catalog.resolve(spelling);
         resolved.map_err(|error| self.failure.clone().map_or(error, Error::from))
     }
 
     /// Like `resolve`, without the cost of explaining a miss.
-    pub fn find(&self, spelling: &Spelling) -> Option<Arc<Resource>> {
+    pub fn find(&self, spelling: &ResourceRef) -> Option<Arc<Resource>> {
         self.catalog
             .find(spelling)
             .filter(|served| served.watchable)
@@ -53,7 +53,7 @@ impl Answer {
     }
 
     /// The catalog, unless the attempt failed. A failed discovery proves nothing.
-    pub fn catalog(&self) -> Option<&Catalog> {
+    pub fn catalog(&self) -> Option<&RestMapper> {
         self.failure.is_none().then_some(&self.catalog)
     }
 
@@ -73,7 +73,7 @@ impl Discovery {
     /// Answers come only while the returned future runs.
     pub fn new(api: Arc<Api>) -> (Self, impl Future<Output = ()>) {
         let (sender, answers) = watch::channel(Answer {
-            catalog: Arc::new(Catalog { provisional: true, ..Catalog::default() }),
+            catalog: Arc::new(RestMapper { provisional: true, ..RestMapper::default() }),
             failure: None,
             asked_at: None,
             next_attempt: Instant::now(),
@@ -146,7 +146,7 @@ async fn answer_requests(api: Arc<Api>, answers: watch::Sender<Answer>, wanted: 
         match fetch(&api, &mut documents).await {
             Ok(catalog) => {
                 backoff.reset();
-                (answer.failure, answer.next_attempt) = (None, now + SHORTEST_GAP);
+                (answer.failure, answer.next_attempt) = (None, now + MIN_GAP);
                 if *answer.catalog != catalog {
                     answer.catalog = Arc::new(catalog);
                 }
@@ -154,7 +154,7 @@ async fn answer_requests(api: Arc<Api>, answers: watch::Sender<Answer>, wanted: 
             Err(failure) => {
                 tracing::warn!(error = %failure, "discovery failed");
                 answer.next_attempt =
-                    Instant::now() + backoff.next(failure.retry_after()).max(SHORTEST_GAP);
+                    Instant::now() + backoff.next(failure.retry_after()).max(MIN_GAP);
                 answer.failure = Some(failure);
             }
         }
@@ -162,9 +162,9 @@ async fn answer_requests(api: Arc<Api>, answers: watch::Sender<Answer>, wanted: 
     }
 }
 
-async fn fetch(api: &Api, documents: &mut [Document]) -> Result<Catalog, Failure> {
+async fn fetch(api: &Api, documents: &mut [Document]) -> Result<RestMapper, Failure> {
     let provisional = !api.is_ready(PATIENCE).await?;
-    let mut catalog = Catalog { provisional, ..Catalog::default() };
+    let mut catalog = RestMapper { provisional, ..RestMapper::default() };
     for document in documents {
         document.refresh(api).await?;
         catalog.served.extend_from_slice(&document.part.served);
@@ -176,12 +176,12 @@ async fn fetch(api: &Api, documents: &mut [Document]) -> Result<Catalog, Failure
 struct Document {
     path: &'static str,
     etag: Option<HeaderValue>,
-    part: Catalog,
+    part: RestMapper,
 }
 
 impl Document {
     fn new(path: &'static str) -> Self {
-        Self { path, etag: None, part: Catalog::default() }
+        Self { path, etag: None, part: RestMapper::default() }
     }
 
     async fn refresh(&mut self, api: &Api) -> Result<(), Failure> {
@@ -192,8 +192,9 @@ impl Document {
         let (head, body) = api.open(request.body(Body::empty()), PATIENCE).await?.into_parts();
         if head.status != StatusCode::NOT_MODIFIED {
             let body = api.read_all(body, PATIENCE, MAX_DOCUMENT_BYTES).await?;
-            self.part =
-                serde_json::from_slice::<GroupList>(&body)?.into_catalog()?.remembering(&self.part);
+            self.part = serde_json::from_slice::<GroupList>(&body)?
+                .into_catalog()?
+                .retain_unreachable(&self.part);
             self.etag = head.headers.get(header::ETAG).cloned();
         }
         Ok(())
@@ -245,12 +246,12 @@ struct ResponseKind {
 }
 
 impl GroupList {
-    fn into_catalog(self) -> Result<Catalog, Failure> {
+    fn into_catalog(self) -> Result<RestMapper, Failure> {
         if self.kind != "APIGroupDiscoveryList" {
             let problem = "it lacks aggregated discovery; use Kubernetes 1.30 or later";
             return Err(Failure::Malformed(problem.into()));
         }
-        let mut catalog = Catalog::default();
+        let mut catalog = RestMapper::default();
         for Group { metadata: GroupMetadata { name: group }, versions } in
             self.items.unwrap_or_default()
         {
@@ -268,9 +269,9 @@ impl GroupList {
 }
 
 impl ResourceEntry {
-    fn into_served(self, group: &str, version: &str) -> Served {
+    fn into_served(self, group: &str, version: &str) -> ApiResource {
         let verbs = self.verbs.unwrap_or_default();
-        Served {
+        ApiResource {
             resource: Arc::new(Resource {
                 group: group.into(),
                 version: version.into(),

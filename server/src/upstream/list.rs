@@ -11,7 +11,7 @@ use super::{
     api::Failure,
     registry::{Scope, Upstream},
 };
-use crate::cache::{Object, Version};
+use crate::model::{Object, ResourceVersion};
 
 const PAGE_SIZE: usize = 500;
 /// A larger page is asked for again in smaller ones, as objects can be megabytes each.
@@ -41,14 +41,14 @@ pub(super) async fn list(
     Upstream { api, budget, .. }: &Upstream,
     scope: &Scope,
     mut visit: impl FnMut(Object) -> Result<(), Failure>,
-) -> Result<Version, Failure> {
+) -> Result<ResourceVersion, Failure> {
     let (mut token, mut page_size) = (String::new(), PAGE_SIZE);
     loop {
         let url = scope.url(&[("limit", &page_size.to_string()), ("continue", &token)]);
         let response = api.open(Api::get(&url).body(Body::empty()), HEAD_PATIENCE).await?;
         // An aggregated server may ignore the page size.
         let max_bytes =
-            if page_size > 1 { LARGE_PAGE_BYTES } else { budget.limit.max(LARGE_PAGE_BYTES) };
+            if page_size > 1 { LARGE_PAGE_BYTES } else { budget.limit.max.max(LARGE_PAGE_BYTES) };
         let body = match api.read_all(response.into_body(), BODY_PATIENCE, max_bytes).await {
             Err(Failure::TooLong(_)) if page_size == 1 => return Err(Failure::OverBudget),
             Err(Failure::TooLong(_)) => {
@@ -63,7 +63,7 @@ pub(super) async fn list(
             tokio::task::consume_budget().await;
         }
         if metadata.r#continue.is_empty() {
-            return Ok(Version::new(&metadata.resource_version));
+            return Ok(ResourceVersion::new(&metadata.resource_version));
         }
         token = metadata.r#continue;
     }

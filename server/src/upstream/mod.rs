@@ -7,17 +7,16 @@ mod api;
 mod backoff;
 mod budget;
 mod discovery;
-mod informer;
 mod list;
+mod reflector;
 mod registry;
 mod review;
 mod schema;
-mod turns;
 mod watch;
 
 pub(crate) use api::Api;
 pub(crate) use discovery::{Answer, Discovery};
-pub(crate) use registry::{Handle, InformerStatus, Informers};
+pub(crate) use registry::{InformerHandle, InformerStatus, Informers, Settings};
 pub(crate) use review::Reviewer;
 pub(crate) use schema::Schemas;
 #[cfg(feature = "fuzzing")]

@@ -11,13 +11,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Api, Discovery, budget::Budget, informer::Driver};
+use super::{Api, Discovery, budget::Budget, reflector::Reflector};
 use crate::{
-    Config,
-    cache::{Cache, Closure, SharedCache, Summary},
+    cache::{Cache, SharedCache, StopReason, Summary},
     error::{Error, Reason},
-    kinds::Resource,
-    limits,
+    model::Resource,
+    quota::{Limit, Limits, limit},
 };
 
 /// A refused informer holds nothing. It stays just long enough to absorb a burst of callers.
@@ -63,6 +62,13 @@ impl Scope {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub history_bytes: usize,
+    pub linger: Duration,
+    pub watch_timeout: Duration,
+}
+
 /// What all informers share.
 pub(super) struct Upstream {
     pub api: Arc<Api>,
@@ -91,9 +97,9 @@ pub(crate) struct InformerStatus {
 }
 
 /// Keeps an informer running.
-pub(crate) struct Handle(Arc<Informer>);
+pub(crate) struct InformerHandle(Arc<Informer>);
 
-impl Handle {
+impl InformerHandle {
     pub fn cache(&self) -> &SharedCache {
         &self.0.cache
     }
@@ -112,7 +118,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for InformerHandle {
     fn drop(&mut self) {
         self.0.users.send_modify(|users| *users -= 1);
     }
@@ -120,9 +126,8 @@ impl Drop for Handle {
 
 pub(crate) struct Informers {
     upstream: Upstream,
-    history_bytes: usize,
-    linger: Duration,
-    max_informers: usize,
+    settings: Settings,
+    limit: Limit,
     running: Mutex<HashMap<Scope, Arc<Informer>>>,
     stop: CancellationToken,
 }
@@ -131,22 +136,18 @@ impl Informers {
     pub fn new(
         api: Arc<Api>,
         discovery: Discovery,
-        config: &Config,
+        settings: Settings,
+        limits: &Limits,
         stop: CancellationToken,
-    ) -> Self {
-        Self {
-            upstream: Upstream {
-                api,
-                discovery,
-                watch_timeout: config.watch_timeout,
-                budget: Budget::new(config.limits.cache_bytes),
-            },
-            history_bytes: config.history_bytes,
-            linger: config.linger,
-            max_informers: config.limits.informers,
+    ) -> Arc<Self> {
+        let budget = Budget::new(limit!(limits.cache_bytes, "bytes"));
+        Arc::new(Self {
+            upstream: Upstream { api, discovery, watch_timeout: settings.watch_timeout, budget },
+            settings,
+            limit: limit!(limits.informers, "informers"),
             running: Mutex::default(),
             stop,
-        }
+        })
     }
 
     /// An informer that covers the namespace. It is cluster-wide, unless one for just that
@@ -156,7 +157,7 @@ impl Informers {
         resource: &Arc<Resource>,
         namespace: &SmolStr,
         refused: bool,
-    ) -> Result<Handle, Error> {
+    ) -> Result<InformerHandle, Error> {
         let mut running = self.running.lock();
         let mut scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
         let works = |informer: &Arc<Informer>| {
@@ -172,13 +173,8 @@ impl Informers {
         };
         let informer = match running.get(&scope).filter(answers) {
             Some(informer) => informer.clone(),
-            None if running.len() >= self.max_informers && !running.contains_key(&scope) => {
-                return Err(limits::crowded(
-                    "one more informer",
-                    self.max_informers,
-                    "informers",
-                    "--max-informers",
-                ));
+            None if running.len() >= self.limit.max && !running.contains_key(&scope) => {
+                return Err(self.limit.exhausted("one more informer"));
             }
             None => {
                 let informer = self.start(scope.clone());
@@ -187,7 +183,7 @@ impl Informers {
             }
         };
         informer.users.send_modify(|users| *users += 1);
-        Ok(Handle(informer))
+        Ok(InformerHandle(informer))
     }
 
     pub fn status(&self) -> Vec<InformerStatus> {
@@ -209,7 +205,7 @@ impl Informers {
         );
         let informer = Arc::new(Informer {
             scope,
-            cache: Arc::new(Mutex::new(Cache::new(self.history_bytes))),
+            cache: Arc::new(Mutex::new(Cache::new(self.settings.history_bytes))),
             check_wanted: Notify::new(),
             answered_at: Mutex::default(),
             started_at: Instant::now(),
@@ -231,7 +227,7 @@ impl Task {
     async fn run(self) {
         tracing::info!("starting");
         tokio::select! {
-            () = Driver::new(&self.informers.upstream, &self.informer).run() => {}
+            () = Reflector::new(&self.informers.upstream, &self.informer).run() => {}
             () = self.until_unused() => tracing::info!("stopping, as nothing needs it"),
             () = self.sweep_snapshots() => {}
             () = self.informers.stop.cancelled() => {}
@@ -246,13 +242,16 @@ impl Task {
         let mut changes = users.subscribe();
         while changes.wait_for(|users| *users == 0).await.is_ok() {
             let refused = cache.lock().refusal().is_some();
-            let linger =
-                self.informers.linger.min(if refused { REFUSED_LINGER } else { Duration::MAX });
+            let linger = self.informers.settings.linger.min(if refused {
+                REFUSED_LINGER
+            } else {
+                Duration::MAX
+            });
             if timeout(linger, changes.changed()).await.is_err() {
                 // Users are added under this lock, so none can slip in before the cache is closed.
                 let _running = self.informers.running.lock();
                 if *users.borrow() == 0 {
-                    return cache.lock().close(Closure::Aborted);
+                    return cache.lock().close(StopReason::Aborted);
                 }
             }
         }
@@ -268,7 +267,7 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.informer.cache.lock().close(Closure::Aborted);
+        self.informer.cache.lock().close(StopReason::Aborted);
         let mut running = self.informers.running.lock();
         if running.get(&self.informer.scope).is_some_and(|now| Arc::ptr_eq(now, &self.informer)) {
             running.remove(&self.informer.scope);

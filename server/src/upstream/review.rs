@@ -9,18 +9,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{
-    Api,
-    api::Failure,
-    backoff::Backoff,
-    turns::{Lane, Turn, Turns},
-};
+use super::{Api, api::Failure, backoff::Backoff};
 use crate::{
-    Config,
     auth::User,
     error::{Error, Reason},
-    limits,
     metrics::Metrics,
+    quota::{FairLimiter, Lane, Limit, Limits, Turn, limit},
 };
 
 const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
@@ -35,8 +29,8 @@ pub(crate) struct Reviewer {
     api: Arc<Api>,
     metrics: Arc<Metrics>,
     audiences: Vec<String>,
-    bad_tokens_per_second: usize,
-    turns: Turns,
+    bad_tokens_per_second: Limit,
+    turns: FairLimiter,
     state: Mutex<State>,
 }
 
@@ -74,7 +68,12 @@ struct Verdict {
 }
 
 impl Reviewer {
-    pub fn new(api: Arc<Api>, metrics: Arc<Metrics>, config: &Config) -> Self {
+    pub fn new(
+        api: Arc<Api>,
+        metrics: Arc<Metrics>,
+        audiences: Vec<String>,
+        limits: &Limits,
+    ) -> Self {
         let state = State {
             ready_at: None,
             outage: None,
@@ -84,9 +83,9 @@ impl Reviewer {
         Self {
             api,
             metrics,
-            audiences: config.audiences.clone(),
-            bad_tokens_per_second: config.limits.bad_tokens_per_second,
-            turns: Turns::new(),
+            audiences,
+            bad_tokens_per_second: limit!(limits.bad_tokens_per_second, "per second"),
+            turns: FairLimiter::new(),
             state: Mutex::new(state),
         }
     }
@@ -96,13 +95,7 @@ impl Reviewer {
         if self.state.lock().bad_tokens_paid_at <= Instant::now() + BURST {
             return Ok(());
         }
-        let flag = "--max-bad-tokens-per-second";
-        Err(limits::crowded(
-            "the rate of bad tokens",
-            self.bad_tokens_per_second,
-            "per second",
-            flag,
-        ))
+        Err(self.bad_tokens_per_second.exhausted("the rate of bad tokens"))
     }
 
     #[tracing::instrument(name = "token review", skip_all)]
@@ -115,7 +108,8 @@ impl Reviewer {
         // An apiserver that is not ready is asked too, but one in an outage is not.
         let mut state = self.state.lock();
         if stranger && !matches!(answer, Ok(Some(_))) && state.outage().is_none() {
-            let price = Duration::from_secs(1).div_f64(self.bad_tokens_per_second.max(1) as f64);
+            let price =
+                Duration::from_secs(1).div_f64(self.bad_tokens_per_second.max.max(1) as f64);
             state.bad_tokens_paid_at = Instant::now().max(state.bad_tokens_paid_at) + price;
         }
         answer
@@ -181,7 +175,7 @@ impl Reviewer {
             let result = answer.as_ref().map_or("unanswered", |verdict| {
                 if verdict.is_some() { "accepted" } else { "refused" }
             });
-            self.metrics.count_review(kind, result);
+            self.metrics.reviews(kind, result).inc();
             match answer {
                 Ok(Some(verdict)) => return Ok(Some(verdict)),
                 Ok(None) if was_ready => return Ok(None),

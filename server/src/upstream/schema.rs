@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 use tokio::time::{Instant, sleep};
 
 use super::{Api, api::Failure};
-use crate::{error::Error, kinds::Resource};
+use crate::{error::Error, model::Resource};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;

@@ -12,10 +12,7 @@ use super::{
     api::{Failure, Status},
     registry::Scope,
 };
-use crate::{
-    cache::{Object, Version},
-    kinds::Resource,
-};
+use crate::model::{Object, Resource, ResourceVersion};
 
 /// How long past its `timeoutSeconds` a watch may be silent before it counts as dead.
 const GRACE: Duration = Duration::from_secs(5);
@@ -26,7 +23,7 @@ const MAX_EVENT_BYTES: usize = 64 << 20;
 pub(crate) enum WatchEvent {
     Applied(Object),
     Deleted(Object),
-    Bookmark(Version),
+    Bookmark(ResourceVersion),
 }
 
 pub(super) struct Watch {
@@ -42,7 +39,7 @@ impl Watch {
     pub async fn open(
         api: &Api,
         scope: &Scope,
-        after: &Version,
+        after: &ResourceVersion,
         lifetime: Duration,
         patience: Duration,
     ) -> Result<Self, Failure> {
@@ -134,14 +131,20 @@ fn decode(line: &[u8], resource: &Resource) -> Result<WatchEvent, Failure> {
         object: &'a RawValue,
     }
 
+    #[derive(Deserialize)]
+    struct Bookmark {
+        metadata: kube::core::watch::BookmarkMeta,
+    }
+
     let Line { r#type, object } = serde_json::from_slice(line)?;
     let parse = || Object::parse(object.get(), resource).map_err(Failure::Malformed);
     match r#type {
         Type::Added | Type::Modified => parse().map(WatchEvent::Applied),
         Type::Deleted => parse().map(WatchEvent::Deleted),
-        Type::Bookmark => crate::json::scalar_at(object.get(), "metadata.resourceVersion")
-            .map(|version| WatchEvent::Bookmark(Version::new(&version)))
-            .ok_or_else(|| Failure::Malformed("a bookmark has no version".into())),
+        Type::Bookmark => {
+            let Bookmark { metadata } = serde_json::from_str(object.get())?;
+            Ok(WatchEvent::Bookmark(ResourceVersion::new(&metadata.resource_version)))
+        }
         Type::Error => Err(serde_json::from_str::<Status>(object.get())?.into()),
     }
 }
@@ -149,7 +152,7 @@ fn decode(line: &[u8], resource: &Resource) -> Result<WatchEvent, Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cache::testing::config_maps;
+    use crate::model::testing::config_maps;
 
     const STREAM: &str = concat!(
         r#"{"type":"ADDED","object":{"metadata":{"name":"é","resourceVersion":"1"}}}"#,
@@ -169,7 +172,10 @@ mod tests {
             let end = STREAM.as_bytes().chunks(size).try_for_each(|chunk| {
                 decoder.push(chunk, &config_maps(), |event| events.push(format!("{event:?}")))
             });
-            assert_eq!(events, ["Applied(/é@1)", r#"Bookmark(Version("2"))"#, "Deleted(/é@3)"]);
+            assert_eq!(
+                events,
+                ["Applied(/é@1)", r#"Bookmark(ResourceVersion("2"))"#, "Deleted(/é@3)"]
+            );
             assert_eq!(end.unwrap_err().code(), Some(410));
         }
     }

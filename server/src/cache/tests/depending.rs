@@ -8,12 +8,12 @@ use crate::cache::{testing::*, *};
 fn caught_up(cache: &SharedCache, labels: &str) -> Dependency {
     let mut dependency =
         Dependency::new(cache.clone(), selecting(labels).into(), Arc::new(Wakes::default()), 0);
-    assert_eq!(look(&mut dependency, false), "catch-up");
+    assert_eq!(poll(&mut dependency, false), "catch-up");
     dependency
 }
 
-fn look(dependency: &mut Dependency, merge: bool) -> String {
-    let words = dependency.look(merge).signals.into_iter().map(|signal| match signal {
+fn poll(dependency: &mut Dependency, merge: bool) -> String {
+    let words = dependency.poll(merge).unwrap().signals.into_iter().map(|signal| match signal {
         Signal::CatchUp => "catch-up".into(),
         Signal::Changed(event, _) => describe(&event),
     });
@@ -27,9 +27,9 @@ fn every_change_fires_unless_the_reader_is_slow() {
     cache.lock().apply(object("n/a", 2, "x=1"));
     cache.lock().apply(object("n/a", 3, "x=2"));
     cache.lock().apply(object("n/a", 4, "x=3"));
-    assert_eq!(look(&mut fast, false), "+n/a@2 -n/a@3:Unselected");
-    assert_eq!(look(&mut slow, true), "-n/a@3:Unselected");
-    assert_eq!(look(&mut slow, true), "");
+    assert_eq!(poll(&mut fast, false), "+n/a@2 -n/a@3:Unselected");
+    assert_eq!(poll(&mut slow, true), "-n/a@3:Unselected");
+    assert_eq!(poll(&mut slow, true), "");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn falling_out_of_history_never_loses_the_trigger() {
         cache.lock().apply(object("n/b", version, "x=2"));
     }
     assert_eq!(
-        [&mut early, &mut busy, &mut idle].map(|d| look(d, false)),
+        [&mut early, &mut busy, &mut idle].map(|d| poll(d, false)),
         ["catch-up", "~n/b@99", ""]
     );
 }
@@ -53,15 +53,15 @@ fn a_relist_fires_only_what_it_changed() {
     let cache = loaded(0, &[same.clone(), object("n/gone", 1, "x=2")], 1);
     let (mut unchanged, mut changed) = (caught_up(&cache, "x=1"), caught_up(&cache, "x=2"));
     relist(&cache, &[same], 2);
-    let news = unchanged.look(false);
-    assert!(news.signals.is_empty() && news.condition == Some(Condition::Relisted));
-    assert_eq!(look(&mut changed, false), "catch-up");
+    let update = unchanged.poll(false).unwrap();
+    assert!(update.signals.is_empty() && update.condition == Some(Condition::Relisted));
+    assert_eq!(poll(&mut changed, false), "catch-up");
 }
 
 #[test]
 fn a_kind_that_goes_away_fires_those_that_still_matched() {
     let cache = loaded(ROOMY, &[object("n/a", 1, "x=1")], 1);
     let (mut matched, mut unmatched) = (caught_up(&cache, "x=1"), caught_up(&cache, "x=2"));
-    cache.lock().close(Closure::Unserved(outage().into()));
-    assert_eq!([&mut matched, &mut unmatched].map(|d| look(d, false)), ["-n/a@1:Unserved", ""]);
+    cache.lock().close(StopReason::Unserved(outage().into()));
+    assert_eq!([&mut matched, &mut unmatched].map(|d| poll(d, false)), ["-n/a@1:Unserved", ""]);
 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::ROOMY;
-use crate::cache::{testing::*, *};
+use crate::{
+    cache::{testing::*, *},
+    query::Selection,
+};
 
 #[test]
 fn entering_and_leaving_a_selector_are_an_add_and_a_delete() {
@@ -70,7 +73,7 @@ fn only_a_subscriber_with_something_to_read_can_fall_behind() {
     assert_eq!(slow.read(), "snapshot:FellBehind +n/a@99 synced@99");
     assert!(unconcerned.wakes.0.lock().is_empty());
     assert_eq!(unconcerned.read(), "");
-    assert_eq!(unconcerned.cursor().mark.version, version(99));
+    assert_eq!(unconcerned.cursor().checkpoint.version, version(99));
 }
 
 #[test]
@@ -94,7 +97,7 @@ fn a_kind_that_goes_away_is_pending_and_then_empty() {
     let mut client = Client::fresh(&cache, "");
     client.read();
     cache.lock().delete(object("n/a", 3, ""));
-    cache.lock().close(Closure::Unserved(outage().into()));
+    cache.lock().close(StopReason::Unserved(outage().into()));
     assert_eq!(client.read(), "-n/a@3:Deleted pending -n/b@2:Unserved Detach(Unserved)");
     assert!(!client.cursor().exact);
 }
@@ -104,7 +107,7 @@ fn a_dead_informer_wakes_and_detaches_its_subscribers() {
     let cache = loaded(ROOMY, &[], 1);
     let mut client = Client::fresh(&cache, "");
     client.read();
-    cache.lock().close(Closure::Aborted);
+    cache.lock().close(StopReason::Aborted);
     assert_eq!(client.wakes.0.lock().len(), 1);
     assert_eq!(client.read(), "Detach(Aborted)");
 }

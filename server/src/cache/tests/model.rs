@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::cache::{testing::*, *};
+use crate::{
+    cache::{testing::*, *},
+    model::{Key, Object},
+};
 
 type World = BTreeMap<Key, Arc<Object>>;
 

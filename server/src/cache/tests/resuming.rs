@@ -1,7 +1,10 @@
 //! Cursors and versions, across replicas and restores.
 
 use super::ROOMY;
-use crate::cache::{testing::*, *};
+use crate::{
+    cache::{testing::*, *},
+    model::{Object, ResourceVersion},
+};
 
 fn cursor_of(cache: &SharedCache) -> Cursor {
     let mut client = Client::fresh(cache, "");
@@ -12,7 +15,7 @@ fn cursor_of(cache: &SharedCache) -> Cursor {
 fn judge(cache: &SharedCache, objects: &[std::sync::Arc<Object>], at: u64) -> Verdict {
     let mut cache = cache.lock();
     let check = cache.begin_check();
-    cache.judge(&Mark { version: version(at), digest: store(objects).digest() }, &check)
+    cache.judge(&Checkpoint { version: version(at), digest: store(objects).digest() }, &check)
 }
 
 #[test]
@@ -80,7 +83,7 @@ fn equal_digests_resume_at_once_and_seen_changes_are_not_repeated() {
     assert_eq!(client.read(), "Behind");
     lagging.lock().delete(object("n/brief", 7, ""));
     assert_eq!(client.read(), "");
-    assert_eq!(client.cursor().mark.version, version(9));
+    assert_eq!(client.cursor().checkpoint.version, version(9));
     lagging.lock().apply(object("n/new", 10, ""));
     assert_eq!(client.read(), "+n/new@10");
 }
@@ -121,9 +124,10 @@ fn a_check_lets_a_quiet_kind_reach_a_version_and_disturbs_nobody() {
 fn a_version_follows_kubernetes_rules() {
     let cache = loaded(ROOMY, &[], 5);
     cache.lock().apply(object("n/a", 6, ""));
-    let after = |text| Client::new(&cache, "", Start::After(Version::new(text)), Cursor::default());
+    let after =
+        |text| Client::new(&cache, "", Start::After(ResourceVersion::new(text)), Cursor::default());
     assert_eq!(after("4").read(), "Detach(Expired)");
-    assert_eq!(after("x").read(), "Detach(BadVersion)");
+    assert_eq!(after("x").read(), r#"Detach(BadVersion("resource_version"))"#);
     let (mut covered, mut future) = (after("5"), after("7"));
     assert_eq!(covered.read(), "+n/a@6 synced@6");
     assert_eq!(future.read(), "synced@7");

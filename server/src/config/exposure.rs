@@ -1,0 +1,64 @@
+//! Decides whether a configuration is safe to listen with.
+
+use super::{Auth, Config};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Exposure {
+    pub auth: Auth,
+    pub warnings: Vec<&'static str>,
+}
+
+/// `is_local` says that only this machine can connect.
+pub(crate) fn assess(config: &Config, is_local: bool) -> Result<Exposure, String> {
+    let auth = config.auth.unwrap_or(if is_local { Auth::None } else { Auth::Kubernetes });
+    if auth == Auth::None && !config.audiences.is_empty() {
+        return Err("--audience has no effect without --auth kubernetes".into());
+    }
+    let mut warnings = Vec::new();
+    if !is_local && config.tls.is_none() {
+        if !config.allow_plaintext {
+            return Err(format!(
+                "refusing to listen on {} without TLS: give --tls-cert and --tls-key, or \
+                 --allow-plaintext if something else encrypts the traffic",
+                config.listen
+            ));
+        }
+        warnings.push("serving without TLS: tokens and objects cross the network in plaintext");
+    }
+    if !is_local && auth == Auth::None {
+        warnings.push(
+            "serving without authorization: whoever can connect reads all that the gateway may",
+        );
+    }
+    Ok(Exposure { auth, warnings })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::Tls;
+
+    #[test]
+    fn beyond_loopback_each_missing_guard_takes_a_flag_and_warns() {
+        let assessed = |is_local, auth, tls: bool, allow_plaintext| {
+            let config = Config {
+                auth,
+                tls: tls.then(|| Tls::new("c", "k")),
+                allow_plaintext,
+                ..Config::default()
+            };
+            assess(&config, is_local).ok().map(|exposure| (exposure.auth, exposure.warnings.len()))
+        };
+        assert_eq!(assessed(true, None, false, false), Some((Auth::None, 0)));
+        assert_eq!(
+            assessed(true, Some(Auth::Kubernetes), false, false),
+            Some((Auth::Kubernetes, 0))
+        );
+        assert_eq!(assessed(false, None, true, false), Some((Auth::Kubernetes, 0)));
+        assert_eq!(assessed(false, None, false, false), None);
+        assert_eq!(assessed(false, Some(Auth::None), false, false), None);
+        assert_eq!(assessed(false, None, false, true), Some((Auth::Kubernetes, 1)));
+        assert_eq!(assessed(false, Some(Auth::None), true, false), Some((Auth::None, 1)));
+        assert_eq!(assessed(false, Some(Auth::None), false, true), Some((Auth::None, 2)));
+    }
+}

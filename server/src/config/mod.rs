@@ -1,0 +1,77 @@
+//! The server's settings.
+
+pub(crate) mod exposure;
+
+use std::time::Duration;
+
+use crate::{
+    net::{Address, Tls},
+    quota::Limits,
+};
+
+/// Settings for a [`Server`](crate::Server). Start from the default and change fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where to serve gRPC.
+    pub listen: Address,
+    /// Where to serve `/healthz`, `/readyz` and `/metrics`, over plain HTTP.
+    pub admin_listen: Option<Address>,
+    /// How many bytes of recent changes each informer keeps for replays and slow readers.
+    pub history_bytes: usize,
+    /// How long an unused informer stays up.
+    pub linger: Duration,
+    /// Kinds, as kubectl spells them, to load before reporting ready and to keep loaded.
+    pub warm: Vec<String>,
+    /// The longest that one upstream watch request lasts. A silently dead connection is noticed
+    /// at most five seconds after that.
+    pub watch_timeout: Duration,
+    /// How long a shutdown waits for connections to close.
+    pub drain_timeout: Duration,
+    /// Ends each stream with `DRAINING` after about this long, so that load spreads to new replicas.
+    pub max_stream_age: Option<Duration>,
+    /// Who may call. If unset: anyone on loopback or a Unix socket, and otherwise
+    /// [`Auth::Kubernetes`].
+    pub auth: Option<Auth>,
+    /// Token audiences to accept besides the apiserver's own.
+    pub audiences: Vec<String>,
+    /// How soon a caller who loses a permission loses the stream.
+    pub auth_recheck: Duration,
+    /// Without it, the server speaks plaintext.
+    pub tls: Option<Tls>,
+    /// Allows plaintext beyond loopback, as behind a mesh that encrypts.
+    pub allow_plaintext: bool,
+    /// How much callers may ask for.
+    pub limits: Limits,
+}
+
+/// Who may call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Auth {
+    /// Whoever can connect may read all that the gateway may.
+    None,
+    /// A caller may read what the apiserver would let them.
+    Kubernetes,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: Address::Tcp("127.0.0.1".into(), 7443),
+            admin_listen: None,
+            history_bytes: 64 << 20,
+            linger: Duration::from_secs(60),
+            warm: Vec::new(),
+            watch_timeout: Duration::from_secs(20),
+            drain_timeout: Duration::from_secs(10),
+            max_stream_age: None,
+            auth: None,
+            audiences: Vec::new(),
+            auth_recheck: Duration::from_secs(60),
+            tls: None,
+            allow_plaintext: false,
+            limits: Limits::default(),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! `AdminService`.
+
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+use prost::Message;
+use tonic::{Request, Response, Status};
+use watchgate_proto::v1::{self as pb, admin_service_server};
+
+use super::convert;
+use crate::{
+    cache::Condition,
+    error::{Error, Reason},
+    service::{Call, Gateway, ReferenceFilter, ReferenceStatus, WatcherStatus},
+    upstream::InformerStatus,
+};
+
+const MAX_SUBSCRIBERS: usize = 20;
+const MAX_REFERENCES_PER_STREAM: usize = 20_000;
+const MAX_QUERY_BYTES: usize = 500;
+
+pub(super) struct AdminService;
+
+#[tonic::async_trait]
+impl admin_service_server::AdminService for AdminService {
+    async fn get_status(
+        &self,
+        request: Request<pb::GetStatusRequest>,
+    ) -> Result<Response<pb::GetStatusResponse>, Status> {
+        respond(request, async |_, _| Ok(status)).await
+    }
+
+    async fn list_references(
+        &self,
+        request: Request<pb::ListReferencesRequest>,
+    ) -> Result<Response<pb::ListReferencesResponse>, Status> {
+        let prepare = async |call: Arc<Call>, pb::ListReferencesRequest { observer, object }| {
+            let (observer, object) = (observer.map(Into::into), object.map(Into::into));
+            let filter = ReferenceFilter::new(&call, observer, object).await?;
+            Ok(move |gateway: &Gateway| references(gateway, &filter))
+        };
+        respond(request, prepare).await
+    }
+}
+
+/// Authorizes the call, and runs the function that `prepare` returns on a blocking thread.
+async fn respond<In, Out: Send + 'static, F: FnOnce(&Gateway) -> Out + Send + 'static>(
+    request: Request<In>,
+    prepare: impl AsyncFnOnce(Arc<Call>, In) -> Result<F, Error>,
+) -> Result<Response<Out>, Status> {
+    let call: Arc<Call> =
+        request.extensions().get().cloned().ok_or_else(|| Status::internal(""))?;
+    let answer = async {
+        if let Some(caller) = &call.caller {
+            caller.authorize_status().await?;
+        }
+        let (collect, gateway) =
+            (prepare(call.clone(), request.into_inner()).await?, call.gateway.clone());
+        let collected = tokio::task::spawn_blocking(move || collect(&gateway)).await;
+        collected
+            .map_err(|_| Error::new(Reason::Draining, "the gateway stopped before it could answer"))
+    };
+    answer.await.map(Response::new).map_err(|error| call.record(error).into())
+}
+
+fn status(gateway: &Gateway) -> pb::GetStatusResponse {
+    let (mut space, calls) = (MessageSpace::new(), gateway.calls.all());
+    let mut informers: Vec<_> = gateway.informers.status().into_iter().map(informer).collect();
+    informers.sort_by(|a, b| (&a.resource, &a.namespace).cmp(&(&b.resource, &b.namespace)));
+    let informers = space.take(informers);
+
+    let of_call =
+        |call| Call::watchers(Arc::as_ref(call)).into_iter().map(move |watcher| (call, watcher));
+    let mut watchers: Vec<_> = calls.iter().flat_map(of_call).collect();
+    watchers.sort_by_cached_key(|(_, watcher)| Reverse(watcher.lag()));
+    let subscribers = space.take(watchers.iter().take(MAX_SUBSCRIBERS).map(|(call, watcher)| {
+        pb::SubscriberStatus { stream: stream(call), ..subscriber(watcher) }
+    }));
+    let failing_filters = space.take(gateway.evaluator.recent_filters().filter_map(|filter| {
+        let (errors, last_error) = filter.failures();
+        (errors > 0).then(|| pb::FilterStatus {
+            filter: truncated(filter.text()),
+            errors,
+            last_error,
+        })
+    }));
+    pb::GetStatusResponse {
+        version: env!("CARGO_PKG_VERSION").into(),
+        informers,
+        registrars: calls.iter().filter_map(|call| registrar(call, &mut space)).collect(),
+        subscribers,
+        subscriber_count: watchers.len() as u64,
+        reference_count: calls.iter().map(|call| call.reference_count() as u64).sum(),
+        failing_filters,
+        truncated: space.truncated,
+    }
+}
+
+fn references(gateway: &Gateway, filter: &ReferenceFilter) -> pb::ListReferencesResponse {
+    let (mut space, mut references) = (MessageSpace::new(), Vec::new());
+    for call in gateway.calls.all() {
+        let (found, truncated) = call.references(filter, MAX_REFERENCES_PER_STREAM);
+        references.extend(space.take(found.into_iter().map(|found| reference(&call, found))));
+        space.truncated |= truncated;
+    }
+    pb::ListReferencesResponse { references, truncated: space.truncated }
+}
+
+/// Keeps a response within a client's default limit on messages.
+struct MessageSpace {
+    bytes_left: usize,
+    truncated: bool,
+}
+
+impl MessageSpace {
+    fn new() -> Self {
+        Self { bytes_left: 3 << 20, truncated: false }
+    }
+
+    /// As many of the rows as fit.
+    fn take<M: Message>(&mut self, rows: impl IntoIterator<Item = M>) -> Vec<M> {
+        let fits = |row: &M| {
+            self.bytes_left = self.bytes_left.saturating_sub(row.encoded_len() + 8);
+            self.truncated |= self.bytes_left == 0;
+            self.bytes_left > 0
+        };
+        rows.into_iter().take_while(fits).collect()
+    }
+}
+
+fn informer(informer: InformerStatus) -> pb::InformerStatus {
+    let InformerStatus { resource, namespace, users, since_answer, cache, .. } = informer;
+    pb::InformerStatus {
+        resource: resource.to_string(),
+        namespace: namespace.into(),
+        condition: Some(condition(cache.condition)),
+        users: users as u64,
+        objects: cache.objects as u64,
+        bytes: cache.bytes as u64,
+        history_bytes: cache.history_bytes as u64,
+        relists: cache.relists.into(),
+        resource_version: cache.position.to_string(),
+        since_answer: since_answer.and_then(duration),
+    }
+}
+
+fn registrar(call: &Call, space: &mut MessageSpace) -> Option<pb::RegistrarStatus> {
+    let (name, stream) = (call.registrar()?.into(), stream(call));
+    let registrar =
+        space.take([pb::RegistrarStatus { stream, name, entries: Vec::new() }]).pop()?;
+    let mut entries = call.watchers();
+    entries.sort_by(|a, b| a.entry.cmp(&b.entry));
+    Some(pb::RegistrarStatus { entries: space.take(entries.iter().map(subscriber)), ..registrar })
+}
+
+fn subscriber(watcher: &WatcherStatus) -> pb::SubscriberStatus {
+    pb::SubscriberStatus {
+        stream: None,
+        id: watcher.entry.as_deref().unwrap_or_default().into(),
+        query: truncated(&watcher.describe()),
+        state: condition(watcher.condition()).state,
+        behind: watcher.lag(),
+    }
+}
+
+fn reference(call: &Call, reference: ReferenceStatus) -> pb::ReferenceStatus {
+    pb::ReferenceStatus {
+        stream: stream(call),
+        observer: convert::observer(&reference.key),
+        reference: Some(reference.key.query().into()),
+        condition: Some(condition(reference.condition)),
+        lease: reference.lease.and_then(duration),
+        since_fired: reference.fired.and_then(|(ago, _)| duration(ago)),
+        last_cause: reference.fired.map_or(0, |(_, cause)| convert::trigger_cause(cause).into()),
+        waiting: reference.is_behind,
+    }
+}
+
+fn stream(call: &Call) -> Option<pb::StreamStatus> {
+    Some(pb::StreamStatus {
+        rpc: call.rpc.as_str().into(),
+        user: call.user.to_string(),
+        peer: call.peer.address.map(|address| address.to_string()).unwrap_or_default(),
+        age: duration(call.opened_at.elapsed()),
+    })
+}
+
+fn condition(condition: Option<Condition>) -> pb::Condition {
+    let state = pb::State::Pending.into();
+    let loading = || pb::Condition { state, reason: String::new(), message: "loading".into() };
+    condition.as_ref().map_or_else(loading, convert::condition)
+}
+
+fn duration(duration: Duration) -> Option<prost_types::Duration> {
+    duration.try_into().ok()
+}
+
+fn truncated(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_QUERY_BYTES)].into()
+}

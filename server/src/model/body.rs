@@ -1,0 +1,157 @@
+//! An object's content, kept as the apiserver encoded it. Parts are read or copied out as text, so
+//! numbers and strings never change on the way through.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+use smol_str::SmolStr;
+
+use super::{
+    FieldMask, ResourceVersion,
+    json::{self, retain_members},
+};
+
+pub(crate) struct Body {
+    json: Box<str>,
+    /// Where `json` has the resourceVersion, quotes included. Empty if it has none.
+    version_span: Range<usize>,
+}
+
+/// A standard part of a body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum View {
+    #[default]
+    Full,
+    NoManagedFields,
+    Metadata,
+}
+
+/// How the value of a selectable field is read from an object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Field {
+    Name,
+    Namespace,
+    /// The scalar at a dotted path, or `absent`.
+    Path {
+        path: SmolStr,
+        absent: &'static str,
+    },
+    /// The first of two paths that is not empty.
+    Either(&'static str, &'static str),
+    /// The apiserver accepts the field, but never gives it a value.
+    Blank,
+}
+
+impl Field {
+    /// Where the value is, if it is in one place.
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Name => Some("metadata.name"),
+            Self::Namespace => Some("metadata.namespace"),
+            Self::Path { path, .. } => Some(path),
+            Self::Either(..) | Self::Blank => None,
+        }
+    }
+}
+
+impl Body {
+    pub(super) fn new(json: String, version_span: Range<usize>) -> Self {
+        Self { json: json.into(), version_span }
+    }
+
+    /// The text to send to a client.
+    pub fn encoded(&self) -> &str {
+        &self.json
+    }
+
+    /// The parts under the mask's named members, as a tree. `None` if they are nested too deeply.
+    pub fn to_unstructured(&self, mask: &FieldMask) -> Option<Value> {
+        mask.decode(&self.json)
+    }
+
+    pub(super) fn field(&self, field: &Field) -> SmolStr {
+        let at = |path| json::scalar_at(&self.json, path).filter(|value| !value.is_empty());
+        let value = match field {
+            Field::Path { path, absent } => at(path).or(Some((*absent).into())),
+            Field::Either(first, second) => at(first).or_else(|| at(second)),
+            other => other.path().and_then(at),
+        };
+        value.unwrap_or_default().into()
+    }
+
+    pub(super) fn with_version(&self, version: &ResourceVersion) -> Self {
+        let (before, after) = self.around_version();
+        let quoted = json::quote(version.as_str());
+        let quoted = if self.version_span.is_empty() { "" } else { &quoted };
+        Self::new([before, quoted, after].concat(), before.len()..before.len() + quoted.len())
+    }
+
+    pub fn differs_only_in_version(&self, other: &Self) -> bool {
+        self.around_version() == other.around_version()
+    }
+
+    fn around_version(&self) -> (&str, &str) {
+        (&self.json[..self.version_span.start], &self.json[self.version_span.end..])
+    }
+
+    /// The view, cut down to the mask if there is one.
+    pub(super) fn project(&self, view: View, mask: Option<&FieldMask>) -> Self {
+        let viewed = match view {
+            View::Full => None,
+            View::Metadata => retain_members(&self.json, |name, value| {
+                matches!(name, "apiVersion" | "kind" | "metadata").then(|| value.into())
+            }),
+            View::NoManagedFields => retain_members(&self.json, |name, value| match name {
+                "metadata" => retain_members(value, |name, value| {
+                    (name != "managedFields").then(|| value.into())
+                }),
+                _ => Some(value.into()),
+            }),
+        };
+        let json = match mask {
+            Some(mask) => mask.apply(viewed.as_deref().unwrap_or(&self.json)),
+            None => viewed.unwrap_or_else(|| self.json.to_string()),
+        };
+        let version_span = find_version(&json).unwrap_or_default();
+        Self::new(json, version_span)
+    }
+}
+
+fn find_version(text: &str) -> Option<Range<usize>> {
+    #[derive(Deserialize)]
+    struct Versioned<'a> {
+        #[serde(borrow)]
+        metadata: Metadata<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata<'a> {
+        #[serde(borrow, rename = "resourceVersion")]
+        version: &'a RawValue,
+    }
+    let Versioned { metadata } = serde_json::from_str(text).ok()?;
+    Some(json::span(text, metadata.version))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_strings_keep_their_text_and_fields_stay_within_the_view() {
+        let json = r#"{"kind":"K","metadata":{"name":"a","managedFields":[1]},"n":[1.10,1e400,9007199254740993],"s":"\u003c"}"#;
+        let project = |view, paths: &[&str]| {
+            let mut mask = FieldMask::identity();
+            paths.iter().for_each(|path| mask.insert_dotted(path));
+            Body::new(json.into(), 0..0).project(view, (!paths.is_empty()).then_some(&mask)).json
+        };
+        let unmanaged = json.replace(r#","managedFields":[1]"#, "");
+        assert_eq!(*project(View::Full, &["n", "s"]), unmanaged);
+        assert_eq!(*project(View::NoManagedFields, &[]), unmanaged);
+        assert_eq!(
+            &*project(View::Metadata, &[]),
+            r#"{"kind":"K","metadata":{"name":"a","managedFields":[1]}}"#
+        );
+        assert_eq!(&*project(View::Metadata, &["s"]), r#"{"kind":"K","metadata":{"name":"a"}}"#);
+    }
+}

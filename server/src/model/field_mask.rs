@@ -1,0 +1,174 @@
+//! A set of paths into an object, and the part of its JSON that they select.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, value::RawValue};
+
+use super::json::{Members, retain_members};
+
+/// One step of a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Step {
+    Member(String),
+    Item(usize),
+    /// Every item of a list, or every member of a map.
+    Every,
+}
+
+/// Paths, merged into a tree.
+#[derive(Default)]
+pub(crate) struct FieldMask {
+    /// A path ends here, which selects everything below.
+    whole: bool,
+    members: BTreeMap<String, FieldMask>,
+    items: BTreeMap<usize, FieldMask>,
+    every: Option<Box<FieldMask>>,
+}
+
+impl FieldMask {
+    /// The fields that say which object this is, and which version of it.
+    pub fn identity() -> Self {
+        let mut mask = Self::default();
+        ["apiVersion", "kind"].into_iter().for_each(|path| mask.insert_dotted(path));
+        for field in ["namespace", "name", "uid", "resourceVersion"] {
+            mask.insert_dotted(&format!("metadata.{field}"));
+        }
+        mask
+    }
+
+    pub fn insert(&mut self, steps: impl IntoIterator<Item = Step>) {
+        let leaf = steps.into_iter().fold(self, |mask, step| match step {
+            Step::Member(name) => mask.members.entry(name).or_default(),
+            Step::Item(index) => mask.items.entry(index).or_default(),
+            Step::Every => mask.every.get_or_insert_default(),
+        });
+        leaf.whole = true;
+    }
+
+    pub(super) fn insert_dotted(&mut self, path: &str) {
+        self.insert(path.split('.').map(|name| Step::Member(name.into())));
+    }
+
+    pub(super) fn apply(&self, json: &str) -> String {
+        cut(json, &[self]).unwrap_or_else(|| "{}".into())
+    }
+
+    /// Parses only the members that the mask names. Lists are parsed whole.
+    pub(super) fn decode(&self, json: &str) -> Option<Value> {
+        if self.whole || !json.starts_with('{') {
+            return serde_json::from_str(json).ok();
+        }
+        let Members(members) = serde_json::from_str(json).ok()?;
+        let masked =
+            |(name, value)| Some((self.members.get(AsRef::<str>::as_ref(&name))?, name, value));
+        let masked = members.into_iter().filter_map(masked);
+        masked.map(|(mask, name, value)| Some((name, mask.decode(RawValue::get(value))?))).collect()
+    }
+}
+
+/// The part of `json` that any of the masks selects. `None` if that is nothing.
+fn cut(json: &str, masks: &[&FieldMask]) -> Option<String> {
+    if masks.iter().any(|mask| mask.whole) {
+        return Some(json.into());
+    }
+    let every = masks.iter().filter_map(|mask| mask.every.as_deref());
+    let within =
+        |json, masks: Vec<&FieldMask>| if masks.is_empty() { None } else { cut(json, &masks) };
+    if json.starts_with('{') {
+        let for_member = |name: &str| {
+            masks.iter().filter_map(|mask| mask.members.get(name)).chain(every.clone()).collect()
+        };
+        return retain_members(json, |name, value| within(value, for_member(name)));
+    }
+    let for_item = |index| {
+        masks.iter().filter_map(|mask| mask.items.get(&index)).chain(every.clone()).collect()
+    };
+    let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+    let kept: Vec<_> =
+        items.iter().enumerate().map(|(index, item)| within(item.get(), for_item(index))).collect();
+    // An item of which nothing is kept leaves a placeholder, so that later ones keep their index.
+    let placeholder = |item: &RawValue| if item.get().starts_with('{') { "{}" } else { "null" };
+    let last = kept.iter().rposition(Option::is_some)?;
+    let texts = kept[..=last]
+        .iter()
+        .zip(items)
+        .map(|(kept, item)| kept.as_deref().unwrap_or(placeholder(item)));
+    Some(format!("[{}]", Vec::from_iter(texts).join(",")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn random_value(rng: &mut fastrand::Rng, depth: u8) -> Value {
+        match rng.u8(..if depth == 0 { 3 } else { 9 }) {
+            0 => json!(rng.i64(..)),
+            1 => json!(rng.choice(["", "\"{", "é\n"]).unwrap()),
+            2 => Value::Null,
+            3..6 => (0..rng.u8(..4)).map(|_| random_value(rng, depth - 1)).collect(),
+            _ => {
+                (0..rng.u8(..4)).map(|_| (random_key(rng), random_value(rng, depth - 1))).collect()
+            }
+        }
+    }
+
+    fn random_key(rng: &mut fastrand::Rng) -> &'static str {
+        rng.choice(["a", "b", "c.\"d"]).unwrap()
+    }
+
+    /// Copies one path from a tree of values into another, with no regard for speed.
+    fn copy(from: &Value, steps: &[Step], to: &mut Option<Value>) {
+        let Some((step, rest)) = steps.split_first() else { return *to = Some(from.clone()) };
+        for (name, child) in from.as_object().into_iter().flatten() {
+            let mut kept = to.as_ref().and_then(|to| to.get(name)).cloned();
+            if [Step::Every, Step::Member(name.clone())].contains(step) {
+                copy(child, rest, &mut kept);
+            }
+            kept.into_iter().for_each(|kept| to.get_or_insert(json!({}))[name] = kept);
+        }
+        let items = from.as_array().map_or(&[][..], Vec::as_slice);
+        for (index, child) in items
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| [Step::Every, Step::Item(*index)].contains(step))
+        {
+            let mut kept =
+                to.as_ref().and_then(|to| to.get(index)).filter(|kept| !kept.is_null()).cloned();
+            copy(child, rest, &mut kept);
+            if let Some(kept) = kept {
+                let list = to.get_or_insert(json!([])).as_array_mut().unwrap();
+                let placeholders = items[..=index]
+                    .iter()
+                    .map(|item| if item.is_object() { json!({}) } else { Value::Null });
+                list.extend(Vec::from_iter(placeholders.skip(list.len())));
+                list[index] = kept;
+            }
+        }
+    }
+
+    #[test]
+    fn random_paths_agree_with_a_plain_implementation() {
+        let (mut rng, mut kept_something) = (fastrand::Rng::with_seed(6), 0);
+        for _ in 0..5000 {
+            let object = json!({ "a": random_value(&mut rng, 4), "b": random_value(&mut rng, 4) });
+            let random_step = |rng: &mut fastrand::Rng| match rng.u8(..4) {
+                0 => Step::Every,
+                1 => Step::Item(rng.usize(..3)),
+                _ => Step::Member(random_key(rng).into()),
+            };
+            let paths: Vec<_> = (0..rng.u8(1..5))
+                .map(|_| Vec::from_iter((0..rng.u8(1..5)).map(|_| random_step(&mut rng))))
+                .collect();
+            let mut expected = None;
+            paths.iter().for_each(|path| copy(&object, path, &mut expected));
+            kept_something += usize::from(expected.is_some());
+            let mut mask = FieldMask::default();
+            paths.iter().for_each(|path| mask.insert(path.clone()));
+            let actual: Value = serde_json::from_str(&mask.apply(&format!("{object:#}"))).unwrap();
+            assert_eq!(actual, expected.unwrap_or(json!({})), "{paths:?} of {object}");
+        }
+        assert!(kept_something > 1000);
+    }
+}

@@ -1,0 +1,22 @@
+//! Kubernetes objects, their versions and their kinds. Only this module knows that a body is JSON.
+
+mod body;
+mod digest;
+mod field_mask;
+mod json;
+pub(crate) mod names;
+mod object;
+mod resource;
+mod resource_version;
+mod rest_mapper;
+#[cfg(test)]
+pub(crate) mod testing;
+
+pub(crate) use body::{Body, Field, View};
+pub(crate) use digest::Digest;
+pub(crate) use field_mask::{FieldMask, Step};
+pub(crate) use json::describe_error;
+pub(crate) use object::{Key, Object};
+pub(crate) use resource::{Resource, ResourceRef};
+pub(crate) use resource_version::ResourceVersion;
+pub(crate) use rest_mapper::{ApiResource, RestMapper};

@@ -1,0 +1,223 @@
+//! A cached object: its body as received, and the little that is parsed out of it.
+
+use std::{borrow::Borrow, fmt, sync::Arc};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+use smol_str::SmolStr;
+
+use super::{
+    Body, Digest, Field, FieldMask, Resource, ResourceVersion, View,
+    json::{self, Members, Text, quote},
+};
+
+/// `namespace/name`, which sorts as the apiserver's lists do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key(Arc<str>);
+
+impl Borrow<str> for Key {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+pub(crate) struct Object {
+    key: Key,
+    namespace_len: usize,
+    uid: Box<str>,
+    version: ResourceVersion,
+    body: Body,
+    labels: Box<[(SmolStr, SmolStr)]>,
+    /// Selectable fields, each read on first use. A kind has about a dozen at most.
+    fields: Mutex<Vec<(Field, SmolStr)>>,
+    digest: Digest,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    kind: Option<IgnoredAny>,
+    #[serde(rename = "apiVersion")]
+    api_version: Option<IgnoredAny>,
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+}
+
+#[derive(Deserialize)]
+struct Metadata<'a> {
+    #[serde(borrow)]
+    name: Text<'a>,
+    #[serde(borrow, default)]
+    namespace: Text<'a>,
+    #[serde(borrow, default)]
+    uid: Text<'a>,
+    #[serde(borrow, rename = "resourceVersion")]
+    version: Option<&'a RawValue>,
+    #[serde(borrow)]
+    labels: Option<Members<'a>>,
+}
+
+impl Object {
+    /// Built-in list items lack `kind` and `apiVersion`. They are put where a watch event has
+    /// them, so that an object has the same bytes, and digest, however it came.
+    pub fn parse(text: &str, resource: &Resource) -> Result<Self, String> {
+        let bad = |error| json::describe_error(&error);
+        let members = text.strip_prefix('{').ok_or("not a JSON object")?;
+        let Envelope { kind, api_version, metadata } = serde_json::from_str(text).map_err(bad)?;
+        let string =
+            |raw: &RawValue| serde_json::from_str(raw.get()).map(|Text(s)| SmolStr::from(s));
+
+        let mut head = String::from("{");
+        if kind.is_none() {
+            head += &format!(r#""kind":{},"#, quote(&resource.kind));
+        }
+        if api_version.is_none() {
+            head += &format!(r#""apiVersion":{},"#, quote(&resource.api_version()));
+        }
+        let json = [&head, members].concat();
+
+        let version = metadata.version.map(string).transpose().map_err(bad)?.unwrap_or_default();
+        let span = metadata.version.map(|raw| json::span(members, raw)).unwrap_or_default();
+        let labels = (metadata.labels.unwrap_or_default().0.into_iter())
+            .map(|(key, value)| Ok((key.into(), string(value)?)))
+            .collect::<Result<_, _>>()
+            .map_err(bad)?;
+        Ok(Self {
+            key: Key(format!("{}/{}", metadata.namespace.0, metadata.name.0).into()),
+            namespace_len: metadata.namespace.0.len(),
+            uid: metadata.uid.0.into(),
+            version: ResourceVersion::new(&version),
+            labels,
+            fields: Mutex::default(),
+            digest: Digest::of(&json),
+            body: Body::new(json, head.len() + span.start..head.len() + span.end),
+        })
+    }
+
+    /// This state under a later version, as Kubernetes shows an object that left a selector.
+    pub fn at_version(&self, version: &ResourceVersion) -> Self {
+        Self { version: version.clone(), ..self.with_body(self.body.with_version(version)) }
+    }
+
+    /// This state with only a part of its body: the view, cut down to the mask if there is one.
+    pub fn project(&self, view: View, mask: Option<&FieldMask>) -> Self {
+        self.with_body(self.body.project(view, mask))
+    }
+
+    /// A copy to send to a subscriber. It has no labels and never goes back into a store.
+    fn with_body(&self, body: Body) -> Self {
+        Self {
+            key: self.key.clone(),
+            namespace_len: self.namespace_len,
+            uid: self.uid.clone(),
+            version: self.version.clone(),
+            body,
+            labels: Box::default(),
+            fields: Mutex::default(),
+            digest: self.digest,
+        }
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.key.0[..self.namespace_len]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.key.0[self.namespace_len + 1..]
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    pub fn version(&self) -> &ResourceVersion {
+        &self.version
+    }
+
+    pub fn body(&self) -> &Body {
+        &self.body
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// About what the object takes in memory, and a little more than it takes on the wire.
+    pub fn size(&self) -> usize {
+        size_of::<Self>()
+            + self.body.encoded().len()
+            + self.key.0.len()
+            + size_of_val(&*self.labels)
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels().find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    pub fn field(&self, field: &Field) -> SmolStr {
+        match field {
+            Field::Name => return self.name().into(),
+            Field::Namespace => return self.namespace().into(),
+            _ => {}
+        }
+        let mut known = self.fields.lock();
+        if let Some((_, value)) = known.iter().find(|(known, _)| known == field) {
+            return value.clone();
+        }
+        let value = self.body.field(field);
+        known.reserve_exact(1);
+        known.push((field.clone(), value.clone()));
+        value
+    }
+}
+
+/// Leaves the body out, so that it cannot reach a log.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key.0, self.version)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::testing::config_maps;
+
+    const LISTED: &str = r#"{"metadata":{"name":"a\u003c","namespace":"n","resourceVersion":"7"},"data":{"resourceVersion":"7"}}"#;
+
+    #[test]
+    fn a_list_item_gets_the_bytes_of_its_watch_event() {
+        let watched = LISTED.replacen('{', r#"{"kind":"ConfigMap","apiVersion":"v1","#, 1);
+        for text in [LISTED, &watched] {
+            let object = Object::parse(text, &config_maps()).unwrap();
+            assert_eq!(
+                (object.namespace(), object.name(), object.body().encoded()),
+                ("n", "a<", &*watched)
+            );
+        }
+    }
+
+    #[test]
+    fn a_later_version_changes_only_the_metadata() {
+        let object = Object::parse(LISTED, &config_maps()).unwrap();
+        let later = object.at_version(&ResourceVersion::new("100"));
+        assert_eq!(
+            later.body().encoded(),
+            object.body().encoded().replacen(r#""7""#, r#""100""#, 1)
+        );
+    }
+
+    #[test]
+    fn errors_do_not_quote_the_body() {
+        let error = Object::parse(r#"{"metadata":"hunter2"}"#, &config_maps()).unwrap_err();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}

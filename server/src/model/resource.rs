@@ -1,0 +1,58 @@
+//! What a cluster serves, and how callers name it.
+
+use std::fmt;
+
+use smol_str::SmolStr;
+
+use crate::error::Quoted;
+
+/// One version of a resource type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Resource {
+    pub group: SmolStr,
+    pub version: SmolStr,
+    pub kind: SmolStr,
+    pub plural: SmolStr,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    pub fn api_version(&self) -> String {
+        match self.group.as_str() {
+            "" => self.version.to_string(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The name without a version, as kubectl prints it: `pods`, `deployments.apps`.
+    pub fn qualified_plural(&self) -> String {
+        match self.group.as_str() {
+            "" => self.plural.to_string(),
+            group => format!("{}.{group}", self.plural),
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.api_version(), self.plural)
+    }
+}
+
+/// A kind as a caller named it: as in a manifest, or as on kubectl's command line.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ResourceRef {
+    Manifest { api_version: SmolStr, kind: SmolStr },
+    Kubectl(SmolStr),
+}
+
+impl fmt::Display for ResourceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest { api_version, kind } => {
+                write!(f, "kind {} in {}", Quoted(kind), Quoted(api_version))
+            }
+            Self::Kubectl(resource) => write!(f, "resource {}", Quoted(resource)),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Objects for tests.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::*;
+
+pub fn config_maps() -> Resource {
+    let (version, kind, plural) = ("v1".into(), "ConfigMap".into(), "configmaps".into());
+    Resource { group: "".into(), version, kind, plural, namespaced: true }
+}
+
+/// `key` is `namespace/name`, optionally followed by `#uid`; `labels` is `k=v,k=v`.
+pub fn object(key: &str, version: u64, labels: &str) -> Arc<Object> {
+    let (key, uid) = key.split_once('#').unwrap_or((key, "1"));
+    let (namespace, name) = key.split_once('/').unwrap();
+    let labels: serde_json::Map<_, _> = labels
+        .split(',')
+        .filter_map(|l| l.split_once('='))
+        .map(|(k, v)| (k.into(), v.into()))
+        .collect();
+    let metadata = json!({
+        "namespace": namespace, "name": name, "uid": uid,
+        "resourceVersion": version.to_string(), "labels": labels,
+    });
+    Arc::new(Object::parse(&json!({ "metadata": metadata }).to_string(), &config_maps()).unwrap())
+}
+
+pub fn version(number: u64) -> ResourceVersion {
+    ResourceVersion::new(&number.to_string())
+}

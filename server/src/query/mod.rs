@@ -1,0 +1,24 @@
+//! Parses what a caller asks for, and matches objects against it: selectors with the apiserver's
+//! syntax and meaning, CEL filters, projections and shards.
+
+mod evaluator;
+mod fields;
+mod filter;
+mod labels;
+mod parse;
+mod path;
+mod projection;
+mod selectable;
+mod selection;
+mod shard;
+
+pub(crate) use evaluator::Evaluator;
+pub(crate) use fields::{FieldSelector, FieldTerm};
+pub(crate) use filter::Filter;
+pub(crate) use labels::LabelSelector;
+pub(crate) use parse::{Query, RawQuery};
+pub(crate) use path::Path;
+pub(crate) use projection::Projection;
+pub(crate) use selectable::SelectableFields;
+pub(crate) use selection::{Extensions, Selection};
+pub(crate) use shard::Shard;

@@ -1,0 +1,249 @@
+//! Checks a caller's query: first its syntax, then, once the kind is known, its meaning.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::{
+    Evaluator, Extensions, FieldSelector, Filter, LabelSelector, Path, Projection,
+    SelectableFields, Selection, Shard,
+};
+use crate::{
+    error::{Error, Quoted, Violations},
+    model::{Resource, ResourceRef, View, names},
+    quota::{Limits, Permit, Quota, limit},
+};
+
+const MAX_FIELDS: usize = 256;
+/// About what a subscriber takes, and what a byte of its query takes once parsed.
+const BYTES_PER_QUERY: usize = 2048;
+const BYTES_PER_BYTE: usize = 16;
+
+/// A query as its caller wrote it. It has the fields of the API's `Query`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub(crate) struct RawQuery {
+    pub api_version: String,
+    pub kind: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub label_selector: String,
+    pub field_selector: String,
+    pub filter: String,
+    /// The number that the API gives it.
+    pub view: i32,
+    pub fields: Vec<String>,
+    /// Its index, and the number of shards.
+    pub shard: Option<(u32, u32)>,
+}
+
+impl RawQuery {
+    pub fn resource_ref(&self) -> ResourceRef {
+        let Self { api_version, kind, resource, .. } = self;
+        match resource.is_empty() {
+            true => ResourceRef::Manifest { api_version: api_version.into(), kind: kind.into() },
+            false => ResourceRef::Kubectl(resource.into()),
+        }
+    }
+
+    /// At most what it takes in a request.
+    pub fn size(&self) -> usize {
+        let texts = [&self.api_version, &self.kind, &self.resource, &self.namespace, &self.name];
+        let texts =
+            texts.into_iter().chain([&self.label_selector, &self.field_selector, &self.filter]);
+        texts.map(String::len).chain(self.fields.iter().map(|path| path.len() + 2)).sum()
+    }
+}
+
+/// A well-formed query whose kind is not resolved yet.
+pub(crate) struct Query {
+    pub kind: ResourceRef,
+    /// Empty for all namespaces.
+    pub namespace: SmolStr,
+    /// Set if the query must have a namespace when its kind is namespaced. It explains why.
+    pub namespace_required: Option<&'static str>,
+    /// Empty for any name.
+    pub name: SmolStr,
+    pub labels: LabelSelector,
+    pub fields: FieldSelector,
+    extensions: Option<Arc<Extensions>>,
+    _permit: Option<Permit>,
+}
+
+impl Query {
+    /// The result means something only if nothing was added to `violations`.
+    pub fn parse(
+        query: Option<&RawQuery>,
+        limits: &Limits,
+        evaluator: &Arc<Evaluator>,
+        quota: &Arc<Quota>,
+        violations: &mut Violations,
+    ) -> Self {
+        let invalid = || Self::nothing(ResourceRef::Kubectl(SmolStr::default()));
+        let Some(query) = query else {
+            violations.add("query", "is required");
+            return invalid();
+        };
+        if !limit!(limits.query_bytes, "bytes").check("query", query.size(), violations) {
+            return invalid();
+        }
+        check_kind(query, violations);
+        let labels = ("query.label_selector", &*query.label_selector);
+        let fields = ("query.field_selector", &*query.field_selector);
+        let bytes = BYTES_PER_QUERY + BYTES_PER_BYTE * query.size();
+        Self {
+            extensions: extensions(query, limits, evaluator, quota, violations),
+            _permit: Some(charge(bytes, quota, violations)),
+            kind: query.resource_ref(),
+            namespace: violations.check("query.namespace", namespace(&query.namespace)),
+            namespace_required: None,
+            name: violations.check("query.name", name(&query.name)),
+            labels: selector(labels, LabelSelector::parse, |s| s.terms(), limits, violations),
+            fields: selector(fields, FieldSelector::parse, |s| s.0.len(), limits, violations),
+        }
+    }
+
+    /// A query that matches no object, as no name has a slash. It only keeps the kind loaded.
+    pub fn nothing(kind: ResourceRef) -> Self {
+        Self {
+            kind,
+            namespace: SmolStr::default(),
+            namespace_required: None,
+            name: "/".into(),
+            labels: LabelSelector::default(),
+            fields: FieldSelector::default(),
+            extensions: None,
+            _permit: None,
+        }
+    }
+
+    /// `declared` holds the selectable fields from a custom kind's schema.
+    pub fn select(&self, resource: &Resource, declared: &[SmolStr]) -> Result<Selection, Error> {
+        let mut violations = Violations::default();
+        if let Some(why) =
+            self.namespace_required.filter(|_| resource.namespaced && self.namespace.is_empty())
+        {
+            violations
+                .add("query.namespace", format!("is required for a {}, {why}", resource.kind));
+        }
+        let fields = match self.fields.0.is_empty() {
+            true => Box::default(),
+            false => violations.check(
+                "query.field_selector",
+                SelectableFields::of(resource, declared).bind(&self.fields),
+            ),
+        };
+        violations.finish(Selection {
+            namespace: if resource.namespaced {
+                self.namespace.clone()
+            } else {
+                SmolStr::default()
+            },
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            extensions: self.extensions.clone(),
+            fields,
+        })
+    }
+}
+
+fn selector<S: Default>(
+    (field, text): (&'static str, &str),
+    parse: fn(&str) -> Result<S, String>,
+    terms: fn(&S) -> usize,
+    limits: &Limits,
+    violations: &mut Violations,
+) -> S {
+    if !limit!(limits.selector_bytes, "bytes").check(field, text.len(), violations) {
+        return S::default();
+    }
+    let selector = violations.check(field, parse(text));
+    limit!(limits.selector_terms, "terms").check(field, terms(&selector), violations);
+    selector
+}
+
+fn extensions(
+    query: &RawQuery,
+    limits: &Limits,
+    evaluator: &Arc<Evaluator>,
+    quota: &Arc<Quota>,
+    violations: &mut Violations,
+) -> Option<Arc<Extensions>> {
+    let (field, text) = ("query.filter", &query.filter);
+    let fits = limit!(limits.filter_bytes, "bytes").check(field, text.len(), violations);
+    let filter = violations.check(field, if fits { evaluator.compile(text) } else { Ok(None) });
+    let view = match query.view {
+        0 | 1 => Ok(View::Full),
+        2 => Ok(View::NoManagedFields),
+        3 => Ok(View::Metadata),
+        other => Err(format!("{other} is unknown to this gateway")),
+    };
+    let paths = match query.fields.len() {
+        0..=MAX_FIELDS => query.fields.iter().map(|path| Path::parse(path)).collect(),
+        _ => Err(format!("takes at most {MAX_FIELDS} paths")),
+    };
+    let projection = Projection::new(
+        violations.check("query.view", view),
+        violations.check("query.fields", paths),
+    );
+    let shard = query.shard.map(|(index, count)| Shard::new(index, count));
+    let shard = violations.check("query.shard", shard.transpose());
+    if filter.is_none() && projection.is_none() && shard.is_none() {
+        return None;
+    }
+    let bytes =
+        filter.as_deref().map_or(0, Filter::size) + projection.as_ref().map_or(0, |p| p.size);
+    let _permit = charge(bytes, quota, violations);
+    Some(Arc::new(Extensions { evaluator: evaluator.clone(), filter, projection, shard, _permit }))
+}
+
+fn charge(bytes: usize, quota: &Arc<Quota>, violations: &mut Violations) -> Permit {
+    let mut permit = quota.permit();
+    if let Err(error) = permit.grow(bytes) {
+        violations.add_over_limit("query", error.message);
+    }
+    permit
+}
+
+fn check_kind(
+    RawQuery { api_version, kind, resource, .. }: &RawQuery,
+    violations: &mut Violations,
+) {
+    if !resource.is_empty() {
+        if !api_version.is_empty() || !kind.is_empty() {
+            violations.add("query.resource", "cannot be combined with api_version and kind");
+        } else if resource.contains(['/', ',']) {
+            let problem = format!("{} must be one kind, without a name", Quoted(resource));
+            violations.add("query.resource", problem);
+        }
+        return;
+    }
+    match (api_version.is_empty(), kind.is_empty()) {
+        (true, true) => violations.add("query.resource", "is required, or api_version and kind"),
+        (true, false) => violations.add("query.api_version", "is required with kind"),
+        (false, true) => violations.add("query.kind", "is required with api_version"),
+        (false, false) => {}
+    }
+    if api_version.matches('/').count() > 1 {
+        let problem = format!("{} must be VERSION or GROUP/VERSION", Quoted(api_version));
+        violations.add("query.api_version", problem);
+    }
+}
+
+fn namespace(text: &str) -> Result<SmolStr, String> {
+    match text {
+        "" | "*" => Ok(SmolStr::default()),
+        _ if names::is_dns_label(text) => Ok(text.into()),
+        _ => Err(format!(
+            "{} is not a namespace: use at most 63 lowercase letters, digits and inner '-'",
+            Quoted(text)
+        )),
+    }
+}
+
+fn name(text: &str) -> Result<SmolStr, String> {
+    names::is_object_name(text).then(|| text.into()).ok_or_else(|| {
+        format!("{} cannot be a name: none has '/' or '%', or is \".\" or \"..\"", Quoted(text))
+    })
+}

@@ -1,0 +1,95 @@
+//! A query that is bound to one kind, and so can be matched against its objects.
+
+use std::{fmt, sync::Arc};
+
+use smol_str::SmolStr;
+
+use super::{Evaluator, FieldTerm, Filter, LabelSelector, Projection, Shard};
+use crate::{
+    model::{Field, Object},
+    quota::Permit,
+};
+
+#[derive(Clone, Default)]
+pub(crate) struct Selection {
+    /// Empty for all namespaces, and on a cluster-scoped kind.
+    pub namespace: SmolStr,
+    /// Empty for any name.
+    pub name: SmolStr,
+    pub labels: LabelSelector,
+    pub fields: Box<[FieldTerm]>,
+    pub extensions: Option<Arc<Extensions>>,
+}
+
+/// What a query asks beyond Kubernetes' selectors. Most have none, so it is allocated apart.
+pub(crate) struct Extensions {
+    pub(super) evaluator: Arc<Evaluator>,
+    pub(super) filter: Option<Arc<Filter>>,
+    pub(super) projection: Option<Projection>,
+    pub(super) shard: Option<Shard>,
+    pub(super) _permit: Permit,
+}
+
+impl Selection {
+    /// The one name that every match has, also if a field selector gives it. Empty if there is none.
+    pub fn exact_name(&self) -> &SmolStr {
+        let by_field = self.fields.iter().find(|term| term.equal && term.field == Field::Name);
+        by_field.filter(|_| self.name.is_empty()).map_or(&self.name, |term| &term.value)
+    }
+
+    /// Checks everything but the filter, which is too slow to run under a lock.
+    pub fn may_match(&self, object: &Object) -> bool {
+        let shard = self.extensions.as_ref().and_then(|extensions| extensions.shard);
+        (self.namespace.is_empty() || self.namespace == object.namespace())
+            && (self.name.is_empty() || self.name == object.name())
+            && self.labels.matches(|key| object.label(key))
+            && self.fields.iter().all(|t| (object.field(&t.field) == t.value) == t.equal)
+            && shard.is_none_or(|shard| shard.holds(object.uid()))
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        self.may_match(object)
+            && match self.extensions.as_deref() {
+                Some(Extensions { evaluator, filter: Some(f), .. }) => evaluator.matches(f, object),
+                _ => true,
+            }
+    }
+
+    pub fn has_filter(&self) -> bool {
+        self.extensions.as_ref().is_some_and(|extensions| extensions.filter.is_some())
+    }
+
+    /// Whether handling an object means parsing its body, rather than comparing a few strings.
+    pub fn is_expensive(&self) -> bool {
+        self.has_filter() || self.extensions.as_ref().is_some_and(|e| e.projection.is_some())
+    }
+
+    /// The part of a matching object that is sent.
+    pub fn project(&self, object: &Arc<Object>) -> Arc<Object> {
+        match self.extensions.as_deref() {
+            Some(Extensions { evaluator, projection: Some(p), .. }) => evaluator.project(p, object),
+            _ => object.clone(),
+        }
+    }
+}
+
+/// The same text for equal selections. Cursors hold a hash of it, so it must not change.
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{} labels[{}]", self.namespace, self.name, self.labels)?;
+        self.fields.iter().try_for_each(|term| write!(f, " field[{term}]"))?;
+        self.extensions.iter().try_for_each(|extensions| write!(f, "{extensions}"))
+    }
+}
+
+impl fmt::Display for Extensions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(filter) = &self.filter {
+            write!(f, " filter[{}]", serde_json::Value::from(filter.text()))?;
+        }
+        if let Some(projection) = &self.projection {
+            write!(f, " {projection}")?;
+        }
+        self.shard.iter().try_for_each(|shard| write!(f, " shard[{shard}]"))
+    }
+}

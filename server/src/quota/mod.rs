@@ -1,0 +1,10 @@
+//! Bounds on what callers may use, and the means to enforce them.
+
+mod bytes;
+mod fair;
+mod limits;
+
+pub(crate) use bytes::{Permit, Quota};
+pub(crate) use fair::{FairLimiter, Lane, Turn};
+pub use limits::Limits;
+pub(crate) use limits::{Limit, limit};

@@ -1,0 +1,199 @@
+//! How a query gets an informer, keeps it and loses it. Watches, reads, registrars' entries and
+//! tracked references all go through this.
+//!
+//! ```text
+//! Query --resolve, authorize--> ResolvedQuery --acquire--> Attachment
+//!   ^  |                                                     |  |
+//!   +--+ Retry: the kind is not served, or a review failed   |  +-> a narrower informer
+//!   +--------------------------------------------------------+ the kind or the grant is gone
+//! ```
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::future::OptionFuture;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Call, Gateway, Rpc};
+use crate::{
+    auth::{self, Grant, GrantStatus, Verb},
+    cache::Detach,
+    error::{Error, Reason},
+    model::{Resource, ResourceRef},
+    query::{Query, SelectableFields, Selection},
+    upstream::{Answer, Discovery, InformerHandle},
+};
+
+/// Resolves any number of queries against one result of discovery.
+pub(super) struct Resolver<'a> {
+    call: &'a Call,
+    discovered: Answer,
+    /// Discovery is asked again for the first unknown kind only.
+    refreshed: bool,
+    /// Why each unknown kind is unknown. Finding similar names to suggest is slow.
+    unknown: HashMap<ResourceRef, Error>,
+}
+
+/// A query whose kind is served, and which the caller is allowed to make.
+pub(super) struct ResolvedQuery {
+    resource: Arc<Resource>,
+    selection: Arc<Selection>,
+    /// `None` without authentication.
+    grant: Option<Arc<Grant>>,
+}
+
+/// A query's hold on the informer that serves it.
+pub(super) struct Attachment {
+    pub informer: InformerHandle,
+    pub selection: Arc<Selection>,
+    grant: Option<Arc<Grant>>,
+}
+
+/// When to try again to attach. With neither field set, it is never due.
+#[derive(Clone, Default)]
+pub(super) struct Retry {
+    /// Once discovery differs from this.
+    discovered: Option<Box<Answer>>,
+    at: Option<Instant>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(call: &'a Call) -> Self {
+        let discovered = call.gateway.discovery.latest();
+        Self { call, discovered, refreshed: false, unknown: HashMap::new() }
+    }
+
+    /// After a transient error, [`Resolver::retry`] says when to try again.
+    pub async fn attach(&mut self, query: &Query) -> Result<Attachment, Error> {
+        if self.should_refresh(query) {
+            self.discovered = self.call.gateway.discovery.fresh().await;
+        }
+        let resource = self.discovered.find(&query.kind).map_or_else(|| self.explain(query), Ok)?;
+        self.authorize(query, resource).await?.attach(&self.call.gateway)
+    }
+
+    /// For an acknowledgement, which cannot wait for a kind. `None` if it is too early to tell.
+    pub async fn try_resolve(&mut self, query: &Query) -> Result<Option<ResolvedQuery>, Error> {
+        if self.should_refresh(query) {
+            self.discovered = self.call.gateway.discovery.recent().await;
+        }
+        let Some(resource) = self.discovered.find(&query.kind) else { return Ok(None) };
+        match self.authorize(query, resource).await {
+            Err(error) if error.is_transient() => Ok(None),
+            resolved => resolved.map(Some),
+        }
+    }
+
+    pub fn retry(&self, query: &Query) -> Retry {
+        match self.discovered.find(&query.kind) {
+            None => Retry { discovered: Some(Box::new(self.discovered.clone())), at: None },
+            Some(_) => Retry { discovered: None, at: Some(Instant::now() + auth::RETRY) },
+        }
+    }
+
+    fn should_refresh(&mut self, query: &Query) -> bool {
+        self.discovered.find(&query.kind).is_none() && !std::mem::replace(&mut self.refreshed, true)
+    }
+
+    fn explain(&mut self, Query { kind, .. }: &Query) -> Result<Arc<Resource>, Error> {
+        if let Some(error) = self.unknown.get(kind) {
+            return Err(error.clone());
+        }
+        self.discovered.resolve(kind).inspect_err(|error| {
+            self.unknown.insert(kind.clone(), error.clone());
+        })
+    }
+
+    /// Checks the query against its kind and the caller's permissions. No informer starts before.
+    async fn authorize(
+        &self,
+        query: &Query,
+        resource: Arc<Resource>,
+    ) -> Result<ResolvedQuery, Error> {
+        let declared = match SelectableFields::need_schema(&resource, &query.fields) {
+            true => self.call.gateway.schemas.selectable_fields(&resource).await?,
+            false => Arc::default(),
+        };
+        let selection = Arc::new(query.select(&resource, &declared)?);
+        let verb = match self.call.rpc {
+            Rpc::Get => Verb::Get,
+            Rpc::List => Verb::List,
+            _ => Verb::Watch,
+        };
+        let grant = match &self.call.caller {
+            Some(caller) => Some(caller.authorize(verb, &resource, &selection).await?),
+            None => None,
+        };
+        Ok(ResolvedQuery { resource, selection, grant })
+    }
+}
+
+impl ResolvedQuery {
+    pub fn attach(self, gateway: &Gateway) -> Result<Attachment, Error> {
+        let Self { resource, selection, grant } = self;
+        let informer = gateway.informers.acquire(&resource, &selection.namespace, false)?;
+        Ok(Attachment { informer, selection, grant })
+    }
+}
+
+impl Attachment {
+    /// Data may be sent only while this is `Allowed`. After `Revoked`, start over: the caller may
+    /// still have a narrower permission that covers the query.
+    pub fn grant(&self) -> GrantStatus {
+        self.grant.as_ref().map_or(GrantStatus::Allowed, |grant| grant.status())
+    }
+
+    /// Where to go from an informer that cannot serve the query. `None` means to start over.
+    pub fn after(&self, why: Detach, gateway: &Gateway) -> Result<Option<Self>, Error> {
+        let Self { informer, selection, grant } = self;
+        Err(match why {
+            Detach::Unserved => return Ok(None),
+            Detach::Refused(_) if informer.is_cluster_wide() && !selection.namespace.is_empty() => {
+                let informer =
+                    gateway.informers.acquire(informer.resource(), &selection.namespace, true)?;
+                return Ok(Some(Self {
+                    informer,
+                    selection: selection.clone(),
+                    grant: grant.clone(),
+                }));
+            }
+            Detach::Refused(error) => Arc::unwrap_or_clone(error),
+            Detach::Expired => {
+                let message = "the changes after that resource_version are not all known; \
+                               list again, or resume by cursor";
+                Error::new(Reason::Expired, message)
+            }
+            Detach::BadVersion(field) => {
+                Error::invalid(field, "must be a decimal number for this kind")
+            }
+            Detach::Aborted => Error::new(
+                Reason::UpstreamUnavailable,
+                "the informer stopped unexpectedly; try again",
+            ),
+        })
+    }
+}
+
+impl Retry {
+    pub fn now() -> Self {
+        Self { discovered: None, at: Some(Instant::now()) }
+    }
+
+    /// Makes this due as soon as either of the two is.
+    pub fn merge(&mut self, other: Self) {
+        self.discovered = self.discovered.take().or(other.discovered);
+        self.at = self.at.into_iter().chain(other.at).min();
+    }
+
+    pub async fn due(&self, discovery: &Discovery) {
+        // A timer would take up to a millisecond even for a time that has passed.
+        if self.at.is_some_and(|at| at <= Instant::now()) {
+            return;
+        }
+        let changed = self.discovered.as_deref().map(|known| discovery.change_from(known));
+        tokio::select! {
+            Some(_) = OptionFuture::from(changed) => {}
+            Some(()) = OptionFuture::from(self.at.map(sleep_until)) => {}
+            else => std::future::pending().await,
+        }
+    }
+}

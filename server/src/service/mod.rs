@@ -1,0 +1,92 @@
+//! Watch, Track, registrars, reads and status, in the server's own types. A front such as `grpc`
+//! converts its requests to these, and their results back.
+//!
+//! # Lock order
+//!
+//! A thread that holds one of the server's locks takes only those that come later here:
+//!
+//! 1. a call's `Activity`
+//! 2. a Track stream's `References`
+//! 3. the registry of informers
+//! 4. one informer's `Cache`; never two at once
+//! 5. every other lock, such as a Track stream's `Inbox`, the memory budget or a `Grant`
+//!
+//! No lock is held across an `await`.
+
+mod ack;
+mod attachment;
+mod batching;
+mod call;
+mod peer;
+mod read;
+mod registrar;
+mod request;
+mod status;
+mod track;
+mod warm;
+mod watcher;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use ack::{Ack, Mode, Rejection};
+use call::Calls;
+pub(crate) use call::{Call, Rpc};
+pub(crate) use peer::Peer;
+pub(crate) use read::{Found, get, list};
+pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
+pub(crate) use request::{ReadRequest, WatchRequest};
+pub(crate) use status::{ReferenceFilter, WatcherStatus};
+pub(crate) use track::{
+    Cause, Observer, ReferenceKey, ReferenceStatus, TrackEvent, TrackRequest, track,
+};
+pub(crate) use warm::keep_warm;
+pub(crate) use watcher::watch;
+
+use crate::{
+    auth::Authorizer,
+    cache::SnapshotReason,
+    metrics::Metrics,
+    query::Evaluator,
+    quota::Limits,
+    upstream::{Discovery, Informers, Schemas},
+};
+
+/// An idle stream gets an empty response this often.
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
+/// What all calls share.
+pub(crate) struct Gateway {
+    pub limits: Arc<Limits>,
+    pub metrics: Arc<Metrics>,
+    /// `None` if anyone may call.
+    authorizer: Option<Arc<Authorizer>>,
+    pub calls: Calls,
+    pub evaluator: Arc<Evaluator>,
+    discovery: Discovery,
+    schemas: Schemas,
+    pub informers: Arc<Informers>,
+}
+
+impl Gateway {
+    pub fn new(
+        limits: Limits,
+        metrics: Arc<Metrics>,
+        authorizer: Option<Authorizer>,
+        discovery: Discovery,
+        schemas: Schemas,
+        informers: Arc<Informers>,
+    ) -> Arc<Self> {
+        Rpc::ALL.iter().for_each(|rpc| drop(metrics.calls(rpc.as_str())));
+        SnapshotReason::ALL.iter().for_each(|reason| drop(metrics.snapshots(reason.as_str())));
+        Arc::new(Self {
+            evaluator: Evaluator::new(limits.filter_cost, metrics.clone()),
+            limits: Arc::new(limits),
+            metrics,
+            authorizer: authorizer.map(Arc::new),
+            calls: Calls::default(),
+            discovery,
+            schemas,
+            informers,
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! Which entries a registrar has, and what a request does to them.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::{
+    error::Error,
+    query::RawQuery,
+    quota::Limit,
+    service::{Ack, Mode},
+};
+
+/// One item of a request, with what it takes to start it or the reason why it cannot.
+pub(super) struct Item<S> {
+    pub id: String,
+    pub query: Option<RawQuery>,
+    pub checked: Result<S, Error>,
+}
+
+/// Each entry holds a `T` for as long as it is in the set.
+pub(super) struct WatchSet<T> {
+    entries: HashMap<String, (Option<RawQuery>, T)>,
+    limit: Limit,
+}
+
+impl<T> WatchSet<T> {
+    pub fn new(limit: Limit) -> Self {
+        Self { entries: HashMap::new(), limit }
+    }
+
+    pub fn apply<S>(
+        &mut self,
+        mode: Mode,
+        items: Vec<Item<S>>,
+        ack: &mut Ack,
+        mut start: impl FnMut(&str, S) -> T,
+    ) {
+        let listed: HashSet<&str> = items.iter().map(|item| &*item.id).collect();
+        match mode {
+            Mode::Remove => return self.entries.retain(|id, _| !listed.contains(&**id)),
+            Mode::Replace => self.entries.retain(|id, _| listed.contains(&**id)),
+            Mode::Add => {}
+        }
+        let mut seen = HashSet::new();
+        for (index, Item { id, query, checked }) in items.into_iter().enumerate() {
+            if !seen.insert(id.clone()) {
+                let error = Error::invalid("id", "is repeated; give each entry its own");
+                ack.reject(index, id, query, error);
+            } else if self.entries.get(&id).is_none_or(|(running, _)| *running != query) {
+                self.entries.remove(&id);
+                match checked {
+                    Ok(_) if self.entries.len() >= self.limit.max => {
+                        ack.reject(index, id, query, self.limit.exceeded("the registrar"));
+                    }
+                    Ok(checked) => {
+                        drop(self.entries.insert(id.clone(), (query, start(&id, checked))))
+                    }
+                    Err(error) => ack.reject(index, id, query, error),
+                }
+            }
+        }
+    }
+
+    pub fn remove(&mut self, id: &str) {
+        self.entries.remove(id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// The model maps each id to its query and the step that started it. Query 0 is invalid.
+    #[test]
+    fn random_requests_agree_with_a_model() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let (mut set, mut model) = (
+            WatchSet::new(Limit { max: 5, unit: "", field: "" }),
+            BTreeMap::<u8, (u8, u32)>::new(),
+        );
+        for step in 0..5000 {
+            let mode = rng.choice([Mode::Replace, Mode::Add, Mode::Remove]).unwrap();
+            let listed: Vec<(u8, u8)> =
+                (0..rng.u8(..5)).map(|_| (rng.u8(..5), rng.u8(..3))).collect();
+
+            let before = model.clone();
+            let mut rejected = Vec::new();
+            model.retain(|id, _| mode != Mode::Replace && listed.iter().all(|item| item.0 != *id));
+            for (index, &(id, query)) in listed.iter().enumerate().filter(|_| mode != Mode::Remove)
+            {
+                if query == 0 || listed[..index].iter().any(|earlier| earlier.0 == id) {
+                    rejected.push(index as u32);
+                } else {
+                    model.insert(
+                        id,
+                        before
+                            .get(&id)
+                            .filter(|old| old.0 == query)
+                            .map_or((query, step), |old| *old),
+                    );
+                }
+            }
+
+            let items = listed.iter().map(|&(id, query)| Item {
+                id: id.to_string(),
+                query: Some(RawQuery { name: query.to_string(), ..Default::default() }),
+                checked: if query == 0 { Err(Error::invalid("query", "")) } else { Ok(query) },
+            });
+            let mut ack = Ack::new(step);
+            set.apply(mode, items.collect(), &mut ack, |_, query| (query, step));
+            assert_eq!(Vec::from_iter(ack.rejections.iter().map(|r| r.index)), rejected);
+            assert_eq!(
+                BTreeMap::from_iter(
+                    set.entries.iter().map(|(id, entry)| (id.parse().unwrap(), entry.1))
+                ),
+                model
+            );
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The requests of Watch, Get and List. A check reports all of a request's bad fields at once.
+
+use super::{Call, Rpc};
+use crate::{
+    cache::{ClientState, SnapshotReason, Start},
+    error::{Error, Violations},
+    model::ResourceVersion,
+    query::{Query, RawQuery},
+};
+
+const MAX_VERSION_BYTES: usize = 256;
+
+pub(crate) struct WatchRequest {
+    pub query: Option<RawQuery>,
+    pub cursor: String,
+    pub resource_version: String,
+    pub wait_for_kind: bool,
+}
+
+/// For Get and List.
+pub(crate) struct ReadRequest {
+    pub query: Option<RawQuery>,
+    pub min_resource_version: String,
+}
+
+/// A request that has been checked.
+pub(super) struct Subscription {
+    pub query: Query,
+    pub client: ClientState,
+    pub wait_for_kind: bool,
+}
+
+impl WatchRequest {
+    pub(super) fn check(&self, call: &Call) -> Result<Subscription, Error> {
+        let mut violations = Violations::default();
+        let query = call.parse(self.query.as_ref(), &mut violations);
+        let version = violations.check("resource_version", version(&self.resource_version));
+        if version.is_some() && !self.cursor.is_empty() {
+            violations.add("resource_version", "cannot be combined with cursor");
+        }
+        let client = match version {
+            Some(version) => ClientState::new(Start::After(version)),
+            None => ClientState::resuming(&self.cursor),
+        };
+        violations.finish(Subscription { query, client, wait_for_kind: self.wait_for_kind })
+    }
+}
+
+impl ReadRequest {
+    pub(super) fn check(&self, call: &Call) -> Result<Subscription, Error> {
+        let mut violations = Violations::default();
+        let mut query = call.parse(self.query.as_ref(), &mut violations);
+        if call.rpc == Rpc::Get {
+            query.namespace_required = Some("as Get reads one object");
+            if self.query.as_ref().is_some_and(|query| query.name.is_empty()) {
+                violations.add("query.name", "is required; use List for several objects");
+            }
+        }
+        let version = violations.check("min_resource_version", version(&self.min_resource_version));
+        let start = version.map_or(Start::Cursor(SnapshotReason::Initial), Start::AtLeast);
+        violations.finish(Subscription {
+            query,
+            client: ClientState::new(start),
+            wait_for_kind: false,
+        })
+    }
+}
+
+fn version(text: &str) -> Result<Option<ResourceVersion>, String> {
+    if text.len() > MAX_VERSION_BYTES {
+        return Err(format!("is over {MAX_VERSION_BYTES} bytes, so it is no resourceVersion"));
+    }
+    // The apiserver reads "007" as 7.
+    let is_numeric = ResourceVersion::new(text).is_numeric();
+    let text = if is_numeric { text.trim_start_matches('0') } else { text };
+    Ok((!text.is_empty()).then(|| ResourceVersion::new(text)))
+}

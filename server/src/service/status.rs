@@ -1,0 +1,199 @@
+//! What a gateway is doing, for operators. A stream whose client has stopped reading is not polled,
+//! and so cannot answer questions. Each therefore publishes its state in its call's [`Activity`].
+//!
+//! These functions go through every stream, so call them on a blocking thread.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::{
+    Call, Gateway, Observer, ReferenceKey, ReferenceStatus, Rpc, attachment::Attachment,
+    track::References,
+};
+use crate::{
+    cache::{Condition, SharedCache, SlotId},
+    error::{Error, Violations},
+    model::{Object, Resource, ResourceRef},
+    query::{RawQuery, Selection},
+};
+
+#[derive(Default)]
+pub(super) struct Activity {
+    pub registrar: Option<Box<str>>,
+    pub watchers: Slab<WatcherStatus>,
+    pub references: Weak<Mutex<References>>,
+}
+
+/// A watch, a read or a registrar's entry.
+#[derive(Clone)]
+pub(crate) struct WatcherStatus {
+    pub entry: Option<Arc<str>>,
+    pub(super) kind: ResourceRef,
+    /// `None` while it waits for its kind or for a review.
+    pub(super) position: Option<Position>,
+}
+
+#[derive(Clone)]
+pub(super) struct Position {
+    pub resource: Arc<Resource>,
+    pub selection: Arc<Selection>,
+    pub cache: SharedCache,
+    pub slot: SlotId,
+}
+
+impl WatcherStatus {
+    /// How many changes it is behind.
+    pub fn lag(&self) -> u64 {
+        self.position.as_ref().map_or(0, |position| position.cache.lock().lag(position.slot))
+    }
+
+    pub fn condition(&self) -> Option<Condition> {
+        self.position.as_ref()?.cache.lock().condition()
+    }
+
+    /// Its query, for people.
+    pub fn describe(&self) -> String {
+        let Some(Position { resource, selection, .. }) = &self.position else {
+            return self.kind.to_string();
+        };
+        let Selection { namespace, name, labels, fields, extensions } = &**selection;
+        let parts = [("namespace", namespace.to_string()), ("name", name.to_string())];
+        let parts = parts.into_iter().chain([("labels", labels.to_string())]);
+        let parts = parts.chain(fields.iter().map(|term| ("field", term.to_string())));
+        let words =
+            parts.filter(|part| !part.1.is_empty()).map(|(part, text)| format!(" {part}[{text}]"));
+        let words: String = words.chain(extensions.as_ref().map(ToString::to_string)).collect();
+        format!("{resource}{words}")
+    }
+}
+
+/// Which references to list. What is `None` matches all.
+pub(crate) struct ReferenceFilter {
+    observer: Option<Observer>,
+    object: Option<(Arc<Resource>, Selection)>,
+}
+
+/// A selection and an object on which its filter has yet to run.
+type Unfiltered = Option<(Arc<Selection>, Arc<Object>)>;
+
+impl ReferenceFilter {
+    pub async fn new(
+        call: &Call,
+        observer: Option<Observer>,
+        object: Option<RawQuery>,
+    ) -> Result<Self, Error> {
+        let Some(object) = object else { return Ok(Self { observer, object: None }) };
+        let mut violations = Violations::default();
+        let mut query = call.parse(Some(&object), &mut violations);
+        if object.name.is_empty() {
+            violations.add("query.name", "is required");
+        }
+        query.namespace_required = Some("to name one object");
+        let query = violations.finish(query)?;
+        let resource = call.gateway.discovery.recent().await.resolve(&query.kind)?;
+        let selection = query.select(&resource, &[])?;
+        Ok(Self { observer, object: Some((resource, selection)) })
+    }
+
+    /// `None` if the reference certainly does not match.
+    fn may_match(&self, key: &ReferenceKey, attachment: Option<&Attachment>) -> Option<Unfiltered> {
+        let is_observer = |wanted: &Observer| {
+            (&key.observer.namespace, &key.observer.name) == (&wanted.namespace, &wanted.name)
+                && (wanted.kind.is_empty() || wanted.kind == key.observer.kind)
+        };
+        self.observer.as_ref().is_none_or(is_observer).then_some(())?;
+        let Some((kind, object)) = &self.object else { return Some(None) };
+        let Attachment { informer, selection, .. } = attachment?;
+        let resource = informer.resource();
+        ((&resource.group, &resource.plural) == (&kind.group, &kind.plural)).then_some(())?;
+        if selection.name == object.name
+            && (selection.namespace.is_empty() || selection.namespace == object.namespace)
+        {
+            return Some(None);
+        }
+        let store = informer.cache().lock().store().clone();
+        let cached = store.candidates(object, None).find(|cached| selection.may_match(cached))?;
+        Some(Some((selection.clone(), cached.clone())))
+    }
+}
+
+impl Call {
+    /// The label of a ReplaceWatches stream.
+    pub fn registrar(&self) -> Option<Box<str>> {
+        self.activity.lock().registrar.clone()
+    }
+
+    pub fn watchers(&self) -> Vec<WatcherStatus> {
+        self.activity.lock().watchers.iter().map(|(_, watcher)| watcher.clone()).collect()
+    }
+
+    pub fn reference_count(&self) -> usize {
+        self.tracked().map_or(0, |references| references.lock().len())
+    }
+
+    /// The matching references among the first `max` candidates, and whether there may be more.
+    pub fn references(&self, filter: &ReferenceFilter, max: usize) -> (Vec<ReferenceStatus>, bool) {
+        let Some(references) = self.tracked() else { return (Vec::new(), false) };
+        let may_match = |key: &_, attachment: Option<&_>| filter.may_match(key, attachment);
+        let candidates: Vec<_> = references.lock().status(may_match).take(max).collect();
+        // Filters run after the lock is released, because the stream needs it too.
+        let passes =
+            |unfiltered: &Unfiltered| unfiltered.as_ref().is_none_or(|(s, o)| s.matches(o));
+        let truncated = candidates.len() == max;
+        let matching = candidates.into_iter().filter(|(unfiltered, _)| passes(unfiltered));
+        (matching.map(|(_, status)| status).collect(), truncated)
+    }
+
+    fn tracked(&self) -> Option<Arc<Mutex<References>>> {
+        self.activity.lock().references.upgrade()
+    }
+}
+
+/// Sums over all streams.
+#[derive(Default)]
+pub(crate) struct Totals {
+    pub streams: HashMap<Rpc, usize>,
+    pub subscribers: usize,
+    pub subscribers_behind: usize,
+    pub largest_lag: usize,
+    pub references: usize,
+    pub kinds_wanted: usize,
+    pub kinds_running: usize,
+}
+
+impl Gateway {
+    pub fn totals(&self) -> Totals {
+        let (mut totals, mut awaited) = (Totals::default(), HashSet::new());
+        for call in self.calls.all() {
+            *totals.streams.entry(call.rpc).or_default() += 1;
+            for watcher in call.watchers() {
+                let lag = watcher.lag() as usize;
+                totals.subscribers += 1;
+                totals.subscribers_behind += usize::from(lag > 0);
+                totals.largest_lag = totals.largest_lag.max(lag);
+                awaited.extend(watcher.position.is_none().then_some(watcher.kind));
+            }
+            totals.references += call.reference_count();
+            call.tracked().inspect(|references| awaited.extend(references.lock().awaited_kinds()));
+        }
+        let (mut wanted, mut running) = (HashSet::new(), HashSet::new());
+        for informer in self.informers.status().into_iter().filter(|informer| informer.users > 0) {
+            if matches!(informer.cache.condition, Some(Condition::Loaded | Condition::Stale(_))) {
+                running.insert(informer.resource.clone());
+            }
+            wanted.insert(informer.resource);
+        }
+        let discovered = self.discovery.latest();
+        awaited.retain(|kind| discovered.find(kind).map(|served| wanted.insert(served)).is_none());
+        Totals {
+            kinds_wanted: wanted.len() + awaited.len(),
+            kinds_running: running.len(),
+            ..totals
+        }
+    }
+}

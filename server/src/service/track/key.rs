@@ -1,0 +1,48 @@
+//! What identifies a reference within a stream.
+
+use std::sync::Arc;
+
+use crate::query::RawQuery;
+
+/// The key that a client wants back in triggers, usually that of the object it would reconcile.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Observer {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub kind: Box<str>,
+}
+
+/// An observer and one of its references, as the client wrote them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ReferenceKey {
+    pub observer: Arc<Observer>,
+    /// Serialized into one small allocation, because a stream may hold a great many.
+    query: Arc<[u8]>,
+}
+
+impl ReferenceKey {
+    pub(super) fn new(observer: &Arc<Observer>, query: &RawQuery) -> Self {
+        let query = postcard::to_extend(query, Vec::new()).unwrap_or_default().into();
+        Self { observer: observer.clone(), query }
+    }
+
+    /// Sorts before all of the observer's keys.
+    pub(super) fn first_of(observer: &Arc<Observer>) -> Self {
+        Self { observer: observer.clone(), query: Arc::default() }
+    }
+
+    pub fn query(&self) -> RawQuery {
+        postcard::from_bytes(&self.query).unwrap_or_default()
+    }
+
+    /// About what it takes in a message.
+    pub(super) fn size(&self) -> usize {
+        let Observer { namespace, name, kind } = &*self.observer;
+        namespace.len() + name.len() + kind.len() + self.query.len()
+    }
+
+    /// About what its reference takes in memory, its parsed selectors included.
+    pub(super) fn weight(&self) -> usize {
+        400 + 4 * self.size()
+    }
+}

@@ -1,0 +1,324 @@
+//! One stream's references, and what requests, changes and time do to them. Nothing here waits.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    Cause, ReferenceKey, TrackEvent,
+    inbox::Inbox,
+    outbox::{Outbox, Subject},
+    request::{Attempts, CheckedRequest},
+    table::{Id, Table},
+};
+use crate::{
+    auth::GrantStatus,
+    cache::{Condition, Dependency, Event, LastCondition, Seq, Signal, Update, Wake},
+    error::Error,
+    model::{ResourceRef, ResourceVersion},
+    quota::{Permit, limit},
+    service::{
+        Ack, Call, Mode,
+        attachment::{Attachment, ResolvedQuery, Retry},
+    },
+};
+
+#[derive(Default)]
+struct Reference {
+    condition: LastCondition,
+    /// `None` while it waits for its kind or for a review.
+    attached: Option<(Dependency, Attachment)>,
+    /// When it last fired, in seconds since the call began, which keeps a reference small.
+    fired: Option<(u32, Cause)>,
+}
+
+/// One reference, for operators.
+pub(crate) struct ReferenceStatus {
+    pub key: ReferenceKey,
+    /// `None` while it is loading.
+    pub condition: Option<Condition>,
+    pub lease: Option<Duration>,
+    /// How long ago, and why.
+    pub fired: Option<(Duration, Cause)>,
+    pub is_behind: bool,
+}
+
+pub(in crate::service) struct References {
+    call: Arc<Call>,
+    table: Table<Reference>,
+    permit: Permit,
+    inbox: Arc<Inbox>,
+    pub(super) outbox: Outbox,
+    /// Those without an attachment, unless an attempt for them is under way.
+    detached: BTreeSet<Id>,
+    retry: Retry,
+    logged_at: Option<Instant>,
+}
+
+impl References {
+    pub(super) fn new(call: Arc<Call>, inbox: Arc<Inbox>) -> Self {
+        Self {
+            table: Table::new(),
+            permit: call.quota.permit(),
+            inbox,
+            outbox: Outbox::new(call.gateway.metrics.clone()),
+            detached: BTreeSet::new(),
+            retry: Retry::default(),
+            logged_at: None,
+            call,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Those that `select` takes, in the order of their observers, each with what `select` returned.
+    pub fn status<T>(
+        &self,
+        select: impl Fn(&ReferenceKey, Option<&Attachment>) -> Option<T>,
+    ) -> impl Iterator<Item = (T, ReferenceStatus)> {
+        let (now, age) = (Instant::now(), self.call.opened_at.elapsed().as_secs());
+        self.table.sorted().filter_map(
+            move |(key, expires, Reference { condition, attached, fired })| {
+                let attachment = attached.as_ref().map(|(_, attachment)| attachment);
+                let selected = select(key, attachment)?;
+                let status = ReferenceStatus {
+                    key: key.clone(),
+                    condition: condition
+                        .get()
+                        .cloned()
+                        .or_else(|| attachment?.informer.cache().lock().condition()),
+                    lease: expires.map(|at| at - now),
+                    fired: fired.map(|(at, cause)| {
+                        (Duration::from_secs(age.saturating_sub(at.into())), cause)
+                    }),
+                    is_behind: attached
+                        .as_ref()
+                        .is_some_and(|(dependency, _)| dependency.is_behind()),
+                };
+                Some((selected, status))
+            },
+        )
+    }
+
+    pub fn awaited_kinds(&self) -> impl Iterator<Item = ResourceRef> {
+        self.detached.iter().filter_map(|id| Some(self.table.key(*id)?.query().resource_ref()))
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        CheckedRequest { id, observer, mode, lease, items }: CheckedRequest,
+    ) {
+        let listed = items.iter().map(|(key, _)| key);
+        let dropped = match mode {
+            Mode::Replace => self.table.all_except(&observer, &listed.collect()),
+            Mode::Remove => listed.filter_map(|key| self.table.find(key)).collect(),
+            Mode::Add => Vec::new(),
+        };
+        // The old references are dropped last. With `--linger=0`, an informer that both old and new
+        // ones use would otherwise stop and start again.
+        let _old: Vec<_> = dropped.into_iter().filter_map(|id| self.remove(id)).collect();
+        let (mut ack, expires) = (Ack::new(id), lease.map(|lease| Instant::now() + lease));
+        for (index, (key, resolved)) in
+            items.into_iter().enumerate().filter(|_| mode != Mode::Remove)
+        {
+            if let Err(error) = resolved.and_then(|resolved| self.put(&key, expires, resolved)) {
+                self.table.find(&key).and_then(|id| self.remove(id));
+                self.log_rejection(&key, &error);
+                ack.reject(index, String::new(), Some(key.query()), error);
+            }
+        }
+        self.outbox.push(TrackEvent::Ack(self.call.record_rejections(ack)));
+    }
+
+    /// Adds a reference, or renews its lease.
+    fn put(
+        &mut self,
+        key: &ReferenceKey,
+        expires: Option<Instant>,
+        resolved: Option<ResolvedQuery>,
+    ) -> Result<(), Error> {
+        if self.table.find(key).is_none() {
+            let limits = &self.call.gateway.limits;
+            if self.table.len() >= limits.references_per_stream {
+                return Err(
+                    limit!(limits.references_per_stream, "references").exceeded("the stream")
+                );
+            }
+            self.permit.grow(key.weight())?;
+        }
+        if let Some(id) = self.table.put(key.clone(), expires, Reference::default) {
+            self.set_attachment(
+                id,
+                resolved.map(|query| query.attach(&self.call.gateway)).transpose()?,
+            );
+        }
+        Ok(())
+    }
+
+    /// With `None`, the reference starts over from its query.
+    fn set_attachment(&mut self, id: Id, attachment: Option<Attachment>) {
+        let Some((_, reference)) = self.table.get_mut(id) else { return };
+        reference.attached = attachment.map(|attachment| {
+            let (cache, selection) =
+                (attachment.informer.cache().clone(), attachment.selection.clone());
+            (Dependency::new(cache, selection, self.inbox.clone(), id), attachment)
+        });
+        if reference.attached.is_some() {
+            self.detached.remove(&id);
+            self.inbox.wake(id);
+        } else {
+            self.detached.insert(id);
+            self.retry.merge(Retry::now());
+        }
+    }
+
+    /// When to call [`References::take_detached`].
+    pub(super) fn retry(&self) -> Retry {
+        if self.detached.is_empty() { Retry::default() } else { self.retry.clone() }
+    }
+
+    pub(super) fn take_detached(&mut self) -> Vec<(Id, ReferenceKey)> {
+        self.retry = Retry::default();
+        let ids = std::mem::take(&mut self.detached);
+        ids.into_iter().filter_map(|id| Some((id, self.table.key(id)?.clone()))).collect()
+    }
+
+    pub(super) fn finish_attaching(&mut self, (attempts, retry): Attempts) -> Result<(), Error> {
+        self.retry.merge(retry);
+        for (id, key, attached) in attempts {
+            // The reference may have been removed during the attempt, and its id given to another.
+            let current = self.table.get_mut(id);
+            if !current.is_some_and(|(now, reference)| *now == key && reference.attached.is_none())
+            {
+                continue;
+            }
+            match attached {
+                Ok(attachment) => self.set_attachment(id, Some(attachment)),
+                Err(error) if error.is_transient() => {
+                    self.detached.insert(id);
+                    self.report(id, Condition::Pending(error.into()));
+                }
+                Err(error) => self.fail(id, error)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Has every reference polled, so that each sees what became of its grant.
+    pub(super) fn wake_all(&self) {
+        self.table.iter().for_each(|(id, _)| self.inbox.wake(id));
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        self.table.next_expiry().map(|(at, _)| at)
+    }
+
+    /// Removes one reference whose lease has run out. Returns whether there was one.
+    pub(super) fn expire_one(&mut self) -> bool {
+        let expired = self.table.next_expiry().filter(|(at, _)| *at <= Instant::now());
+        let Some((_, id)) = expired else { return false };
+        // Changes from before the expiry still fire. An error here concerns the whole stream, so
+        // polling any other reference reports it too.
+        self.poll(id, true).ok();
+        if let Some((key, _)) = self.remove(id) {
+            self.call.gateway.metrics.expiries.inc();
+            self.outbox.push(TrackEvent::Expired(key));
+        }
+        true
+    }
+
+    /// Turns what happened to a reference into events. With `merge`, only the newest change counts.
+    pub(super) fn poll(&mut self, id: Id, merge: bool) -> Result<(), Error> {
+        let Some((key, reference)) = self.table.get_mut(id) else { return Ok(()) };
+        let Some((dependency, attachment)) = &mut reference.attached else { return Ok(()) };
+        match attachment.grant() {
+            GrantStatus::Allowed => {}
+            GrantStatus::Suspended(None) => return Ok(()),
+            GrantStatus::Suspended(Some(error)) => {
+                self.report(id, Condition::Stale(error));
+                return Ok(());
+            }
+            GrantStatus::Revoked(_) => {
+                self.set_attachment(id, None);
+                return Ok(());
+            }
+        }
+        match dependency.poll(merge).map_err(|why| attachment.after(why, &self.call.gateway)) {
+            Ok(Update { condition, signals, position }) => {
+                if let Some(changed) = condition.and_then(|now| reference.condition.update(now)) {
+                    self.outbox.push(TrackEvent::Condition(key.clone(), changed, position.clone()));
+                }
+                for (subject, seq) in signals.into_iter().filter_map(|s| subject(s, attachment)) {
+                    reference.fired =
+                        Some((self.call.opened_at.elapsed().as_secs() as u32, subject.cause));
+                    self.outbox.trigger(key, subject, seq, &position);
+                }
+            }
+            Err(Ok(next)) => self.set_attachment(id, next),
+            Err(Err(error)) => self.fail(id, error)?,
+        }
+        Ok(())
+    }
+
+    /// Ends the reference, or the stream if the client should reconnect and send it again.
+    fn fail(&mut self, id: Id, error: Error) -> Result<(), Error> {
+        if error.ends_stream() || error.is_transient() {
+            return Err(error);
+        }
+        self.call.gateway.metrics.refusals(error.reason).inc();
+        self.report(id, Condition::Failed(error.clone().into()));
+        if let Some((key, _)) = self.remove(id) {
+            self.log_rejection(&key, &error);
+        }
+        Ok(())
+    }
+
+    /// `status` does not show a rejected reference, so it is logged, at most once a second.
+    fn log_rejection(&mut self, ReferenceKey { observer, .. }: &ReferenceKey, error: &Error) {
+        if self.logged_at.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+            self.logged_at = Some(Instant::now());
+            let observer = format!("{:.1024}/{:.1024}", observer.namespace, observer.name);
+            let reason = error.reason.as_str();
+            tracing::info!(observer, reason, error = error.message, "refused a reference");
+        }
+    }
+
+    fn report(&mut self, id: Id, condition: Condition) {
+        if let Some((key, reference)) = self.table.get_mut(id)
+            && let Some(changed) = reference.condition.update(condition)
+        {
+            self.outbox.push(TrackEvent::Condition(
+                key.clone(),
+                changed,
+                ResourceVersion::default(),
+            ));
+        }
+    }
+
+    fn remove(&mut self, id: Id) -> Option<(ReferenceKey, Reference)> {
+        self.detached.remove(&id);
+        self.table.remove(id).inspect(|(key, _)| self.permit.shrink(key.weight()))
+    }
+}
+
+fn subject(signal: Signal, attachment: &Attachment) -> Option<(Subject, Option<Seq>)> {
+    let Attachment { informer, selection, .. } = attachment;
+    let subject = |cause, namespace: &str, name: &str| Subject {
+        cause,
+        resource: informer.resource().clone(),
+        namespace: namespace.into(),
+        name: name.into(),
+    };
+    let (cause, object, seq) = match signal {
+        Signal::CatchUp => {
+            return Some((subject(Cause::CatchUp, &selection.namespace, &selection.name), None));
+        }
+        Signal::Changed(Event::Added(object), seq) => (Cause::Added, object, seq),
+        Signal::Changed(Event::Modified(object), seq) => (Cause::Modified, object, seq),
+        Signal::Changed(Event::Deleted(object, _), seq) => (Cause::Deleted, object, seq),
+        Signal::Changed(..) => return None,
+    };
+    Some((subject(cause, object.namespace(), object.name()), seq))
+}

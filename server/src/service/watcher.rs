@@ -1,0 +1,257 @@
+//! One watch, from its query to its batches, across however many informers that takes.
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use futures::{FutureExt, Stream, stream};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, Sleep, sleep, timeout_at},
+};
+
+use super::{
+    Call, HEARTBEAT, WatchRequest,
+    attachment::{Attachment, Resolver, Retry},
+    batching::Batching,
+    request::Subscription,
+    status::{Position, WatcherStatus},
+};
+use crate::{
+    auth::GrantStatus,
+    cache::{
+        Batch, ClientState, Cursor, Detach, Event, QueryHash, SnapshotReason, Stage, Start, Step,
+        Subscriber, Wake,
+    },
+    error::{Error, Reason},
+    query::Query,
+};
+
+/// How long an informer that is behind a client gets to catch up, before the apiserver is asked.
+const CATCH_UP_GRACE: Duration = Duration::from_millis(250);
+
+/// Batches and heartbeats, up to and including the first error.
+pub(crate) fn watch(
+    call: Arc<Call>,
+    request: &WatchRequest,
+) -> Result<impl Stream<Item = Result<Batch, Error>> + Send + use<>, Error> {
+    let subscription = request.check(&call)?;
+    let watcher = Box::new(Watcher::new(call, subscription, None));
+    Ok(stream::try_unfold(watcher, |mut watcher| async move {
+        Ok(Some((watcher.next_or_heartbeat().await?, watcher)))
+    }))
+}
+
+pub(super) struct Watcher {
+    call: Arc<Call>,
+    query: Query,
+    wait_for_kind: bool,
+    state: State,
+    heartbeat: Option<Pin<Box<Sleep>>>,
+    wakes: Arc<Notify>,
+    /// Its key in the call's activity.
+    activity: usize,
+}
+
+#[allow(clippy::large_enum_variant, reason = "a watcher spends its life in the large one")]
+enum State {
+    Detached(ClientState, Retry),
+    Attached(Attached),
+}
+
+struct Attached {
+    subscriber: Subscriber,
+    attachment: Attachment,
+    grant_changes: Option<watch::Receiver<()>>,
+    /// While the informer is behind the client: when to have it checked against the apiserver.
+    check_at: Option<Instant>,
+    batching: Batching,
+}
+
+impl Wake for Notify {
+    fn wake(&self, _token: u32) {
+        self.notify_one();
+    }
+}
+
+impl Watcher {
+    /// `entry` is its id in a registrar.
+    pub fn new(call: Arc<Call>, subscription: Subscription, entry: Option<Arc<str>>) -> Self {
+        let Subscription { query, client, wait_for_kind } = subscription;
+        let status = WatcherStatus { entry, kind: query.kind.clone(), position: None };
+        let activity = call.activity.lock().watchers.insert(status);
+        let state = State::Detached(client, Retry::now());
+        Self { call, query, wait_for_kind, state, heartbeat: None, wakes: Arc::default(), activity }
+    }
+
+    pub fn cursor(&self) -> &Cursor {
+        &self.client().cursor
+    }
+
+    fn client(&self) -> &ClientState {
+        match &self.state {
+            State::Detached(client, _) => client,
+            State::Attached(attached) => &attached.subscriber.client,
+        }
+    }
+
+    pub async fn next_or_heartbeat(&mut self) -> Result<Batch, Error> {
+        // Moving a timer later is cheaper than making one for each batch.
+        let mut heartbeat = self.heartbeat.take().unwrap_or_else(|| Box::pin(sleep(HEARTBEAT)));
+        heartbeat.as_mut().reset(Instant::now() + HEARTBEAT);
+        let next = tokio::select! {
+            biased;
+            next = self.next() => Some(next),
+            () = &mut heartbeat => None,
+        };
+        self.heartbeat = Some(heartbeat);
+        // Polling once more moves the cursor past the changes that did not match.
+        let next = next.or_else(|| self.next().now_or_never());
+        next.unwrap_or_else(|| Ok(Batch::new(self.cursor().clone())))
+    }
+
+    /// The next batch that has events. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Batch, Error> {
+        loop {
+            let batch = match &mut self.state {
+                // Boxed, so that an idle stream does not carry this future's size.
+                State::Detached(..) => Box::pin(self.attach()).await?,
+                State::Attached(attached) => match attached.next(&self.wakes).await {
+                    Ok(batch) => Some(batch),
+                    Err(why) => self.detach(why).map(|()| None)?,
+                },
+            };
+            if let Some(batch) = batch {
+                self.count(&batch.events);
+                return Ok(batch);
+            }
+        }
+    }
+
+    /// Makes one attempt to attach. If it has to wait, returns the condition that says so.
+    async fn attach(&mut self) -> Result<Option<Batch>, Error> {
+        let State::Detached(client, retry) = &mut self.state else { return Ok(None) };
+        retry.due(&self.call.gateway.discovery).await;
+        let mut resolver = Resolver::new(&self.call);
+        match resolver.attach(&self.query).await {
+            Ok(attachment) => {
+                let client = client.clone();
+                self.subscribe(attachment, client);
+                Ok(None)
+            }
+            Err(error) if error.reason == Reason::UnknownKind && !self.wait_for_kind => Err(error),
+            Err(error) if error.is_transient() => {
+                *retry = resolver.retry(&self.query);
+                // On this reason the client drops its objects, so it can no longer take a replay.
+                client.cursor.exact &= error.reason != Reason::UnknownKind;
+                Ok(client.interrupted(error.into()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn subscribe(&mut self, attachment: Attachment, client: ClientState) {
+        let (cache, resource) = (attachment.informer.cache(), attachment.informer.resource());
+        let selection = attachment.selection.clone();
+        let query = QueryHash::of(resource, &selection);
+        let subscriber =
+            Subscriber::new(cache.clone(), selection.clone(), query, client, self.wakes.clone());
+        let (resource, cache, slot) = (resource.clone(), cache.clone(), subscriber.slot());
+        self.publish(Some(Position { resource, selection, cache, slot }));
+        self.state = State::Attached(Attached {
+            subscriber,
+            attachment,
+            grant_changes: self.call.grant_changes(),
+            check_at: None,
+            batching: Batching::default(),
+        });
+    }
+
+    /// Leaves the informer, for that reason or with `None` because the grant was revoked.
+    fn detach(&mut self, why: Option<Detach>) -> Result<(), Error> {
+        let State::Attached(Attached { attachment, .. }) = &self.state else { return Ok(()) };
+        let mut client = self.client().clone();
+        if why == Some(Detach::Unserved) && client.stage != Stage::Waiting {
+            (client.start, client.stage) =
+                (Start::Cursor(SnapshotReason::KindReturned), Stage::Waiting);
+            self.wait_for_kind = true;
+        }
+        match why.map(|why| attachment.after(why, &self.call.gateway)).transpose()?.flatten() {
+            Some(attachment) => self.subscribe(attachment, client),
+            None => {
+                self.publish(None);
+                self.state = State::Detached(client, Retry::now());
+            }
+        }
+        Ok(())
+    }
+
+    fn publish(&self, position: Option<Position>) {
+        self.call.activity.lock().watchers[self.activity].position = position;
+    }
+
+    fn count(&self, events: &[Event]) {
+        let metrics = &self.call.gateway.metrics;
+        metrics.events.inc_by(events.len() as u64);
+        if let Some(Event::Snapshot(reason)) = events.first() {
+            metrics.snapshots(reason.as_str()).inc();
+        }
+    }
+}
+
+impl Attached {
+    /// The next batch that has events, or the argument for [`Watcher::detach`]. Cancel-safe.
+    async fn next(&mut self, wakes: &Notify) -> Result<Batch, Option<Detach>> {
+        loop {
+            tokio::task::consume_budget().await;
+            match self.attachment.grant() {
+                GrantStatus::Allowed => {}
+                GrantStatus::Revoked(_) => return Err(None),
+                GrantStatus::Suspended(error) => {
+                    match error.and_then(|error| self.subscriber.client.interrupted(error)) {
+                        Some(stale) => return Ok(stale),
+                        None => self.woken(wakes).await,
+                    }
+                    continue;
+                }
+            }
+            match self.subscriber.step() {
+                Step::Send(batch) if !batch.events.is_empty() => {
+                    self.batching.sent(batch.fan_out);
+                    return Ok(batch);
+                }
+                Step::Send(_) if self.attachment.selection.is_expensive() => {
+                    tokio::task::yield_now().await
+                }
+                Step::Send(_) => {}
+                Step::Idle => {
+                    self.check_at = None;
+                    self.woken(wakes).await;
+                    self.batching.delay().await;
+                }
+                Step::Behind => {
+                    let check_at = *self.check_at.get_or_insert(Instant::now() + CATCH_UP_GRACE);
+                    if timeout_at(check_at, wakes.notified()).await.is_err() {
+                        self.check_at = None;
+                        self.attachment.informer.request_check();
+                    }
+                }
+                Step::Detach(why) => return Err(Some(why)),
+            }
+        }
+    }
+
+    /// Completes when the cache or one of the caller's grants has changed.
+    async fn woken(&mut self, wakes: &Notify) {
+        let Some(grant_changes) = &mut self.grant_changes else { return wakes.notified().await };
+        tokio::select! {
+            biased;
+            () = wakes.notified() => {}
+            Ok(()) = grant_changes.changed() => {}
+        }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.call.activity.lock().watchers.try_remove(self.activity);
+    }
+}
