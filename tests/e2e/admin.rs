@@ -12,8 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{authorization::*, streams::*, support::*};
 
 async fn status(gateway: &Gateway, flags: &str) -> Value {
-    let ran = run(cli(gateway, format!("status -o json {flags}").trim())).await;
-    serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"))
+    let output = run(cli(gateway, format!("status -o json {flags}").trim())).await;
+    serde_json::from_str(&output.out).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
 fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a str> {
@@ -72,7 +72,7 @@ async fn metrics_count_what_happens_and_hold_nothing_that_a_caller_chose() {
         .expect_in_any_order(&["ack", "chosen catch_up chosen", "chosen pending UNKNOWN_KIND"])
         .await;
     registrar.until("chosen pending").await;
-    caller.refusal(resource("chosen")).await.unwrap();
+    caller.watch_error(resource("chosen")).await.unwrap();
     for (name, label, expected) in [
         ("informer_objects", &*kind.group, 1),
         ("informers", "live", 1),
@@ -160,7 +160,7 @@ async fn status_tells_what_an_observer_tracks_and_who_tracks_an_object() {
 }
 
 #[tokio::test]
-async fn status_takes_a_right_of_its_own() {
+async fn status_takes_a_permission_of_its_own() {
     let (gateway, (account, token)) = (Gateway::start(&[AUTH]).await, api().new_account().await);
     api().grant(&account, "", rule("", "*", &["get", "list", "watch"])).await;
     let client = Client::builder(&gateway.address).token(&token).build().unwrap();

@@ -53,9 +53,9 @@ async fn gateway_allows(caller: &Caller, query: &pb::Query, gettable: bool) -> [
     [
         gettable.then(|| allowed(get.err())),
         Some(allowed(async { list?.into_inner().message().await }.await.err())),
-        Some(allowed(caller.refusal(query.clone()).await)),
-        accepted(registrar.word().await),
-        accepted(track.word().await),
+        Some(allowed(caller.watch_error(query.clone()).await)),
+        accepted(registrar.next_event().await),
+        accepted(track.next_event().await),
     ]
 }
 
@@ -171,12 +171,12 @@ async fn all_five_rpcs_allow_and_deny_as_the_apiserver_does() {
 async fn neither_a_borrowed_cursor_nor_waiting_for_a_kind_gets_past_and_no_informer_starts() {
     let (kind, (_, token)) = (Kind::new(&api()), api().new_account().await);
     let gateway = Gateway::start(&[AUTH]).await;
-    let stranger = Caller::of(&gateway, &token);
-    let mut watch = stranger
+    let unauthorized = Caller::of(&gateway, &token);
+    let mut watch = unauthorized
         .watch(pb::WatchRequest { wait_for_kind: true, ..watching(kind.wire()) })
         .await
         .unwrap();
-    let (mut registrar, mut track) = (stranger.registrar().await, stranger.track().await);
+    let (mut registrar, mut track) = (unauthorized.registrar().await, unauthorized.track().await);
     registrar.replace(&[("e", kind.wire())]).await;
     track.replace("o", &[named("a", &kind.wire())]).await;
     watch.expect(&["pending UNKNOWN_KIND"]).await;
@@ -193,7 +193,7 @@ async fn neither_a_borrowed_cursor_nor_waiting_for_a_kind_gets_past_and_no_infor
         .await
         .unwrap();
     owner.until("synced").await;
-    let mut borrowed = stranger
+    let mut borrowed = unauthorized
         .watch(pb::WatchRequest { cursor: owner.cursor.clone(), ..watching(kind.wire()) })
         .await
         .unwrap();
@@ -224,7 +224,7 @@ async fn a_deleted_binding_ends_a_watch_and_fails_only_its_entry_and_reference()
     kind.create(&format!("{namespace}/a")).await;
     let (entries, triggers) =
         tokio::join!(registrar.until("kept added a"), track.until("kept added a"));
-    assert!(entries.iter().chain(&triggers).all(|word| word.starts_with("kept")));
+    assert!(entries.iter().chain(&triggers).all(|event| event.starts_with("kept")));
 }
 
 #[tokio::test]
@@ -270,7 +270,8 @@ async fn an_unanswered_recheck_withholds_data_until_it_is_answered() {
     );
     kind.create("a").await;
     eventually(async || gateway.metric("watchgate_informer_objects", &[]).await == 1.0).await;
-    let newcomer = Caller::of(&gateway, &Cluster::shared().admin_token).refusal(kind.wire()).await;
+    let newcomer =
+        Caller::of(&gateway, &Cluster::shared().admin_token).watch_error(kind.wire()).await;
     assert_eq!(reason(&newcomer.unwrap()), "Unavailable UPSTREAM_UNAVAILABLE");
     assert_eq!(gateway.metric("watchgate_subscribers_behind", &[]).await, 1.0);
     assert_eq!(gateway.metric("watchgate_triggers_total", &[]).await, 1.0);
@@ -279,7 +280,7 @@ async fn an_unanswered_recheck_withholds_data_until_it_is_answered() {
 }
 
 #[tokio::test]
-async fn a_refusal_by_an_apiserver_that_is_not_ready_ends_nothing() {
+async fn a_denial_by_an_apiserver_that_is_not_ready_ends_nothing() {
     let (proxy, kind) = (Proxy::to(Cluster::shared()).await, Kind::installed(&api()).await);
     let gateway = Gateway::start_with(&proxy.kubeconfig, &[AUTH, "--auth-recheck=2s"]).await;
     let mut watch = Caller::of(&gateway, &Cluster::shared().admin_token)
@@ -309,7 +310,7 @@ async fn many_streams_and_references_take_few_reviews() {
     let (gateway, kind) = setup(&[AUTH]).await;
     let caller = Caller::of(&gateway, &watcher_of(&kind).await.1);
     assert!(
-        join_all((0..100).map(|_| caller.refusal(in_default(&kind))))
+        join_all((0..100).map(|_| caller.watch_error(in_default(&kind))))
             .await
             .iter()
             .all(Option::is_none)
@@ -331,9 +332,9 @@ async fn a_token_needs_the_apiserver_s_audience_or_a_given_one_and_only_health_n
     for (token, accepted) in
         [(&*own, true), (&given, true), (&other, false), ("wrong", false), ("", false)]
     {
-        let refusal = Caller::of(&gateway, token).refusal(in_default(&kind)).await;
+        let rejection = Caller::of(&gateway, token).watch_error(in_default(&kind)).await;
         assert_eq!(
-            refusal.map(|status| reason(&status)),
+            rejection.map(|status| reason(&status)),
             (!accepted).then(|| "Unauthenticated UNAUTHENTICATED".into())
         );
     }

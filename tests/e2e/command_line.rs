@@ -155,8 +155,8 @@ async fn watch_takes_several_kinds_on_one_stream() {
     assert!(run(cli(&gateway, "watch cm,podz")).await.err.contains("did you mean pods"));
     gateway.kill();
     for line in ["watch cm,pods --retry-timeout 1s", "track cm/a --retry-timeout 1s"] {
-        let ran = run(cli(&gateway, line)).await;
-        assert!(ran.code == Some(1) && ran.err.contains("gave up"), "{ran:?}");
+        let output = run(cli(&gateway, line)).await;
+        assert!(output.code == Some(1) && output.err.contains("gave up"), "{output:?}");
     }
 }
 
@@ -182,8 +182,8 @@ async fn track_runs_a_program_with_the_details_and_no_shell() {
         ("track cm", "is required in a reference"),
         ("track cm/a --exec /nonexistent", "cannot run"),
     ] {
-        let ran = run(cli(&gateway, line)).await;
-        assert!(ran.code == Some(1) && ran.err.contains(cause), "{ran:?}");
+        let output = run(cli(&gateway, line)).await;
+        assert!(output.code == Some(1) && output.err.contains(cause), "{output:?}");
     }
 }
 

@@ -64,7 +64,7 @@ async fn a_slow_first_list_blocks_no_other_kind() {
 }
 
 #[tokio::test]
-async fn a_gateway_with_rights_to_some_namespaces_serves_those() {
+async fn a_gateway_with_permission_for_some_namespaces_serves_those() {
     let (api, cluster) = (api(), Cluster::shared());
     let (kind, (account, token)) = (Kind::installed(&api).await, api.new_account().await);
     let (allowed, list_only) = (api.new_namespace().await, api.new_namespace().await);
@@ -87,7 +87,7 @@ async fn a_gateway_with_rights_to_some_namespaces_serves_those() {
     for (namespace, place) in
         [("", "across the cluster"), ("default", "namespace default"), (&list_only, &list_only)]
     {
-        let status = gateway.refusal(watching(within(namespace))).await;
+        let status = gateway.watch_error(watching(within(namespace))).await;
         assert_eq!(reason(&status), "PermissionDenied GATEWAY_FORBIDDEN");
         assert!(
             status.message().contains(&missing) && status.message().contains(place),

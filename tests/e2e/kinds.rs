@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn every_spelling_that_kubectl_takes_resolves_as_it_does() {
+async fn every_resource_name_that_kubectl_takes_resolves_as_it_does() {
     let (gateway, kind) = setup(&[]).await;
     let namespace = api().new_namespace().await;
     kind.create(&format!("{namespace}/a")).await;
@@ -23,10 +23,10 @@ async fn every_spelling_that_kubectl_takes_resolves_as_it_does() {
     }
 
     let (kubeconfig, cache) = (Cluster::shared().kubeconfig(), Scratch::default());
-    let spellings = "pods pod Pod PODS po pods.v1. pods. pods.v1 deploy Deployment deployments.apps \
+    let names = "pods pod Pod PODS po pods.v1. pods. pods.v1 deploy Deployment deployments.apps \
         deployments.app deploy.apps deployments.v1.apps Deployment.v1.apps Deployment.apps deployments.v2.apps \
         events ev events.events.k8s.io events.v1.events.k8s.io mice.GROUP Mouse.v1.GROUP ms.GROUP mouses.GROUP";
-    for spelling in spellings.replace("GROUP", &kind.group).split_whitespace() {
+    for typed in names.replace("GROUP", &kind.group).split_whitespace() {
         let mut kubectl = command(tool("kubectl"));
         kubectl.args([
             "--kubeconfig",
@@ -34,13 +34,13 @@ async fn every_spelling_that_kubectl_takes_resolves_as_it_does() {
             "--cache-dir",
             &cache.path("c"),
             "get",
-            spelling,
+            typed,
             "a",
         ]);
         kubectl.args(["-n", &namespace, "-o", "jsonpath={.apiVersion} {.kind}"]);
         let ours = match gateway
             .sdk()
-            .get::<RawObject>(Query::resource(spelling).namespace(&namespace).name("a"))
+            .get::<RawObject>(Query::resource(typed).namespace(&namespace).name("a"))
             .await
         {
             Ok(found) => {
@@ -52,9 +52,9 @@ async fn every_spelling_that_kubectl_takes_resolves_as_it_does() {
                 )
             }
             Err(error) if error.reason() == Reason::UnknownKind => String::new(),
-            Err(error) => panic!("{spelling}: {error}"),
+            Err(error) => panic!("{typed}: {error}"),
         };
-        assert_eq!(ours, run(kubectl).await.out, "{spelling}");
+        assert_eq!(ours, run(kubectl).await.out, "{typed}");
     }
 }
 
@@ -91,7 +91,7 @@ async fn an_unknown_kind_comes_with_suggestions() {
         (misplaced, "did you mean apps/v1 Deployment?"),
         (resource("componentstatuses"), "cannot list and watch"),
     ] {
-        let status = gateway.refusal(watching(query)).await;
+        let status = gateway.watch_error(watching(query)).await;
         assert_eq!(reason(&status), "NotFound UNKNOWN_KIND");
         assert!(status.message().contains(hint), "{}", status.message());
     }
@@ -101,17 +101,17 @@ async fn an_unknown_kind_comes_with_suggestions() {
 async fn a_watch_waits_for_a_kind_and_outlasts_it() {
     let (gateway, kind) = (Gateway::start(&[]).await, Kind::new(&api()));
     let request = pb::WatchRequest { wait_for_kind: true, ..watching(kind.wire()) };
-    let mut patient = gateway.try_watch(request).await.unwrap();
-    patient.expect(&["pending UNKNOWN_KIND"]).await;
+    let mut waiting = gateway.try_watch(request).await.unwrap();
+    waiting.expect(&["pending UNKNOWN_KIND"]).await;
     kind.install().await;
-    patient.expect(&["snapshot", "live LOADED", "synced"]).await;
+    waiting.expect(&["snapshot", "live LOADED", "synced"]).await;
     let mut plain = gateway.synced(kind.wire()).await;
     kind.create("a").await;
     plain.expect(&["added a"]).await;
 
     kind.uninstall().await;
     assert_eq!(changes(plain.until("pending UNKNOWN_KIND").await), ["deleted a"]);
-    assert_eq!(reason(&gateway.refusal(watching(kind.wire())).await), "NotFound UNKNOWN_KIND");
+    assert_eq!(reason(&gateway.watch_error(watching(kind.wire())).await), "NotFound UNKNOWN_KIND");
     kind.install().await;
     plain.expect(&["snapshot", "live LOADED", "synced"]).await;
 }
@@ -128,10 +128,10 @@ async fn a_dead_aggregated_api_affects_only_its_own_group() {
     cluster.api().create("/apis/apiregistration.k8s.io/v1/apiservices", service).await;
     let gateway = Gateway::start_with(&cluster.kubeconfig(), &[]).await;
 
-    let refusal = async |name| {
+    let rejection = async |name| {
         gateway.sdk().list::<RawObject>(Query::resource(name)).await.unwrap_err().reason()
     };
-    eventually(async || refusal("things.dead.example.com").await == Reason::UpstreamUnavailable)
+    eventually(async || rejection("things.dead.example.com").await == Reason::UpstreamUnavailable)
         .await;
     gateway
         .watch(resource("things.dead.example.com"))
@@ -139,7 +139,7 @@ async fn a_dead_aggregated_api_affects_only_its_own_group() {
         .expect(&["pending UPSTREAM_UNAVAILABLE"])
         .await;
     gateway.watch(resource("deploy")).await.expect(&["snapshot", "synced"]).await;
-    assert_eq!(refusal("things.absent.example.com").await, Reason::UnknownKind);
+    assert_eq!(rejection("things.absent.example.com").await, Reason::UnknownKind);
 }
 
 #[tokio::test]

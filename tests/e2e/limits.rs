@@ -6,8 +6,8 @@ use tonic_types::StatusExt;
 
 use crate::{authorization::AUTH, streams::*, support::*};
 
-fn assert_limit(refusal: Option<Status>, flag: &str, retryable: bool) {
-    let status = refusal.unwrap_or_else(|| panic!("{flag} refused nothing"));
+fn assert_limit(rejection: Option<Status>, flag: &str, retryable: bool) {
+    let status = rejection.unwrap_or_else(|| panic!("{flag} refused nothing"));
     assert_eq!(reason(&status), "ResourceExhausted LIMIT_EXCEEDED");
     assert!(
         status.message().contains(flag) && status.get_details_retry_info().is_some() == retryable,
@@ -27,7 +27,7 @@ async fn oversized_requests_are_refused() {
         (pb::Query { label_selector: terms, ..pods.clone() }, "--max-selector-terms"),
         (pb::Query { filter: "(".repeat(5000), ..pods.clone() }, "--max-filter-bytes"),
     ] {
-        assert_limit(caller.refusal(query).await, flag, false);
+        assert_limit(caller.watch_error(query).await, flag, false);
     }
 }
 
@@ -41,12 +41,12 @@ async fn connections_and_streams_are_counted_and_given_back() {
     .await;
     let [first, second, third] = [(); 3].map(|()| Caller::of(&gateway, ""));
     let mut open = vec![first.track().await, first.track().await];
-    assert_limit(first.refusal(resource("ns")).await, "--max-streams-per-connection", true);
+    assert_limit(first.watch_error(resource("ns")).await, "--max-streams-per-connection", true);
     open.push(second.track().await);
-    assert_limit(second.refusal(resource("ns")).await, "--max-streams-per-caller", true);
-    assert_limit(third.refusal(resource("ns")).await, "--max-connections", true);
+    assert_limit(second.watch_error(resource("ns")).await, "--max-streams-per-caller", true);
+    assert_limit(third.watch_error(resource("ns")).await, "--max-connections", true);
     drop((open, first));
-    eventually(async || third.refusal(resource("ns")).await.is_none()).await;
+    eventually(async || third.watch_error(resource("ns")).await.is_none()).await;
 }
 
 #[tokio::test]
@@ -67,7 +67,7 @@ async fn entries_references_and_informers_are_counted() {
     track.expect(&["ack 0:LIMIT_EXCEEDED 3:LIMIT_EXCEEDED"]).await;
     track.replace("o", &[a, c]).await;
     track.until("o catch_up c").await;
-    assert_limit(caller.refusal(resource("nodes")).await, "--max-informers", true);
+    assert_limit(caller.watch_error(resource("nodes")).await, "--max-informers", true);
 }
 
 #[tokio::test]
@@ -84,11 +84,11 @@ async fn a_kind_that_does_not_fit_is_refused_and_the_others_go_on() {
     for name in ["a", "b", "c"] {
         large.create_with(name, json!({}), bulk.clone()).await;
     }
-    assert_limit(caller.refusal(large.wire()).await, "--max-cache-bytes", false);
+    assert_limit(caller.watch_error(large.wire()).await, "--max-cache-bytes", false);
     let lists = large.upstream_lists().await;
-    assert_limit(caller.refusal(large.wire()).await, "--max-cache-bytes", false);
+    assert_limit(caller.watch_error(large.wire()).await, "--max-cache-bytes", false);
     assert_eq!(large.upstream_lists().await, lists);
-    assert!(caller.refusal(pb::Query { namespace, ..large.wire() }).await.is_none());
+    assert!(caller.watch_error(pb::Query { namespace, ..large.wire() }).await.is_none());
 
     for name in ["a", "b", "c"] {
         growing.create_with(name, json!({}), bulk.clone()).await;
@@ -104,15 +104,15 @@ async fn floods_of_bad_tokens_and_unknown_kinds_stay_at_the_gateway() {
     let gateway =
         Gateway::start_with(&proxy.kubeconfig, &[AUTH, "--max-bad-tokens-per-second=1"]).await;
     let admin = Caller::of(&gateway, &Cluster::shared().admin_token);
-    assert!(admin.refusal(resource("ns")).await.is_none());
-    let refusals = stream::iter(0..500).map(async |n| {
-        let unknown = admin.refusal(resource(&format!("kind{n}"))).await.unwrap();
+    assert!(admin.watch_error(resource("ns")).await.is_none());
+    let rejections = stream::iter(0..500).map(async |n| {
+        let unknown = admin.watch_error(resource(&format!("kind{n}"))).await.unwrap();
         assert_eq!(reason(&unknown), "NotFound UNKNOWN_KIND");
-        Caller(admin.0.clone(), format!("bad{n}")).refusal(resource("ns")).await.unwrap()
+        Caller(admin.0.clone(), format!("bad{n}")).watch_error(resource("ns")).await.unwrap()
     });
-    let refusals: Vec<_> = refusals.buffer_unordered(100).collect().await;
+    let rejections: Vec<_> = rejections.buffer_unordered(100).collect().await;
     assert_limit(
-        refusals.into_iter().find(|status| status.code() != tonic::Code::Unauthenticated),
+        rejections.into_iter().find(|status| status.code() != tonic::Code::Unauthenticated),
         "--max-bad-tokens-per-second",
         true,
     );
@@ -128,15 +128,15 @@ async fn what_a_caller_s_queries_hold_is_counted_across_streams_and_given_back()
     let mut registrar = caller.registrar().await;
     registrar.replace(&[("a", pb::Query { resource: "unknown".into(), ..heavy.clone() })]).await;
     registrar.expect(&["ack"]).await;
-    assert_limit(caller.refusal(heavy.clone()).await, "--max-bytes-per-caller", false);
+    assert_limit(caller.watch_error(heavy.clone()).await, "--max-bytes-per-caller", false);
     let mut track = caller.track().await;
     track
         .replace("o", &Vec::from_iter((0..1000).map(|n| named(&format!("n{n}"), &resource("ns")))))
         .await;
-    assert!(track.word().await.ends_with("999:LIMIT_EXCEEDED"));
+    assert!(track.next_event().await.ends_with("999:LIMIT_EXCEEDED"));
     track.replace("o", &[]).await;
     drop(registrar);
-    eventually(async || caller.refusal(heavy.clone()).await.is_none()).await;
+    eventually(async || caller.watch_error(heavy.clone()).await.is_none()).await;
 }
 
 #[tokio::test]

@@ -191,7 +191,7 @@ async fn bad_narrowing_is_reported_at_once_and_a_field_selector_suggests_its_fil
         view: 9,
         ..wire(Query::resource("pods").filter("object.a ==").fields(["a["]).shard(3, 3))
     };
-    let status = gateway.refusal(watching(bad)).await;
+    let status = gateway.watch_error(watching(bad)).await;
     assert_eq!(reason(&status), "InvalidArgument INVALID_QUERY");
     for part in
         ["query.fields:", "query.filter: at line 1, column 12", "query.shard:", "query.view:"]
@@ -199,7 +199,7 @@ async fn bad_narrowing_is_reported_at_once_and_a_field_selector_suggests_its_fil
         assert!(status.message().contains(part), "{}", status.message());
     }
     let status = gateway
-        .refusal(watching(wire(Query::resource("deploy").field_selector("spec.replicas=3"))))
+        .watch_error(watching(wire(Query::resource("deploy").field_selector("spec.replicas=3"))))
         .await;
     assert!(
         status.message().ends_with(r#"use the filter string(object.spec.replicas) == "3""#),

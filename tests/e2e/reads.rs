@@ -82,9 +82,9 @@ async fn a_quiet_kind_reaches_a_minimum_version_by_one_list_that_disturbs_nobody
 #[tokio::test]
 async fn get_points_to_list_for_a_huge_object_and_the_sdk_takes_the_hint() {
     let (gateway, query) = (Gateway::start(&[]).await, huge_config_map(&api()).await);
-    let refusal = get(&gateway, query.clone(), "").await.unwrap_err();
-    assert_eq!(reason(&refusal), "ResourceExhausted LIMIT_EXCEEDED");
-    assert!(refusal.message().contains("use List"));
+    let rejection = get(&gateway, query.clone(), "").await.unwrap_err();
+    assert_eq!(reason(&rejection), "ResourceExhausted LIMIT_EXCEEDED");
+    assert!(rejection.message().contains("use List"));
     let found =
         gateway.sdk().get::<k8s_openapi::api::core::v1::ConfigMap>(query.into()).await.unwrap();
     assert_eq!(found.object.unwrap().data.unwrap()["text"].len(), 1_000_000);
@@ -100,8 +100,8 @@ async fn without_the_upstream_reads_fail_or_are_stale_but_never_empty() {
 
     let mut watch = gateway.watch(kind.wire()).await;
     watch.expect(&["pending UPSTREAM_UNAVAILABLE"]).await;
-    let refusal = get(&gateway, named(&kind, "a"), "").await.unwrap_err();
-    assert_eq!(reason(&refusal), "Unavailable UPSTREAM_UNAVAILABLE");
+    let rejection = get(&gateway, named(&kind, "a"), "").await.unwrap_err();
+    assert_eq!(reason(&rejection), "Unavailable UPSTREAM_UNAVAILABLE");
     relay.set(Flow::Pass);
     watch.expect(&["snapshot", "added a", "live LOADED", "synced"]).await;
 

@@ -81,13 +81,13 @@ async fn a_kind_comes_and_goes_five_times_and_leaks_no_watch() {
 #[tokio::test]
 async fn a_bad_or_repeated_entry_is_rejected_and_the_rest_applies() {
     let (gateway, kind) = setup(&[]).await;
-    // For a kind that the gateway has yet to discover, the refusal would follow the Ack.
+    // For a kind that the gateway has yet to discover, the rejection would follow the Ack.
     let (_known, mut registrar) = (gateway.synced(kind.wire()).await, open(&gateway).await);
     let bad = pb::Query { field_selector: "spec.x=1".into(), ..kind.wire() };
     registrar
         .replace(&[("bad", bad), ("", resource(&kind.resource())), (&kind.resource(), kind.wire())])
         .await;
-    let by_default = |words| format!("{} {words}", kind.resource());
+    let by_default = |suffix| format!("{} {suffix}", kind.resource());
     registrar
         .expect(&[
             "ack 0:INVALID_QUERY 2:INVALID_QUERY",

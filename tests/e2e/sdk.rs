@@ -76,10 +76,10 @@ async fn a_reconnect_replays_and_a_new_gateway_yields_exact_differences() {
 
     relay.set(Flow::Refuse);
     until(&mut watch, "stale DISCONNECTED").await;
-    let mut witness = gateway.synced(kind.wire()).await;
+    let mut observer = gateway.synced(kind.wire()).await;
     kind.create("brief").await;
     kind.delete("brief").await;
-    witness.until("deleted brief").await;
+    observer.until("deleted brief").await;
     relay.set(Flow::Pass);
     assert_eq!(until(&mut watch, "live LOADED").await, ["added brief", "deleted brief"]);
 

@@ -61,12 +61,12 @@ async fn after_a_reconnect_each_entry_replays_from_its_own_cursor() {
     }
     relay.set(Flow::Refuse);
     until(&mut of("b", &mut events), "stale").await;
-    let mut witness = gateway.synced(kind.wire()).await;
+    let mut observer = gateway.synced(kind.wire()).await;
     for name in ["a", "b"] {
         kind.create(name).await;
         kind.delete(name).await;
     }
-    witness.until("deleted b").await;
+    observer.until("deleted b").await;
     relay.set(Flow::Pass);
     let mut replayed: Vec<_> =
         soon(events.take(6).map(|(id, event)| (id, describe_sdk(&event))).collect()).await;

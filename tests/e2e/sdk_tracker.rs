@@ -136,12 +136,12 @@ async fn a_read_on_a_lagging_replica_is_never_older_than_the_trigger() {
     let (observer, a) = (Observer::new("default", "o"), kind.query().name("a"));
     tracker.track(&observer, a.clone()).await.unwrap();
     next_trigger(&mut events).await;
-    upstream.set(Flow::Hold);
+    upstream.set(Flow::Pause);
     kind.create("a").await;
     assert_eq!(next_name(&mut events).await, "Added a");
 
     relay.retarget(lagging.port());
-    relay.cut();
+    relay.disconnect();
     assert_eq!(next_name(&mut events).await, "CatchUp a");
     let reconcile = tracker.begin(observer);
     let (found, ()) = tokio::join!(reconcile.get::<RawObject>(a), async {

@@ -158,7 +158,7 @@ async fn a_field_that_a_crd_makes_selectable_can_be_watched() {
     kind.create_with("a", json!({}), json!({ "size": 1 })).await;
     let mut everything = gateway.synced(kind.wire()).await;
     assert_eq!(
-        reason(&gateway.refusal(watching(by_size.clone())).await),
+        reason(&gateway.watch_error(watching(by_size.clone())).await),
         "InvalidArgument INVALID_QUERY"
     );
 

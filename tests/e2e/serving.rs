@@ -31,8 +31,8 @@ async fn both_versions_of_reflection_and_health_answer() {
         grpcurl.args(["-plaintext", "-protoset", &scratch.write("types", types)]);
         grpcurl.args(["-d", r#"{"list_services": ""}"#, &gateway.address]);
         grpcurl.arg(format!("grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"));
-        let ran = run(grpcurl).await;
-        assert!(ran.out.contains("watchgate.v1.WatchService"), "{ran:?}");
+        let output = run(grpcurl).await;
+        assert!(output.out.contains("watchgate.v1.WatchService"), "{output:?}");
     }
     let refused = run(grpcurl(&gateway, r#"{"query": {"resource": "nothing"}}"#, "Watch")).await;
     assert!(refused.err.contains(r#""reason": "UNKNOWN_KIND""#), "{refused:?}");
@@ -76,9 +76,12 @@ async fn a_failure_to_start_is_one_clear_line() {
     ] {
         let mut serve = watchgate();
         serve.arg("serve").args(flags.split(' '));
-        let ran = run(serve).await;
-        assert!(ran.code > Some(0) && ran.err.lines().count() == 1, "{flags}: {ran:?}");
-        assert!(ran.err.contains(cause) && !ran.err.contains("hunter2"), "{flags}: {ran:?}");
+        let output = run(serve).await;
+        assert!(output.code > Some(0) && output.err.lines().count() == 1, "{flags}: {output:?}");
+        assert!(
+            output.err.contains(cause) && !output.err.contains("hunter2"),
+            "{flags}: {output:?}"
+        );
     }
     assert_eq!(std::fs::read_to_string(precious).unwrap(), "data");
 }
@@ -90,8 +93,8 @@ async fn listening_beyond_loopback_is_refused() {
     let mut serve = watchgate();
     serve.args(["serve", "--kubeconfig", &Cluster::shared().kubeconfig()]);
     serve.args(["--listen", &format!("0.0.0.0:{}", taken.local_addr().unwrap().port())]);
-    let ran = run(serve).await;
-    assert!(ran.code == Some(1) && ran.err.contains("refusing to listen"), "{ran:?}");
+    let output = run(serve).await;
+    assert!(output.code == Some(1) && output.err.contains("refusing to listen"), "{output:?}");
 }
 
 #[tokio::test]

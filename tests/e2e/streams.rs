@@ -1,4 +1,4 @@
-//! Track and ReplaceWatches through a stock gRPC client, with their events in words.
+//! Track and ReplaceWatches through a stock gRPC client, with each event described as a string.
 
 use std::collections::VecDeque;
 
@@ -35,7 +35,7 @@ impl Caller {
     }
 
     /// The error that a watch fails with before its first event, if it does.
-    pub async fn refusal(&self, query: pb::Query) -> Option<Status> {
+    pub async fn watch_error(&self, query: pb::Query) -> Option<Status> {
         async { self.watch(watching(query)).await?.try_next().await }.await.err()
     }
 
@@ -57,45 +57,45 @@ impl Caller {
     }
 }
 
-/// A stream whose events have a description in words.
-pub trait Words {
-    async fn try_word(&mut self) -> Result<String, Status>;
+/// A stream that yields a short description of each event, such as `added a`.
+pub trait EventStream {
+    async fn try_next_event(&mut self) -> Result<String, Status>;
 
-    async fn word(&mut self) -> String {
-        self.try_word().await.unwrap()
+    async fn next_event(&mut self) -> String {
+        self.try_next_event().await.unwrap()
     }
 
     async fn expect(&mut self, expected: &[&str]) {
-        for (index, word) in expected.iter().enumerate() {
-            assert_eq!(self.word().await, *word, "event {index} of {expected:?}");
+        for (index, event) in expected.iter().enumerate() {
+            assert_eq!(self.next_event().await, *event, "event {index} of {expected:?}");
         }
     }
 
     async fn expect_in_any_order(&mut self, expected: &[&str]) {
-        let mut words = Vec::new();
+        let mut events = Vec::new();
         for _ in expected {
-            words.push(self.word().await);
+            events.push(self.next_event().await);
         }
         let mut expected = expected.to_vec();
-        words.sort();
+        events.sort();
         expected.sort();
-        assert_eq!(words, expected);
+        assert_eq!(events, expected);
     }
 
-    /// The words before the first that starts so.
+    /// The events before the first whose description has this prefix.
     async fn until(&mut self, start: &str) -> Vec<String> {
         let mut before = Vec::new();
         loop {
-            match self.word().await {
-                word if word.starts_with(start) => return before,
-                word => before.push(word),
+            match self.next_event().await {
+                event if event.starts_with(start) => return before,
+                event => before.push(event),
             }
         }
     }
 
     async fn error(&mut self) -> Status {
         loop {
-            if let Err(status) = self.try_word().await {
+            if let Err(status) = self.try_next_event().await {
                 return status;
             }
         }
@@ -148,8 +148,8 @@ impl RawTrack {
     }
 }
 
-impl Words for RawTrack {
-    async fn try_word(&mut self) -> Result<String, Status> {
+impl EventStream for RawTrack {
+    async fn try_next_event(&mut self) -> Result<String, Status> {
         Ok(match self.event().await? {
             Tracked::Ack(ack) => describe_ack(&ack),
             Tracked::Expired(expiry) => format!(
@@ -208,8 +208,8 @@ impl RawRegistrar {
     }
 }
 
-impl Words for RawRegistrar {
-    async fn try_word(&mut self) -> Result<String, Status> {
+impl EventStream for RawRegistrar {
+    async fn try_next_event(&mut self) -> Result<String, Status> {
         soon(async {
             while self.unread.is_empty() {
                 match self.responses.message().await?.expect("the stream ended").response {

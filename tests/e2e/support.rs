@@ -59,7 +59,7 @@ pub async fn huge_config_map(api: &Api) -> pb::Query {
     pb::Query { namespace, name: "huge".into(), ..resource("cm") }
 }
 
-/// An SDK event in the words that [`describe`] has for a raw one.
+/// Describes an SDK event as [`describe`] does a raw one.
 pub fn describe_sdk(event: &Event<RawObject>) -> String {
     match event {
         Event::Added(object) => format!("added {}", object.name()),
@@ -85,9 +85,9 @@ pub async fn until(
             match describe_sdk(
                 &events.next().await.unwrap_or_else(|| panic!("ended after {before:?}")),
             ) {
-                word if word.starts_with(start) => return,
-                word if word == "bookmark" => {}
-                word => before.push(word),
+                event if event.starts_with(start) => return,
+                event if event == "bookmark" => {}
+                event => before.push(event),
             }
         }
     })
@@ -96,25 +96,25 @@ pub async fn until(
 }
 
 /// Leaves out conditions.
-pub fn changes(mut words: Vec<String>) -> Vec<String> {
-    words.retain(|word| {
-        !["stale ", "live ", "pending "].iter().any(|state| word.starts_with(state))
+pub fn changes(mut events: Vec<String>) -> Vec<String> {
+    events.retain(|event| {
+        !["stale ", "live ", "pending "].iter().any(|state| event.starts_with(state))
     });
-    words
+    events
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct Output {
     pub code: Option<i32>,
     pub out: String,
     pub err: String,
 }
 
-pub async fn run(command: Command) -> Ran {
+pub async fn run(command: Command) -> Output {
     let output =
         soon(tokio::process::Command::from(command).kill_on_drop(true).output()).await.unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    Output { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
 }
 
 /// A program whose standard output is read line by line.
@@ -161,7 +161,7 @@ pub fn grpcurl(gateway: &Gateway, request: &str, method: &str) -> Command {
     grpcurl
 }
 
-/// A client command, as one line of words, aimed at a gateway.
+/// A CLI command against a gateway. `line` is split at spaces.
 pub fn cli(gateway: &Gateway, line: &str) -> Command {
     let mut command = watchgate();
     command.args(line.split(' ')).env("WATCHGATE_SERVER", &gateway.address);

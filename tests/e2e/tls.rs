@@ -150,8 +150,8 @@ async fn the_command_line_takes_each_kind_of_credentials() {
         format!("--kube-credentials {}", kubeconfig(json!({ "exec": plugin }))),
         format!("--kube-credentials {}", kubeconfig(embedded)),
     ] {
-        let ran = get(&flags).await;
-        assert_eq!(ran.out, "namespace/default\n", "{ran:?}");
+        let output = get(&flags).await;
+        assert_eq!(output.out, "namespace/default\n", "{output:?}");
     }
     assert!(
         get(&kubeconfig(json!({ "token": token }))).await.err.contains("send a Kubernetes token")
@@ -182,10 +182,10 @@ async fn unusable_tls_files_stop_the_start_with_one_line() {
             "--tls-key",
             key,
         ]);
-        let ran = run(serve).await;
+        let output = run(serve).await;
         assert!(
-            ran.code == Some(1) && ran.err.lines().count() == 1 && ran.err.contains(cause),
-            "{ran:?}"
+            output.code == Some(1) && output.err.lines().count() == 1 && output.err.contains(cause),
+            "{output:?}"
         );
     }
 }

@@ -168,7 +168,7 @@ async fn references_reach_other_namespaces_the_cluster_and_any_legal_name() {
 #[tokio::test]
 async fn a_bad_reference_lists_its_faults_and_costs_the_others_nothing() {
     let (gateway, kind) = setup(&[]).await;
-    // For a kind that the gateway has yet to discover, some refusals would follow the Ack.
+    // For a kind that the gateway has yet to discover, some rejections would follow the Ack.
     let (_known, mut track) = (gateway.synced(kind.wire()).await, open(&gateway).await);
     let bad = pb::Query {
         namespace: "No".into(),
@@ -212,7 +212,7 @@ async fn a_change_that_only_a_relist_finds_fires() {
         track.expect(&["ack", &format!("{name} catch_up {name}")]).await;
     }
     relay.set(Flow::Refuse);
-    let each = |words: &str| ["edited", "gone", "same"].map(|name| format!("{name} {words}"));
+    let each = |suffix: &str| ["edited", "gone", "same"].map(|name| format!("{name} {suffix}"));
     track
         .expect_in_any_order(&each("stale UPSTREAM_UNAVAILABLE").each_ref().map(String::as_str))
         .await;
@@ -259,15 +259,15 @@ async fn a_slow_client_gets_the_newest_trigger_and_not_all() {
         track.replace(observer, &[named("a", &kind.wire())]).await;
         track.until(&format!("{observer} catch_up")).await;
     }
-    let mut witness = gateway.synced(kind.wire()).await;
+    let mut observer = gateway.synced(kind.wire()).await;
     for _ in 0..100 {
         kind.edit("a").await;
     }
     kind.delete("a").await;
-    witness.until("deleted a").await;
+    observer.until("deleted a").await;
     let (mut deleted, mut triggers) = (0, 0);
     while deleted < observers.len() {
-        deleted += usize::from(track.word().await.ends_with("deleted a"));
+        deleted += usize::from(track.next_event().await.ends_with("deleted a"));
         triggers += 1;
     }
     assert!(triggers < observers.len() * 50, "{triggers}");
@@ -285,7 +285,7 @@ async fn one_change_can_be_an_edit_to_one_reference_and_a_delete_to_another() {
 }
 
 #[tokio::test]
-async fn filters_that_never_rest_do_not_hold_up_the_stream() {
+async fn filters_that_are_always_busy_do_not_hold_up_the_stream() {
     let (gateway, kind) = setup(&[]).await;
     let mut track = open(&gateway).await;
     kind.create("busy").await;

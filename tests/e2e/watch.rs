@@ -102,12 +102,12 @@ async fn a_built_in_object_has_the_same_bytes_by_list_and_by_watch() {
 async fn a_cursor_replays_what_was_missed_or_else_yields_a_snapshot() {
     let (gateway, kind) = setup(&[]).await;
     kind.create("a").await;
-    let mut witness = gateway.synced(kind.wire()).await;
-    let cursor = witness.cursor.clone();
+    let mut observer = gateway.synced(kind.wire()).await;
+    let cursor = observer.cursor.clone();
     kind.edit("a").await;
     kind.create("b").await;
     kind.delete("a").await;
-    witness.until("deleted a").await;
+    observer.until("deleted a").await;
 
     let respelled = resource(&format!("ms.{}", kind.group));
     gateway
@@ -139,14 +139,14 @@ async fn a_resource_version_resumes_or_expires() {
     let edited = version_of(&kind.edit("a").await);
     assert_eq!(soon(resumed.stream.message()).await.unwrap().unwrap().resource_version, edited);
     gateway.try_watch(after("0")).await.unwrap().expect(&["snapshot", "added a", "synced"]).await;
-    assert_eq!(reason(&gateway.refusal(after(&before_informer)).await), "OutOfRange EXPIRED");
-    assert_eq!(reason(&gateway.refusal(after("abc")).await), "InvalidArgument INVALID_QUERY");
+    assert_eq!(reason(&gateway.watch_error(after(&before_informer)).await), "OutOfRange EXPIRED");
+    assert_eq!(reason(&gateway.watch_error(after("abc")).await), "InvalidArgument INVALID_QUERY");
 
     for _ in 0..10 {
         kind.edit("a").await;
         resumed.expect(&["modified a"]).await;
     }
-    assert_eq!(reason(&gateway.refusal(after(&listed)).await), "OutOfRange EXPIRED");
+    assert_eq!(reason(&gateway.watch_error(after(&listed)).await), "OutOfRange EXPIRED");
 }
 
 #[tokio::test]
@@ -172,7 +172,7 @@ async fn every_bad_field_is_reported_at_once_in_order() {
     };
     let request =
         pb::WatchRequest { cursor: "c".into(), resource_version: "1".into(), ..watching(query) };
-    let status = gateway.refusal(request).await;
+    let status = gateway.watch_error(request).await;
     assert_eq!(reason(&status), "InvalidArgument INVALID_QUERY");
     assert!(!status.message().contains('\u{1b}'));
     let violations = status.get_details_bad_request().unwrap().field_violations;
@@ -188,7 +188,7 @@ async fn every_bad_field_is_reported_at_once_in_order() {
         ]
     );
 
-    let empty = gateway.refusal(pb::WatchRequest::default()).await;
+    let empty = gateway.watch_error(pb::WatchRequest::default()).await;
     assert_eq!(reason(&empty), "InvalidArgument INVALID_QUERY");
 }
 

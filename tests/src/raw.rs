@@ -43,7 +43,7 @@ impl Gateway {
     }
 
     /// The error that a watch fails with before its first event.
-    pub async fn refusal(&self, request: pb::WatchRequest) -> Status {
+    pub async fn watch_error(&self, request: pb::WatchRequest) -> Status {
         match self.try_watch(request).await {
             Ok(mut watch) => watch.try_next().await.unwrap_err(),
             Err(status) => status,
@@ -70,10 +70,10 @@ impl RawWatch {
         self.try_next().await.unwrap()
     }
 
-    /// Asserts the next events, in the words of [`describe`].
+    /// Asserts the next events, as [`describe`] formats them.
     pub async fn expect(&mut self, expected: &[&str]) {
-        for (index, word) in expected.iter().enumerate() {
-            assert_eq!(describe(&self.next().await), *word, "event {index} of {expected:?}");
+        for (index, event) in expected.iter().enumerate() {
+            assert_eq!(describe(&self.next().await), *event, "event {index} of {expected:?}");
         }
     }
 
@@ -82,8 +82,8 @@ impl RawWatch {
         let mut before = Vec::new();
         loop {
             match describe(&self.next().await) {
-                word if word.starts_with(start) => return before,
-                word => before.push(word),
+                event if event.starts_with(start) => return before,
+                event => before.push(event),
             }
         }
     }
@@ -99,7 +99,7 @@ impl RawWatch {
 }
 
 pub fn describe(event: &Case) -> String {
-    let word = |name: &str| name.rsplit('_').next().unwrap().to_lowercase();
+    let suffix = |name: &str| name.rsplit('_').next().unwrap().to_lowercase();
     match event {
         Case::Snapshot(_) => "snapshot".into(),
         Case::Synced(_) => "synced".into(),
@@ -108,12 +108,12 @@ pub fn describe(event: &Case) -> String {
         Case::Deleted(deletion) => {
             format!(
                 "{} {}",
-                word(deletion.cause().as_str_name()),
+                suffix(deletion.cause().as_str_name()),
                 deletion.object.as_ref().unwrap().name
             )
         }
         Case::Condition(condition) => {
-            format!("{} {}", word(condition.state().as_str_name()), condition.reason)
+            format!("{} {}", suffix(condition.state().as_str_name()), condition.reason)
         }
         Case::Fragment(_) => "fragment".into(),
     }

@@ -21,9 +21,9 @@ use tokio_util::task::AbortOnDropHandle;
 pub enum Flow {
     Pass,
     /// Bytes wait, and flow again later.
-    Hold,
-    /// Open connections die for good without a sign, and so do new ones.
-    Swallow,
+    Pause,
+    /// Open connections stay open but never deliver again, and so do new ones.
+    Blackhole,
     /// Open connections are closed, and so are new ones.
     Refuse,
 }
@@ -32,8 +32,8 @@ pub enum Flow {
 struct Setting {
     flow: Flow,
     /// Counts, so that a connection cannot miss a fault that is already over.
-    swallows: usize,
-    cuts: usize,
+    blackholes: usize,
+    disconnects: usize,
 }
 
 struct Shared {
@@ -57,7 +57,8 @@ impl Relay {
     /// Like a load balancer, it closes a connection that carries nothing for this long.
     pub async fn with_idle_limit(port: u16, idle_limit: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let setting = watch::Sender::new(Setting { flow: Flow::Pass, swallows: 0, cuts: 0 });
+        let setting =
+            watch::Sender::new(Setting { flow: Flow::Pass, blackholes: 0, disconnects: 0 });
         let shared =
             Arc::new(Shared { target: port.into(), accepted: 0.into(), setting, idle_limit });
         let port = listener.local_addr().unwrap().port();
@@ -79,14 +80,14 @@ impl Relay {
     pub fn set(&self, flow: Flow) {
         self.shared.setting.send_modify(|setting| {
             setting.flow = flow;
-            setting.swallows += usize::from(flow == Flow::Swallow);
-            setting.cuts += usize::from(flow == Flow::Refuse);
+            setting.blackholes += usize::from(flow == Flow::Blackhole);
+            setting.disconnects += usize::from(flow == Flow::Refuse);
         });
     }
 
     /// Closes the open connections only.
-    pub fn cut(&self) {
-        self.shared.setting.send_modify(|setting| setting.cuts += 1);
+    pub fn disconnect(&self) {
+        self.shared.setting.send_modify(|setting| setting.disconnects += 1);
     }
 
     /// Sends new connections elsewhere.
@@ -113,24 +114,26 @@ async fn carry(mut client: TcpStream, shared: Arc<Shared>) {
     let until = async |holds: &(dyn Fn(&Setting) -> bool + Sync)| {
         shared.setting.subscribe().wait_for(holds).await.map(drop).unwrap();
     };
-    let is_cut = |now: &Setting| now.flow == Flow::Refuse || now.cuts > began.cuts;
-    let is_swallowed = |now: &Setting| now.flow == Flow::Swallow || now.swallows > began.swallows;
+    let is_disconnected =
+        |now: &Setting| now.flow == Flow::Refuse || now.disconnects > began.disconnects;
+    let is_blackholed =
+        |now: &Setting| now.flow == Flow::Blackhole || now.blackholes > began.blackholes;
     tokio::select! {
         biased;
-        () = until(&is_cut) => return,
-        () = until(&is_swallowed) => {}
+        () = until(&is_disconnected) => return,
+        () = until(&is_blackholed) => {}
         _ = copy(&mut client, &shared) => return,
     }
     let mut sink = tokio::io::sink();
     tokio::select! {
-        () = until(&is_cut) => {}
+        () = until(&is_disconnected) => {}
         _ = tokio::io::copy(&mut client, &mut sink) => {}
     }
 }
 
 async fn copy(client: &mut TcpStream, shared: &Shared) -> std::io::Result<()> {
     let flowing =
-        async || drop(shared.setting.subscribe().wait_for(|now| now.flow != Flow::Hold).await);
+        async || drop(shared.setting.subscribe().wait_for(|now| now.flow != Flow::Pause).await);
     flowing().await;
     let mut server =
         TcpStream::connect(("127.0.0.1", shared.target.load(Ordering::SeqCst))).await?;

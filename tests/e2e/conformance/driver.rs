@@ -53,10 +53,10 @@ impl Driver {
             (event["object"].take(), |key: &str| event[key].as_str().unwrap_or_default());
         let Reported { objects, unread } = self.reported.entry(text("id").into()).or_default();
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        let words =
+        let described =
             [&text("type").to_lowercase(), text("state"), text("reason"), text("cause"), name]
                 .join(" ");
-        let words = Vec::from_iter(words.split_whitespace()).join(" ");
+        let described = Vec::from_iter(described.split_whitespace()).join(" ");
         let is_successor =
             |old: Value| old["metadata"]["uid"] == object["metadata"]["uid"] && old != object;
         let well_formed = match text("type") {
@@ -65,8 +65,8 @@ impl Driver {
             "DELETED" => objects.remove(&key_of(&object)).is_some(),
             _ => true,
         };
-        assert!(well_formed, "{} reported `{words}` out of turn", self.language);
-        unread.push_back(words);
+        assert!(well_formed, "{} reported `{described}` out of turn", self.language);
+        unread.push_back(described);
     }
 
     async fn until(&mut self, id: &str, start: &str) -> Vec<String> {
@@ -74,8 +74,8 @@ impl Driver {
         let reading = async {
             loop {
                 match self.reported.entry(id.into()).or_default().unread.pop_front() {
-                    Some(words) if words.starts_with(start) => return,
-                    Some(words) => before.push(words),
+                    Some(described) if described.starts_with(start) => return,
+                    Some(described) => before.push(described),
                     None => self.read().await,
                 }
             }
@@ -136,15 +136,15 @@ impl Drivers {
         join_all(self.0.iter_mut().map(|driver| driver.until(id, start))).await;
     }
 
-    /// Asserts the changes, in any order, before the first event whose words start so.
+    /// Asserts the changes, in any order, before the first event whose description has this prefix.
     pub async fn expect_until(&mut self, id: &str, start: &str, expected: &[&str]) {
         let mut expected = expected.to_vec();
         expected.sort();
         for driver in &mut self.0 {
-            let mut words = driver.until(id, start).await;
-            words.retain(|words| !words.starts_with("condition"));
-            words.sort();
-            assert_eq!(words, expected, "{} for {id}", driver.language);
+            let mut described = driver.until(id, start).await;
+            described.retain(|described| !described.starts_with("condition"));
+            described.sort();
+            assert_eq!(described, expected, "{} for {id}", driver.language);
         }
     }
 

@@ -10,13 +10,13 @@ use crate::{authorization::*, support::*, tls::Secured};
 const FEEDS: [&str; 2] = ["watch", "register"];
 
 /// Every SDK watching, registering and tracking one kind.
-struct Scene {
+struct Fixture {
     api: Api,
     kind: Kind,
     drivers: Drivers,
 }
 
-impl Scene {
+impl Fixture {
     async fn start(api: Api, kind: Kind, connection: Value) -> Self {
         let (mut drivers, query) = (
             Drivers::connect(connection).await,
@@ -37,10 +37,10 @@ impl Scene {
     /// With the objects `a` and `b` loaded.
     async fn synced(api: Api, kind: Kind, connection: Value) -> Self {
         tokio::join!(kind.create("a"), kind.create("b"));
-        let mut scene = Self::start(api, kind, connection).await;
-        scene.expect_until("synced", &["added a", "added b"]).await;
-        scene.drivers.until("track", "trigger CATCH_UP").await;
-        scene
+        let mut fixture = Self::start(api, kind, connection).await;
+        fixture.expect_until("synced", &["added a", "added b"]).await;
+        fixture.drivers.until("track", "trigger CATCH_UP").await;
+        fixture
     }
 
     async fn behind_relay() -> (Self, Gateway, Relay) {
@@ -70,27 +70,27 @@ impl Scene {
 
 #[tokio::test]
 async fn a_delete_while_disconnected() {
-    let (mut scene, gateway, relay) = Scene::behind_relay().await;
-    let mut witness = gateway.synced(scene.kind.wire()).await;
+    let (mut fixture, gateway, relay) = Fixture::behind_relay().await;
+    let mut observer = gateway.synced(fixture.kind.wire()).await;
     relay.set(Flow::Refuse);
-    scene.expect_until("condition STALE", &[]).await;
-    scene.kind.delete("a").await;
-    witness.until("deleted a").await;
+    fixture.expect_until("condition STALE", &[]).await;
+    fixture.kind.delete("a").await;
+    observer.until("deleted a").await;
     relay.set(Flow::Pass);
-    scene.recovers_with(&["deleted a"]).await;
+    fixture.recovers_with(&["deleted a"]).await;
 }
 
 #[tokio::test]
 async fn a_delete_and_recreate_while_disconnected() {
-    let (mut scene, gateway, relay) = Scene::behind_relay().await;
-    let mut witness = gateway.synced(scene.kind.wire()).await;
+    let (mut fixture, gateway, relay) = Fixture::behind_relay().await;
+    let mut observer = gateway.synced(fixture.kind.wire()).await;
     relay.set(Flow::Refuse);
-    scene.expect_until("condition STALE", &[]).await;
-    scene.kind.delete("a").await;
-    scene.kind.create("a").await;
-    witness.until("added a").await;
+    fixture.expect_until("condition STALE", &[]).await;
+    fixture.kind.delete("a").await;
+    fixture.kind.create("a").await;
+    observer.until("added a").await;
     relay.set(Flow::Pass);
-    scene.recovers_with(&["deleted a", "added a"]).await;
+    fixture.recovers_with(&["deleted a", "added a"]).await;
 }
 
 #[tokio::test]
@@ -98,13 +98,13 @@ async fn a_gateway_restart_on_a_unix_socket() {
     let scratch = Scratch::default();
     let listen = format!("--listen=unix:{}", scratch.path("socket"));
     let (gateway, kind) = setup(&[&listen]).await;
-    let mut scene = Scene::synced(api(), kind, json!({ "server": gateway.address })).await;
+    let mut fixture = Fixture::synced(api(), kind, json!({ "server": gateway.address })).await;
     drop(gateway);
-    scene.expect_until("condition STALE", &[]).await;
-    tokio::join!(scene.kind.delete("a"), scene.kind.delete("b"), scene.kind.create("c"));
-    scene.kind.create("a").await;
+    fixture.expect_until("condition STALE", &[]).await;
+    tokio::join!(fixture.kind.delete("a"), fixture.kind.delete("b"), fixture.kind.create("c"));
+    fixture.kind.create("a").await;
     let _restarted = Gateway::start(&[&listen]).await;
-    scene.recovers_with(&["deleted a", "added a", "deleted b", "added c"]).await;
+    fixture.recovers_with(&["deleted a", "added a", "deleted b", "added c"]).await;
 }
 
 #[tokio::test]
@@ -112,17 +112,17 @@ async fn a_silently_dead_connection_and_a_second_address() {
     let ((first, kind), second) = tokio::join!(setup(&[]), Gateway::start(&[]));
     let (relay, spare) = (Relay::to(first.port()).await, Relay::to(second.port()).await);
     spare.set(Flow::Refuse);
-    let mut scene = Scene::synced(
+    let mut fixture = Fixture::synced(
         api(),
         kind,
         json!({ "server": format!("{},{}", relay.address(), spare.address()) }),
     )
     .await;
-    relay.set(Flow::Swallow);
+    relay.set(Flow::Blackhole);
     spare.set(Flow::Pass);
-    scene.kind.edit("a").await;
-    scene.expect_until("condition STALE", &[]).await;
-    scene.recovers_with(&["modified a"]).await;
+    fixture.kind.edit("a").await;
+    fixture.expect_until("condition STALE", &[]).await;
+    fixture.recovers_with(&["modified a"]).await;
 }
 
 #[tokio::test]
@@ -130,30 +130,33 @@ async fn an_apiserver_restart() {
     let mut cluster = Cluster::start().await;
     let (upstream, kind) = (Relay::to(cluster.port).await, Kind::installed(&cluster.api()).await);
     let gateway = Gateway::start_with(&cluster.kubeconfig_via(&upstream.https()), &[]).await;
-    let mut scene = Scene::synced(cluster.api(), kind, json!({ "server": gateway.address })).await;
+    let mut fixture =
+        Fixture::synced(cluster.api(), kind, json!({ "server": gateway.address })).await;
     cluster.kill_apiserver();
-    scene.expect_until("condition STALE", &[]).await;
+    fixture.expect_until("condition STALE", &[]).await;
     upstream.set(Flow::Refuse);
     cluster.start_apiserver().await;
-    eventually(async || scene.api.request("DELETE", &scene.kind.path("a"), None).await.0 == 200)
-        .await;
+    eventually(async || {
+        fixture.api.request("DELETE", &fixture.kind.path("a"), None).await.0 == 200
+    })
+    .await;
     upstream.set(Flow::Pass);
-    scene.recovers_with(&["deleted a"]).await;
+    fixture.recovers_with(&["deleted a"]).await;
 }
 
 #[tokio::test]
 async fn a_late_kind() {
     let gateway = Gateway::start(&[]).await;
-    let mut scene =
-        Scene::start(api(), Kind::new(&api()), json!({ "server": gateway.address })).await;
-    scene.expect_until("condition PENDING UNKNOWN_KIND", &[]).await;
-    scene.kind.install().await;
-    scene.expect_until("synced", &[]).await;
-    scene.drivers.until("track", "trigger CATCH_UP").await;
-    scene.kind.create("a").await;
-    scene.expect_until("added a", &[]).await;
-    scene.drivers.until("track", "trigger ADDED").await;
-    scene.drivers.assert_holds("watch", &truth(&api(), &scene.kind.all()).await);
+    let mut fixture =
+        Fixture::start(api(), Kind::new(&api()), json!({ "server": gateway.address })).await;
+    fixture.expect_until("condition PENDING UNKNOWN_KIND", &[]).await;
+    fixture.kind.install().await;
+    fixture.expect_until("synced", &[]).await;
+    fixture.drivers.until("track", "trigger CATCH_UP").await;
+    fixture.kind.create("a").await;
+    fixture.expect_until("added a", &[]).await;
+    fixture.drivers.until("track", "trigger ADDED").await;
+    fixture.drivers.assert_holds("watch", &truth(&api(), &fixture.kind.all()).await);
 }
 
 #[tokio::test]
@@ -179,13 +182,13 @@ async fn a_six_megabyte_object_over_tls_with_a_client_certificate() {
 }
 
 #[tokio::test]
-async fn a_renewed_token_and_then_a_revoked_right() {
+async fn a_renewed_token_and_then_a_revoked_permission() {
     let (secured, kind) =
         (Secured::start(&[AUTH, "--auth-recheck=3s"]).await, Kind::installed(&api()).await);
     let ((account, token, _), (_, successor, binding)) =
         tokio::join!(watcher_of(&kind), watcher_of(&kind));
     let (ca, token_file) = (secured.files.path("ca.crt"), secured.files.write("token", token));
-    let mut scene = Scene::synced(
+    let mut fixture = Fixture::synced(
         api(),
         kind,
         json!({ "server": secured.gateway.address, "ca": ca, "tokenFile": token_file }),
@@ -193,14 +196,14 @@ async fn a_renewed_token_and_then_a_revoked_right() {
     .await;
     secured.files.write("token", successor);
     api().delete(&format!("/api/v1/namespaces/default/serviceaccounts/{account}")).await;
-    scene.expect_until("condition STALE UNAUTHENTICATED", &[]).await;
-    scene.drivers.until("track", "trigger CATCH_UP").await;
-    scene.kind.edit("a").await;
-    scene.expect_until("modified a", &[]).await;
+    fixture.expect_until("condition STALE UNAUTHENTICATED", &[]).await;
+    fixture.drivers.until("track", "trigger CATCH_UP").await;
+    fixture.kind.edit("a").await;
+    fixture.expect_until("modified a", &[]).await;
 
     api().delete(&binding).await;
-    scene.expect_until("error FORBIDDEN", &[]).await;
-    scene.drivers.until("track", "error FORBIDDEN").await;
+    fixture.expect_until("error FORBIDDEN", &[]).await;
+    fixture.drivers.until("track", "error FORBIDDEN").await;
 }
 
 #[tokio::test]

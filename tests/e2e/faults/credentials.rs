@@ -1,6 +1,6 @@
 //! The gateway's own credentials change under it.
 
-use super::{audience::*, *};
+use super::{clients::*, *};
 
 #[tokio::test]
 async fn a_rotated_token_file_is_picked_up_and_no_stream_ends() {
@@ -21,8 +21,8 @@ async fn a_rotated_token_file_is_picked_up_and_no_stream_ends() {
     let user = json!({ "tokenFile": scratch.write("token", old_token) });
     let kubeconfig = cluster.kubeconfig_with(&cluster.url(), user, "");
     let gateway = Gateway::start_with(&kubeconfig, &["--watch-timeout=1s"]).await;
-    Audience::prepare(&kind, &["a"]).await;
-    let mut audience = Audience::of(&gateway, &kind, &["a"]).await;
+    Clients::prepare(&kind, &["a"]).await;
+    let mut clients = Clients::of(&gateway, &kind, &["a"]).await;
 
     scratch.write("token", new_token);
     api.delete(&format!("{secrets}/{name}")).await;
@@ -35,5 +35,5 @@ async fn a_rotated_token_file_is_picked_up_and_no_stream_ends() {
     eventually(async || ended().await >= before + 2.0).await;
 
     kind.edit("a").await;
-    assert_unheard(&audience.expect(&api, &["modified a"]).await, &RECONNECT);
+    assert_not_received(&clients.expect(&api, &["modified a"]).await, &RECONNECT);
 }

@@ -1,6 +1,6 @@
 //! One test per fault that the promises must survive.
 
-mod audience;
+mod clients;
 mod credentials;
 mod outages;
 mod relists;

@@ -5,25 +5,25 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::{audience::*, *};
+use super::{clients::*, *};
 
 const OUTAGE: Duration = Duration::from_secs(20);
 /// The informer and discovery each back off from 50 ms at the least, which makes 11 in 20 s.
-const MOST_ATTEMPTS: usize = 30;
+const MAX_ATTEMPTS: usize = 30;
 
 #[tokio::test]
 async fn an_outage_under_200_clients_is_met_with_backoff_and_stale_reads() {
     let mut cluster = Cluster::start().await;
     let (api, (gateway, upstream)) = (cluster.api(), relayed(&cluster, &[]).await);
     let kind = Kind::installed(&api).await;
-    Audience::prepare(&kind, &["a"]).await;
-    let mut audience = Audience::of(&gateway, &kind, &["a"]).await;
+    Clients::prepare(&kind, &["a"]).await;
+    let mut clients = Clients::of(&gateway, &kind, &["a"]).await;
     let mut watches: Vec<_> = (0..200).map(|_| gateway.sdk().watch(kind.query())).collect();
     join_all(watches.iter_mut().map(|watch| until(watch, "synced"))).await;
 
     let (attempts, began) = (upstream.accepted(), Instant::now());
     cluster.kill_apiserver();
-    audience.until("stale UPSTREAM_UNAVAILABLE").await;
+    clients.until("stale UPSTREAM_UNAVAILABLE").await;
     join_all(watches.iter_mut().map(|watch| until(watch, "stale UPSTREAM_UNAVAILABLE"))).await;
     let mut late = Gateway::start_with(&cluster.kubeconfig(), &[]).await;
     let mut waiting = late.watch(kind.wire()).await;
@@ -47,13 +47,13 @@ async fn an_outage_under_200_clients_is_met_with_backoff_and_stale_reads() {
         sleep(Duration::from_millis(100)).await;
     }
     let attempts = upstream.accepted() - attempts;
-    assert!((3..=MOST_ATTEMPTS).contains(&attempts), "{attempts} attempts");
+    assert!((3..=MAX_ATTEMPTS).contains(&attempts), "{attempts} attempts");
     late.assert_running();
 
     cluster.start_apiserver().await;
     let unchanged = join_all(watches.iter_mut().map(|watch| until(watch, "live RELISTED"))).await;
-    assert!(unchanged.into_iter().all(|words| changes(words).is_empty()));
-    assert_unheard(&audience.expect(&api, &[]).await, &RECONNECT);
+    assert!(unchanged.into_iter().all(|events| changes(events).is_empty()));
+    assert_not_received(&clients.expect(&api, &[]).await, &RECONNECT);
     assert_eq!(changes(waiting.until("synced").await), ["snapshot", "added a", "added fence"]);
     eventually(async || late.is_ready().await).await;
 }
@@ -62,14 +62,14 @@ async fn an_outage_under_200_clients_is_met_with_backoff_and_stale_reads() {
 async fn retry_after_is_honoured_however_many_clients_wait() {
     let (api, (gateway, proxy, upstream)) = (api(), proxied(Cluster::shared(), &[]).await);
     let kind = Kind::installed(&api).await;
-    Audience::prepare(&kind, &[]).await;
-    let mut audience = Audience::of(&gateway, &kind, &[]).await;
+    Clients::prepare(&kind, &[]).await;
+    let mut clients = Clients::of(&gateway, &kind, &[]).await;
 
     let paths = ["mice?", "/readyz"];
     let before = paths.map(|path| proxy.requests(path).len());
     proxy.set(|_| Action::Throttle(2));
-    upstream.cut();
-    audience.until("stale").await;
+    upstream.disconnect();
+    clients.until("stale").await;
     let client = gateway.sdk();
     let query = |n| if n % 2 == 0 { kind.query() } else { Query::resource(unique("kind")) };
     let _waiting: Vec<_> = (0..200).map(|n| client.watch::<RawObject>(query(n))).collect();
@@ -81,6 +81,6 @@ async fn retry_after_is_honoured_however_many_clients_wait() {
     }
 
     proxy.set(|_| Action::Forward);
-    audience.until("live RELISTED").await;
-    audience.expect(&api, &[]).await;
+    clients.until("live RELISTED").await;
+    clients.expect(&api, &[]).await;
 }

@@ -2,16 +2,16 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::{audience::*, *};
+use super::{clients::*, *};
 
 #[tokio::test]
 async fn a_relist_after_a_restart_yields_exactly_the_differences_on_the_same_stream() {
     let mut cluster = Cluster::start().await;
     let (api, (gateway, upstream)) = (cluster.api(), relayed(&cluster, &[]).await);
     let (kind, named) = (Kind::installed(&api).await, ["edited", "gone", "reborn", "same"]);
-    Audience::prepare(&kind, &named).await;
+    Clients::prepare(&kind, &named).await;
     create_all(&kind, (0..95).map(|n| format!("m{n}"))).await;
-    let mut audience = Audience::of(&gateway, &kind, &named).await;
+    let mut clients = Clients::of(&gateway, &kind, &named).await;
 
     upstream.set(Flow::Refuse);
     kind.edit("edited").await;
@@ -23,9 +23,12 @@ async fn a_relist_after_a_restart_yields_exactly_the_differences_on_the_same_str
     upstream.set(Flow::Pass);
     cluster.start_apiserver().await;
 
-    audience.until("live RELISTED").await;
+    clients.until("live RELISTED").await;
     let four = ["inferred gone", "modified edited", "inferred reborn", "added reborn"];
-    assert_unheard(&audience.expect(&api, &four).await, &[RECONNECT[0], RECONNECT[1], "pending"]);
+    assert_not_received(
+        &clients.expect(&api, &four).await,
+        &[RECONNECT[0], RECONNECT[1], "pending"],
+    );
 }
 
 #[tokio::test]
@@ -33,9 +36,9 @@ async fn an_interrupted_relist_neither_loses_nor_invents_a_deletion() {
     let (api, (gateway, proxy, upstream)) = (api(), proxied(Cluster::shared(), &[]).await);
     // A page has 500 objects, so those named "z" are on the second.
     let (kind, named) = (Kind::installed(&api).await, ["a-early", "a-late", "z-early", "z-same"]);
-    Audience::prepare(&kind, &named).await;
+    Clients::prepare(&kind, &named).await;
     create_all(&kind, (0..500).map(|n| format!("m{n}"))).await;
-    let mut audience = Audience::of(&gateway, &kind, &named).await;
+    let mut clients = Clients::of(&gateway, &kind, &named).await;
 
     upstream.set(Flow::Refuse);
     kind.delete("a-early").await;
@@ -53,10 +56,10 @@ async fn an_interrupted_relist_neither_loses_nor_invents_a_deletion() {
 
     // The first page of the attempt that is under way still has this one.
     kind.delete("a-late").await;
-    assert_unheard(&audience.heard(), &["inferred", "deleted", "triggered", "live"]);
-    upstream.cut();
-    audience.until("live RELISTED").await;
-    audience.expect(&api, &["inferred a-early", "inferred a-late", "inferred z-early"]).await;
+    assert_not_received(&clients.received(), &["inferred", "deleted", "triggered", "live"]);
+    upstream.disconnect();
+    clients.until("live RELISTED").await;
+    clients.expect(&api, &["inferred a-early", "inferred a-late", "inferred z-early"]).await;
 }
 
 #[tokio::test]
@@ -64,16 +67,16 @@ async fn routine_watch_expiry_causes_no_event_and_no_relist() {
     let (api, flags) = (api(), ["--watch-timeout=1s"]);
     let (gateway, proxy, _upstream) = proxied(Cluster::shared(), &flags).await;
     let kind = Kind::installed(&api).await;
-    Audience::prepare(&kind, &["a"]).await;
-    let mut audience = Audience::of(&gateway, &kind, &["a"]).await;
+    Clients::prepare(&kind, &["a"]).await;
+    let mut clients = Clients::of(&gateway, &kind, &["a"]).await;
     let lists = proxy.requests("mice?limit").len();
 
     for _ in 0..2 {
         let watches = proxy.requests("mice?watch").len();
         eventually(async || proxy.requests("mice?watch").len() >= watches + 2).await;
-        assert_unheard(&audience.heard(), &[""]);
+        assert_not_received(&clients.received(), &[""]);
         kind.edit("a").await;
-        assert_unheard(&audience.expect(&api, &["modified a"]).await, &["stale", "live"]);
+        assert_not_received(&clients.expect(&api, &["modified a"]).await, &["stale", "live"]);
     }
     assert_eq!(proxy.requests("mice?limit").len(), lists);
 }
@@ -81,17 +84,17 @@ async fn routine_watch_expiry_causes_no_event_and_no_relist() {
 #[tokio::test]
 async fn a_new_schema_default_arrives_though_no_version_changed() {
     let (api, (gateway, kind)) = (api(), setup(&[]).await);
-    Audience::prepare(&kind, &["bare"]).await;
+    Clients::prepare(&kind, &["bare"]).await;
     kind.create_with("dressed", json!({}), json!({ "coat": "white" })).await;
-    let mut audience = Audience::of(&gateway, &kind, &["bare", "dressed"]).await;
+    let mut clients = Clients::of(&gateway, &kind, &["bare", "dressed"]).await;
     let before = api.get(&kind.path("bare")).await;
 
     let coat = json!({ "coat": { "type": "string", "default": "grey" } });
     kind.set_versions(json!([Kind::version("v1", coat)])).await;
-    audience.until("live RELISTED").await;
+    clients.until("live RELISTED").await;
     let after = api.get(&kind.path("bare")).await;
     assert!(after["spec"]["coat"] == "grey" && version_of(&after) == version_of(&before));
-    audience.expect(&api, &["modified bare"]).await;
+    clients.expect(&api, &["modified bare"]).await;
 }
 
 #[tokio::test]
@@ -102,20 +105,22 @@ async fn a_version_that_is_no_longer_served_empties_its_streams_until_it_returns
         v2["served"] = served.into();
         kind.set_versions(json!([Kind::version("v1", json!({})), v2])).await;
     };
-    Audience::prepare(&kind, &["a"]).await;
+    Clients::prepare(&kind, &["a"]).await;
     serve_v2(true).await;
     let v2 = pb::Query { api_version: format!("{}/v2", kind.group), ..kind.wire() };
     eventually(async || gateway.sdk().list::<RawObject>(v2.clone().into()).await.is_ok()).await;
-    let mut on_v1 = Audience::of(&gateway, &kind, &["a"]).await;
-    let mut on_v2 = Audience::asking(&[&gateway.address], &kind, &v2, &["a"]).await;
+    let mut on_v1 = Clients::of(&gateway, &kind, &["a"]).await;
+    let mut on_v2 = Clients::with_query(&[&gateway.address], &kind, &v2, &["a"]).await;
 
     serve_v2(false).await;
     on_v2.until("pending UNKNOWN_KIND").await;
-    on_v2.until_all(|heard| heard.has("triggered") || heard.changes() == ["unserved a"]).await;
-    assert_unheard(&on_v2.move_on(), &["deleted", "inferred", "missing", "failed"]);
-    assert_unheard(&on_v1.expect(&api, &[]).await, &["pending"]);
+    on_v2
+        .until_all(|received| received.has("triggered") || received.changes() == ["unserved a"])
+        .await;
+    assert_not_received(&on_v2.drain(), &["deleted", "inferred", "missing", "failed"]);
+    assert_not_received(&on_v1.expect(&api, &[]).await, &["pending"]);
 
     serve_v2(true).await;
-    on_v2.until_all(|heard| heard.has("catch-up") || heard.changes() == ["added a"]).await;
+    on_v2.until_all(|received| received.has("catch-up") || received.changes() == ["added a"]).await;
     on_v2.until_live().await;
 }

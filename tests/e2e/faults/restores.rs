@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{audience::*, *};
+use super::{clients::*, *};
 
 const FLAGS: [&str; 1] = ["--watch-timeout=2s"];
 const NAMED: [&str; 3] = ["edited", "gone", "newborn"];
@@ -30,7 +30,7 @@ async fn restore_and_converge(passes: bool) {
     // The restore undoes changes to the first two, and only the first is written to afterwards.
     let kinds = join_all([(); 3].map(|()| Kind::installed(&api))).await;
     let [busy, quiet, _untouched] = &kinds[..] else { unreachable!() };
-    join_all(kinds.iter().map(|kind| Audience::prepare(kind, &NAMED[..2]))).await;
+    join_all(kinds.iter().map(|kind| Clients::prepare(kind, &NAMED[..2]))).await;
     let backup = cluster.back_up();
     for kind in [busy, quiet] {
         kind.edit("edited").await;
@@ -54,7 +54,7 @@ async fn restore_and_converge(passes: bool) {
     let mut audiences = Vec::new();
     for address in &addresses {
         let address = [address.as_str()];
-        audiences.push(join_all(kinds.iter().map(|k| Audience::via(&address, k, &NAMED))).await);
+        audiences.push(join_all(kinds.iter().map(|k| Clients::via(&address, k, &NAMED))).await);
     }
 
     // This one's watches end cleanly, and a load balancer holds the next until the cluster is back.
@@ -62,7 +62,7 @@ async fn restore_and_converge(passes: bool) {
     // This one's watches end cleanly too, but it learns that only after the restore.
     paused.signal(Signal::STOP);
     let paused_at = Instant::now();
-    silent_link.set(Flow::Swallow);
+    silent_link.set(Flow::Blackhole);
     [&reset_link, &to_warm, &to_cold].iter().for_each(|relay| relay.set(Flow::Refuse));
     for kind in &kinds {
         eventually(async || kind.upstream_watches().await == 0).await;
@@ -83,13 +83,13 @@ async fn restore_and_converge(passes: bool) {
     to_cold.retarget(cold.port());
     [&reset_link, &silent_link, &to_warm, &to_cold].iter().for_each(|relay| relay.set(Flow::Pass));
 
-    for audience in audiences.iter_mut().flat_map(|by_kind| &mut by_kind[..2]) {
-        audience.converge(&api, &NAMED).await;
+    for clients in audiences.iter_mut().flat_map(|by_kind| &mut by_kind[..2]) {
+        clients.converge(&api, &NAMED).await;
     }
     // Unless they have passed, these writes have versions that the clients have seen before.
     join_all(kinds.iter().map(|kind| kind.edit("edited"))).await;
-    for audience in audiences.iter_mut().flatten() {
-        audience.converge(&api, &["edited"]).await;
+    for clients in audiences.iter_mut().flatten() {
+        clients.converge(&api, &["edited"]).await;
     }
 }
 
@@ -98,7 +98,7 @@ async fn a_restore_between_a_list_and_its_first_watch_is_noticed() {
     let mut cluster = Cluster::start().await;
     let (api, (gateway, balancer, _upstream)) = (cluster.api(), proxied(&cluster, &[]).await);
     let kind = Kind::installed(&api).await;
-    Audience::prepare(&kind, &["edited"]).await;
+    Clients::prepare(&kind, &["edited"]).await;
     let backup = cluster.back_up();
     kind.create("newborn").await;
 
@@ -108,8 +108,8 @@ async fn a_restore_between_a_list_and_its_first_watch_is_noticed() {
         until_served(&api, &kind).await;
         gate.cancel();
     };
-    let ((), mut audience) = tokio::join!(biased; restoring, Audience::of(&gateway, &kind, &[]));
-    audience.converge(&api, &[]).await;
+    let ((), mut clients) = tokio::join!(biased; restoring, Clients::of(&gateway, &kind, &[]));
+    clients.converge(&api, &[]).await;
 }
 
 async fn edit(kind: &Kind) -> u64 {

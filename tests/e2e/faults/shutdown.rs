@@ -9,7 +9,7 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use super::{audience::*, *};
+use super::{clients::*, *};
 
 /// The drain timeout, and time for a loaded machine to end a process and to notice that.
 const EXIT_WITHIN: Duration = Duration::from_secs(3 + 2);
@@ -17,14 +17,14 @@ const EXIT_WITHIN: Duration = Duration::from_secs(3 + 2);
 #[tokio::test]
 async fn sigterm_drains_live_clients_and_does_not_wait_for_dead_ones() {
     let (mut gateway, kind) = setup(&["--drain-timeout=3s"]).await;
-    Audience::prepare(&kind, &["a"]).await;
-    let front = Relay::to(gateway.port()).await;
-    let _frozen = Audience::via(&[&front.address()], &kind, &["a"]).await;
-    front.set(Flow::Hold);
+    Clients::prepare(&kind, &["a"]).await;
+    let downstream = Relay::to(gateway.port()).await;
+    let _frozen = Clients::via(&[&downstream.address()], &kind, &["a"]).await;
+    downstream.set(Flow::Pause);
     kind.patch("a", json!({ "spec": { "filler": "x".repeat(100_000) } })).await;
     let _silent = TcpStream::connect(&gateway.address).await.unwrap();
 
-    let audience = Audience::of(&gateway, &kind, &["a"]).await;
+    let clients = Clients::of(&gateway, &kind, &["a"]).await;
     let mut watches = join_all((0..100).map(|_| gateway.synced(kind.wire()))).await;
     eventually(async || gateway.is_ready().await).await;
     let mut health = HealthClient::new(gateway.endpoint().connect_lazy());
@@ -44,7 +44,9 @@ async fn sigterm_drains_live_clients_and_does_not_wait_for_dead_ones() {
     for status in join_all(watches.iter_mut().map(RawWatch::error)).await {
         assert_eq!(reason(&status), "Unavailable DRAINING");
     }
-    audience
-        .until_all(|heard| heard.has("disconnected DRAINING") || heard.has("stale DRAINING"))
+    clients
+        .until_all(|received| {
+            received.has("disconnected DRAINING") || received.has("stale DRAINING")
+        })
         .await;
 }

@@ -1,6 +1,6 @@
 //! Clients that stop reading.
 
-use super::{audience::*, *};
+use super::{clients::*, *};
 
 const MIB: usize = 1 << 20;
 const CHANGES: usize = 200;
@@ -15,9 +15,9 @@ const SLACK_BYTES: usize = 16 * MIB;
 #[tokio::test]
 async fn a_stalled_client_costs_the_others_nothing_and_converges_when_it_reads_again() {
     let (api, (gateway, kind)) = (api(), setup(&["--history-bytes=8Mi"]).await);
-    Audience::prepare(&kind, &["big", "gone", "small"]).await;
-    let mut reading = Audience::of(&gateway, &kind, &["big", "gone"]).await;
-    let mut stalled = Audience::of(&gateway, &kind, &["big", "gone"]).await;
+    Clients::prepare(&kind, &["big", "gone", "small"]).await;
+    let mut reading = Clients::of(&gateway, &kind, &["big", "gone"]).await;
+    let mut stalled = Clients::of(&gateway, &kind, &["big", "gone"]).await;
 
     // On each of these two connections, one stream is read and one is not.
     let (client, mut stub) = (gateway.sdk(), gateway.stub());
@@ -37,22 +37,24 @@ async fn a_stalled_client_costs_the_others_nothing_and_converges_when_it_reads_a
         kind.patch("big", json!({ "spec": spec })).await;
         if count % 8 == 0 {
             // The test's own readers must not be the slow ones.
-            reading.until_all(|heard| heard.tracked.is_some() || heard.words.len() >= count).await;
+            reading
+                .until_all(|received| received.tracked.is_some() || received.events.len() >= count)
+                .await;
         }
     }
     kind.delete("gone").await;
     kind.edit("small").await;
     let all = [vec!["modified big"; CHANGES], vec!["deleted gone", "modified small"]].concat();
-    assert_unheard(&reading.expect(&api, &all).await, &["disconnected", "stale"]);
+    assert_not_received(&reading.expect(&api, &all).await, &["disconnected", "stale"]);
     raw_pair[0].expect(&["modified small"]).await;
     assert!(until(&mut sdk_pair[0], "modified small").await.is_empty());
     let grown = gateway.take_peak_bytes() - before;
     assert!(grown <= HISTORY_BYTES + STREAMS * STREAM_BYTES + SLACK_BYTES, "grew by {grown} bytes");
 
     stalled.release();
-    for heard in stalled.converge(&api, &["big", "gone"]).await {
-        let fell_behind = heard.has("snapshot") || heard.has("live RESYNCED");
-        assert!(fell_behind || heard.tracked.is_some(), "{heard:?}");
+    for received in stalled.converge(&api, &["big", "gone"]).await {
+        let fell_behind = received.has("snapshot") || received.has("live RESYNCED");
+        assert!(fell_behind || received.tracked.is_some(), "{received:?}");
     }
     stalled.assert_all(robustness::checks::ordered);
     raw_pair[1].until("snapshot").await;

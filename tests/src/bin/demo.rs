@@ -10,7 +10,7 @@ use tokio::{
 use watchgate_tests::{Api, Cluster, Gateway, tool, watchgate};
 
 /// The workload is bounded, even if nobody stops it.
-const LONGEST_RUN: Duration = Duration::from_secs(3600);
+const MAX_DURATION: Duration = Duration::from_secs(3600);
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
 #[tokio::main]
@@ -20,7 +20,7 @@ async fn main() -> anyhow::Result<()> {
             Some(text) => Duration::from_secs(text.parse().map_err(|_| {
                 anyhow::anyhow!("DEMO_SECONDS must be a whole number, not {text:?}")
             })?),
-            None => LONGEST_RUN,
+            None => MAX_DURATION,
         };
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

@@ -5,23 +5,23 @@ use std::{collections::HashMap, time::Duration};
 use serde::Serialize;
 
 use super::{
-    Interest, Trace,
-    truth::{Timeline, Truth},
+    QuerySpec, Trace,
+    model::{Model, Timeline},
 };
 
 #[derive(Default, Serialize)]
 pub struct History {
     pub faults: Vec<(Duration, String)>,
     pub usage: Usage,
-    /// When callers with [`Access::Revoked`](super::Access::Revoked) lost their right.
+    /// When callers with [`Access::Revoked`](super::Access::Revoked) lost their permission.
     pub revoked_at: Duration,
     /// When the stalled subscribers began to read again.
     pub released_at: Duration,
     pub ended_at: Duration,
-    pub truth: Truth,
+    pub model: Model,
     pub traces: Vec<Trace>,
     #[serde(skip)]
-    timelines: HashMap<Interest, Timeline>,
+    timelines: HashMap<QuerySpec, Timeline>,
 }
 
 /// What the gateways cost.
@@ -37,16 +37,16 @@ pub struct Usage {
 }
 
 impl History {
-    /// `traces` may grow afterwards, but not gain new interests.
-    pub fn new(truth: Truth, traces: Vec<Trace>) -> Self {
+    /// `traces` may grow afterwards, but not gain new specs.
+    pub fn new(model: Model, traces: Vec<Trace>) -> Self {
         let mut timelines = HashMap::new();
-        for Trace { interest, .. } in &traces {
-            timelines.entry(interest.clone()).or_insert_with(|| Timeline::new(&truth, interest));
+        for Trace { spec, .. } in &traces {
+            timelines.entry(spec.clone()).or_insert_with(|| Timeline::new(&model, spec));
         }
-        Self { truth, traces, timelines, ..Self::default() }
+        Self { model, traces, timelines, ..Self::default() }
     }
 
     pub(super) fn timeline(&self, trace: &Trace) -> &Timeline {
-        &self.timelines[&trace.interest]
+        &self.timelines[&trace.spec]
     }
 }

@@ -6,18 +6,18 @@
 pub mod checks;
 mod footprint;
 mod history;
-mod interest;
+mod model;
 mod plan;
+mod query_spec;
 mod replica;
 mod subscriber;
 mod suite;
 mod trace;
-mod truth;
 mod writer;
 
 pub use footprint::{Footprint, Growth};
 pub use history::History;
-pub use interest::{Interest, Shape};
+pub use query_spec::{Projection, QuerySpec};
 pub use subscriber::{Caller, Subscriber};
 pub use suite::{Report, run};
-pub use trace::{Access, Holdings, Object, Rpc, Sort, Step, Trace};
+pub use trace::{Access, ClientState, ClientType, Object, Rpc, Step, Trace};

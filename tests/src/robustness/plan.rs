@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::{
-    Access, Interest, Shape, Sort, Trace,
+    Access, ClientType, Projection, QuerySpec, Trace,
     writer::{COLORS, NAMES, NAMESPACES},
 };
 use crate::Flow;
@@ -16,13 +16,13 @@ pub const WRITES: usize = 240;
 /// The only namespace that a tenant may read.
 pub const TENANT_NAMESPACE: &str = NAMESPACES[0];
 
-/// A number is a replica. Its front is its link to the clients.
+/// A number is a replica. Downstream is its link to the clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Upstream(usize, Flow),
-    Front(usize, Flow),
-    CutUpstream(usize),
-    CutFront(usize),
+    Downstream(usize, Flow),
+    DisconnectUpstream(usize),
+    DisconnectDownstream(usize),
     Pause(usize),
     Continue(usize),
     Kill(usize),
@@ -39,26 +39,29 @@ pub fn faults(rng: &mut Rng, round: usize) -> BTreeMap<usize, Vec<Fault>> {
     for replica in 0..REPLICAS {
         let mut at = rng.usize(5..30);
         while at < WRITES - 50 {
-            let flow = rng.choice([Flow::Hold, Flow::Refuse, Flow::Swallow]).unwrap();
-            let (fault, mends) = match rng.u8(..10) {
+            let flow = rng.choice([Flow::Pause, Flow::Refuse, Flow::Blackhole]).unwrap();
+            let (fault, recoveries) = match rng.u8(..10) {
                 0..3 => {
                     (Fault::Upstream(replica, flow), vec![Fault::Upstream(replica, Flow::Pass)])
                 }
-                // A client would take longer than a round to give up a swallowed connection.
+                // A client would take longer than a round to give up a blackholed connection.
                 3..5 => (
-                    Fault::Front(replica, flow),
-                    vec![Fault::Front(replica, Flow::Pass), Fault::CutFront(replica)],
+                    Fault::Downstream(replica, flow),
+                    vec![
+                        Fault::Downstream(replica, Flow::Pass),
+                        Fault::DisconnectDownstream(replica),
+                    ],
                 ),
-                5 => (Fault::CutUpstream(replica), vec![]),
+                5 => (Fault::DisconnectUpstream(replica), vec![]),
                 6 => (Fault::Pause(replica), vec![Fault::Continue(replica)]),
                 // The first replica lives through the whole run, so that a leak can show.
                 7 if replica > 0 => (Fault::Kill(replica), vec![]),
                 8 if replica > 0 => (Fault::Drain(replica), vec![]),
-                _ => (Fault::CutFront(replica), vec![]),
+                _ => (Fault::DisconnectDownstream(replica), vec![]),
             };
             add(at, fault);
             at += rng.usize(5..45);
-            mends.into_iter().for_each(|mend| add(at, mend));
+            recoveries.into_iter().for_each(|recovery| add(at, recovery));
             at += rng.usize(1..30);
         }
     }
@@ -75,11 +78,11 @@ pub fn faults(rng: &mut Rng, round: usize) -> BTreeMap<usize, Vec<Fault>> {
 pub enum Role {
     Admin,
     Tenant,
-    /// A tenant who loses the right when the faults are over.
-    Leaver,
+    /// A tenant that loses its permission when the faults are over.
+    RevokedTenant,
 }
 
-pub struct Member {
+pub struct ClientPlan {
     pub role: Role,
     pub first_replica: usize,
     /// Before which write it stops reading, for the rest of the faults.
@@ -87,45 +90,52 @@ pub struct Member {
     pub traces: Vec<Trace>,
 }
 
-/// For every sort: an administrator who reads and one who stalls, a tenant and a leaver.
-pub fn members(rng: &mut Rng) -> Vec<Member> {
-    let everything = Interest::default();
-    let home = Interest { namespace: Some(TENANT_NAMESPACE), ..Interest::default() };
-    let away = Interest { namespace: Some(NAMESPACES[1]), ..Interest::default() };
-    let mut members = Vec::new();
-    for sort in Sort::all() {
+/// For every type: an administrator who reads and one who stalls, a tenant and a revoked one.
+pub fn clients(rng: &mut Rng) -> Vec<ClientPlan> {
+    let everything = QuerySpec::default();
+    let home = QuerySpec { namespace: Some(TENANT_NAMESPACE), ..QuerySpec::default() };
+    let away = QuerySpec { namespace: Some(NAMESPACES[1]), ..QuerySpec::default() };
+    let mut clients = Vec::new();
+    for client_type in ClientType::all() {
         let trace =
-            |interest: &Interest, access| Trace { access, ..Trace::new(sort, interest.clone()) };
+            |spec: &QuerySpec, access| Trace { access, ..Trace::new(client_type, spec.clone()) };
         let [a, b, c, d] = std::array::from_fn(|_| narrow(rng));
-        let granted = |interests: &[&Interest]| -> Vec<Trace> {
-            interests.iter().map(|interest| trace(interest, Access::Granted)).collect()
+        let granted = |specs: &[&QuerySpec]| -> Vec<Trace> {
+            specs.iter().map(|spec| trace(spec, Access::Granted)).collect()
         };
-        let mut tenant = granted(&[&Interest { namespace: home.namespace, ..d }]);
-        tenant.extend([&everything, &away].map(|interest| trace(interest, Access::Denied)));
+        let mut tenant = granted(&[&QuerySpec { namespace: home.namespace, ..d }]);
+        tenant.extend([&everything, &away].map(|spec| trace(spec, Access::Denied)));
         for (role, stalls, traces) in [
             (Role::Admin, false, granted(&[&everything, &a, &b])),
             (Role::Admin, true, granted(&[&everything, &c])),
             (Role::Tenant, false, tenant),
-            (Role::Leaver, false, vec![trace(&home, Access::Revoked)]),
+            (Role::RevokedTenant, false, vec![trace(&home, Access::Revoked)]),
         ] {
             let stalls_at = stalls.then(|| rng.usize(..WRITES / 2));
-            members.push(Member { role, first_replica: rng.usize(..REPLICAS), stalls_at, traces });
+            clients.push(ClientPlan {
+                role,
+                first_replica: rng.usize(..REPLICAS),
+                stalls_at,
+                traces,
+            });
         }
     }
-    members
+    clients
 }
 
-fn narrow(rng: &mut Rng) -> Interest {
-    let shapes = [Shape::Whole, Shape::NoManagedFields, Shape::Metadata, Shape::Size];
-    let mut interest = Interest { shape: rng.choice(shapes).unwrap(), ..Interest::default() };
+fn narrow(rng: &mut Rng) -> QuerySpec {
+    let projections =
+        [Projection::Whole, Projection::NoManagedFields, Projection::Metadata, Projection::Size];
+    let mut spec =
+        QuerySpec { projection: rng.choice(projections).unwrap(), ..QuerySpec::default() };
     for _ in 0..rng.u8(1..=2) {
         match rng.u8(..5) {
-            0 => interest.namespace = rng.choice(NAMESPACES),
-            1 => interest.name = rng.choice(NAMES),
-            2 => interest.color = rng.choice(COLORS),
-            3 => interest.larger_than = Some(rng.u64(2..7)),
-            _ => interest.shard = Some((rng.u32(..3), 3)),
+            0 => spec.namespace = rng.choice(NAMESPACES),
+            1 => spec.name = rng.choice(NAMES),
+            2 => spec.color = rng.choice(COLORS),
+            3 => spec.larger_than = Some(rng.u64(2..7)),
+            _ => spec.shard = Some((rng.u32(..3), 3)),
         }
     }
-    interest
+    spec
 }

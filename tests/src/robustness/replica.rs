@@ -17,7 +17,7 @@ const FLAGS: [&str; 5] = [
 pub struct Replica {
     pub gateway: Gateway,
     pub upstream: Relay,
-    pub front: Relay,
+    pub downstream: Relay,
     kubeconfig: String,
     warm: String,
     resident_before: usize,
@@ -29,8 +29,9 @@ impl Replica {
         let kubeconfig = cluster.kubeconfig_via(&upstream.https());
         let warm = format!("--warm={}", kind.resource());
         let gateway = serve(&kubeconfig, &warm).await;
-        let (front, resident_before) = (Relay::to(gateway.port()).await, gateway.resident_bytes());
-        Self { gateway, upstream, front, kubeconfig, warm, resident_before }
+        let (downstream, resident_before) =
+            (Relay::to(gateway.port()).await, gateway.resident_bytes());
+        Self { gateway, upstream, downstream, kubeconfig, warm, resident_before }
     }
 
     /// Ends the gateway with a signal, and puts a cold one in its place.
@@ -39,7 +40,7 @@ impl Replica {
         eventually(async || self.gateway.exit_status().is_some()).await;
         assert_eq!(self.gateway.exit_status().unwrap().success(), signal == Signal::TERM);
         self.gateway = serve(&self.kubeconfig, &self.warm).await;
-        self.front.retarget(self.gateway.port());
+        self.downstream.retarget(self.gateway.port());
         self.resident_before = self.gateway.resident_bytes();
     }
 

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 use watchgate_client::{Client, RawObject};
 
 use super::{
-    Caller, Footprint, History, Interest, Object, Subscriber, Trace, checks,
-    plan::{self, Fault, Member, REPLICAS, Role, TENANT_NAMESPACE, WRITES},
+    Caller, Footprint, History, Object, QuerySpec, Subscriber, Trace, checks,
+    plan::{self, ClientPlan, Fault, REPLICAS, Role, TENANT_NAMESPACE, WRITES},
     replica::Replica,
     trace::now,
     writer::{NAMESPACES, Writer},
@@ -18,7 +18,7 @@ use super::{
 use crate::{Api, Cluster, Kind, eventually};
 
 /// Enough for one restart of the apiserver and one restore.
-const FEWEST_ROUNDS: usize = 2;
+const MIN_ROUNDS: usize = 2;
 const WRITE_PAUSE: Duration = Duration::from_millis(20);
 const SETTLE_LIMIT: Duration = Duration::from_secs(90);
 const POLL_PAUSE: Duration = Duration::from_millis(200);
@@ -42,7 +42,7 @@ pub async fn run(
 ) -> Result<Report, String> {
     let (mut suite, mut rng) = (Suite::start().await, Rng::with_seed(seed));
     let (started, mut report) = (Instant::now(), Report::default());
-    while report.rounds < FEWEST_ROUNDS || started.elapsed() < duration {
+    while report.rounds < MIN_ROUNDS || started.elapsed() < duration {
         let history = suite.round(report.rounds, &mut rng).await;
         let violations = checks::violations(&history);
         if !violations.is_empty() {
@@ -52,7 +52,7 @@ pub async fn run(
             return Err(format!("seed {seed}, round {round}:\n{lines}the history is in {folder}"));
         }
         report.rounds += 1;
-        report.changes += history.truth.changes.len();
+        report.changes += history.model.changes.len();
         report.faults += history.faults.len();
         report.steps += history.traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
         for (footprints, replica) in report.footprints.iter_mut().zip(&suite.replicas) {
@@ -90,23 +90,23 @@ impl Suite {
     }
 
     async fn round(&mut self, number: usize, rng: &mut Rng) -> History {
-        let (members, mut plan) = (plan::members(rng), plan::faults(rng, number));
-        let ((tenant, _), (leaver, leaver_binding)) = tokio::join!(self.tenant(), self.tenant());
+        let (clients, mut plan) = (plan::clients(rng), plan::faults(rng, number));
+        let ((tenant, _), (revoked, revoked_binding)) = tokio::join!(self.tenant(), self.tenant());
         let restores = plan.values().flatten().any(|fault| *fault == Fault::RestoreEtcd);
         let mut writer = Writer::start(&self.api, &self.kind, rng.fork()).await;
         let (began, lists_before) = (now(), self.lists().await);
-        let subscribe = |member: &Member| match member.role {
-            Role::Admin => self.subscribe(member, &self.cluster.admin_token),
-            Role::Tenant => self.subscribe(member, &tenant),
-            Role::Leaver => self.subscribe(member, &leaver),
+        let subscribe = |client: &ClientPlan| match client.role {
+            Role::Admin => self.subscribe(client, &self.cluster.admin_token),
+            Role::Tenant => self.subscribe(client, &tenant),
+            Role::RevokedTenant => self.subscribe(client, &revoked),
         };
-        let subscribers: Vec<_> = members.iter().map(subscribe).collect();
+        let subscribers: Vec<_> = clients.iter().map(subscribe).collect();
 
         // How far back a restore goes decides whether later writes pass the old versions.
         let (back_up_at, mut backup) = (rng.usize(..WRITES / 4), String::new());
         let mut faults = Vec::new();
         for write in 0..WRITES {
-            let stalling = members.iter().zip(&subscribers);
+            let stalling = clients.iter().zip(&subscribers);
             stalling.filter(|(m, _)| m.stalls_at == Some(write)).for_each(|(_, s)| s.stall());
             if restores && write == back_up_at {
                 backup = self.cluster.back_up();
@@ -119,7 +119,7 @@ impl Suite {
             sleep(WRITE_PAUSE).await;
         }
         let revoked_at = now();
-        self.api.delete(&leaver_binding).await;
+        self.api.delete(&revoked_binding).await;
 
         let mut history = History::new(writer.finish().await, traces(&subscribers));
         (history.faults, history.revoked_at) = (faults, revoked_at);
@@ -139,20 +139,20 @@ impl Suite {
         (token, self.api.grant(&account, TENANT_NAMESPACE, rule).await)
     }
 
-    fn subscribe(&self, member: &Member, token: &str) -> Subscriber {
-        let mut addresses: Vec<_> = self.replicas.iter().map(|r| r.front.address()).collect();
-        addresses.rotate_left(member.first_replica);
+    fn subscribe(&self, client: &ClientPlan, token: &str) -> Subscriber {
+        let mut addresses: Vec<_> = self.replicas.iter().map(|r| r.downstream.address()).collect();
+        addresses.rotate_left(client.first_replica);
         let caller = Caller { addresses, token: Some(token.into()) };
-        Subscriber::start(&caller, &self.kind.wire(), member.traces.clone())
+        Subscriber::start(&caller, &self.kind.wire(), client.traces.clone())
     }
 
     async fn inject(&mut self, fault: Fault, writer: &mut Writer, backup: &str) {
         let (at, replicas) = (now(), &mut self.replicas);
         match fault {
             Fault::Upstream(n, flow) => replicas[n].upstream.set(flow),
-            Fault::Front(n, flow) => replicas[n].front.set(flow),
-            Fault::CutUpstream(n) => replicas[n].upstream.cut(),
-            Fault::CutFront(n) => replicas[n].front.cut(),
+            Fault::Downstream(n, flow) => replicas[n].downstream.set(flow),
+            Fault::DisconnectUpstream(n) => replicas[n].upstream.disconnect(),
+            Fault::DisconnectDownstream(n) => replicas[n].downstream.disconnect(),
             Fault::Pause(n) => replicas[n].gateway.signal(Signal::STOP),
             Fault::Continue(n) => replicas[n].gateway.signal(Signal::CONT),
             Fault::Kill(n) => replicas[n].replace(Signal::KILL).await,
@@ -184,7 +184,7 @@ impl Suite {
         wait_for(async || is_complete(true)).await;
         (history.released_at, history.ended_at) = (released_at, now());
 
-        // The next round's truth begins here, so no gateway may be behind.
+        // The next round's model begins here, so no gateway may be behind.
         wait_for(async || self.gateways_agree(history).await).await;
         wait_for(async || {
             history.usage.watches = self.kind.upstream_watches().await;
@@ -194,7 +194,7 @@ impl Suite {
     }
 
     async fn gateways_agree(&self, history: &History) -> bool {
-        let expected = Interest::default().select_all(&history.truth.last);
+        let expected = QuerySpec::default().select_all(&history.model.last);
         let parse = |item: &RawObject| Object::of(item.decode().unwrap());
         for Replica { gateway, .. } in &self.replicas {
             let client = Client::builder(&gateway.address).token(&self.cluster.admin_token);

@@ -11,7 +11,7 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Interest;
+use super::QuerySpec;
 
 /// The clock of all histories.
 pub fn now() -> Duration {
@@ -107,13 +107,13 @@ impl Step {
         }
     }
 
-    /// Whether it admits that the changes before it were net differences.
-    pub fn ends_differences(&self) -> bool {
+    /// Whether it says that the changes before it were a diff, with intermediate states skipped.
+    pub fn ends_diff(&self) -> bool {
         matches!(self, Self::Live(reason) if reason == "RELISTED" || reason == "RESYNCED")
     }
 }
 
-/// In the words of [`crate::describe`].
+/// The format of [`crate::describe`].
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |key: &str| key.trim_start_matches("default/").to_owned();
@@ -146,12 +146,12 @@ pub enum Rpc {
 
 /// An RPC, and whether it is called through the SDK or with a stock gRPC client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Sort {
+pub struct ClientType {
     pub rpc: Rpc,
     pub sdk: bool,
 }
 
-impl Sort {
+impl ClientType {
     pub fn all() -> impl Iterator<Item = Self> {
         let rpcs = [Rpc::Watch, Rpc::ReplaceWatches, Rpc::Track];
         rpcs.into_iter().flat_map(|rpc| [false, true].map(|sdk| Self { rpc, sdk }))
@@ -169,8 +169,8 @@ pub enum Access {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Trace {
-    pub sort: Sort,
-    pub interest: Interest,
+    pub client_type: ClientType,
+    pub spec: QuerySpec,
     pub access: Access,
     /// Its reader stopped for a while.
     pub stalled: bool,
@@ -178,52 +178,52 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new(sort: Sort, interest: Interest) -> Self {
-        Self { sort, interest, access: Access::Granted, stalled: false, steps: Vec::new() }
+    pub fn new(client_type: ClientType, spec: QuerySpec) -> Self {
+        Self { client_type, spec, access: Access::Granted, stalled: false, steps: Vec::new() }
     }
 
     pub fn is_tracker(&self) -> bool {
-        self.sort.rpc == Rpc::Track
+        self.client_type.rpc == Rpc::Track
     }
 
-    pub fn holdings(&self) -> Holdings {
-        self.holdings_at(Duration::MAX)
+    pub fn state(&self) -> ClientState {
+        self.state_at(Duration::MAX)
     }
 
-    pub fn holdings_at(&self, time: Duration) -> Holdings {
-        let mut holdings = Holdings::default();
-        self.steps.iter().filter(|(at, _)| *at <= time).for_each(|(_, step)| holdings.apply(step));
-        holdings
+    pub fn state_at(&self, time: Duration) -> ClientState {
+        let mut state = ClientState::default();
+        self.steps.iter().filter(|(at, _)| *at <= time).for_each(|(_, step)| state.apply(step));
+        state
     }
 }
 
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let client = if self.sort.sdk { "SDK" } else { "raw" };
-        let pace = if self.stalled { "stalled " } else { "" };
-        write!(f, "{pace}{client} {:?} of {}", self.sort.rpc, self.interest)
+        let client = if self.client_type.sdk { "SDK" } else { "raw" };
+        let stalled = if self.stalled { "stalled " } else { "" };
+        write!(f, "{stalled}{client} {:?} of {}", self.client_type.rpc, self.spec)
     }
 }
 
 /// What a client holds and believes, if it applies steps as the protocol tells it to.
 #[derive(Clone, Debug, Default)]
-pub struct Holdings {
+pub struct ClientState {
     pub objects: Objects,
     /// The objects so far of an unfinished snapshot.
     pub snapshot: Option<Objects>,
     synced: bool,
-    troubled: bool,
+    degraded: bool,
 }
 
-impl Holdings {
+impl ClientState {
     pub fn is_live(&self) -> bool {
-        self.synced && !self.troubled && self.snapshot.is_none()
+        self.synced && !self.degraded && self.snapshot.is_none()
     }
 
     pub fn apply(&mut self, step: &Step) {
         match step {
             Step::Connected | Step::Disconnected(_) | Step::Failed(_) => {
-                (self.synced, self.troubled, self.snapshot) = (false, false, None);
+                (self.synced, self.degraded, self.snapshot) = (false, false, None);
             }
             Step::Snapshot => self.snapshot = Some(Objects::new()),
             Step::Synced(_) => {
@@ -238,10 +238,10 @@ impl Holdings {
             }
             Step::Deleted(object, _) => drop(self.objects.remove(&object.key)),
             Step::Pending(reason) if reason == "UNKNOWN_KIND" && !self.synced => {
-                (self.objects, self.troubled) = (Objects::new(), true);
+                (self.objects, self.degraded) = (Objects::new(), true);
             }
-            Step::Pending(_) | Step::Stale(_) => self.troubled = true,
-            Step::Live(_) => self.troubled = false,
+            Step::Pending(_) | Step::Stale(_) => self.degraded = true,
+            Step::Live(_) => self.degraded = false,
             Step::CatchUp(_) | Step::Triggered(..) => self.synced = true,
         }
     }

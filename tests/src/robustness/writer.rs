@@ -8,8 +8,8 @@ use http::Request;
 use serde_json::{Value, json};
 
 use super::{
+    model::{Change, Model},
     trace::{key_of, now, shorten},
-    truth::{Change, Truth},
 };
 use crate::{Api, Kind, eventually, soon};
 
@@ -24,16 +24,16 @@ pub struct Writer {
     kind: Kind,
     rng: Rng,
     objects: BTreeMap<String, Value>,
-    witness: BoxStream<'static, Value>,
-    truth: Truth,
+    direct_watch: BoxStream<'static, Value>,
+    model: Model,
 }
 
 impl Writer {
     pub async fn start(api: &Api, kind: &Kind, rng: Rng) -> Self {
         let objects = list(api, kind).await;
-        let truth = Truth { first: objects.values().cloned().collect(), ..Truth::default() };
-        let witness = witness(api, kind, objects.len()).await;
-        Self { api: api.clone(), kind: kind.clone(), rng, objects, witness, truth }
+        let model = Model { first: objects.values().cloned().collect(), ..Model::default() };
+        let direct_watch = direct_watch(api, kind, objects.len()).await;
+        Self { api: api.clone(), kind: kind.clone(), rng, objects, direct_watch, model }
     }
 
     pub async fn write(&mut self) {
@@ -68,20 +68,21 @@ impl Writer {
             old.iter().filter(|(key, body)| self.objects.get(*key).map(uid) != Some(uid(body)));
         let changed = self.objects.iter().filter(|(key, body)| old.get(*key) != Some(body));
         let change = |deleted, body: &Value| Change { at, deleted, body: body.clone() };
-        self.truth.changes.extend(gone.map(|(_, body)| change(true, body)));
-        self.truth.changes.extend(changed.map(|(_, body)| change(false, body)));
-        self.truth.restored |= restored;
-        self.witness = witness(&self.api, &self.kind, self.objects.len()).await;
+        self.model.changes.extend(gone.map(|(_, body)| change(true, body)));
+        self.model.changes.extend(changed.map(|(_, body)| change(false, body)));
+        self.model.restored |= restored;
+        self.direct_watch = direct_watch(&self.api, &self.kind, self.objects.len()).await;
     }
 
-    pub async fn finish(self) -> Truth {
+    pub async fn finish(self) -> Model {
         let listed = list(&self.api, &self.kind).await;
         assert_eq!(listed, self.objects, "the apiserver's list and watch disagree");
-        Truth { last: listed.into_values().collect(), ..self.truth }
+        Model { last: listed.into_values().collect(), ..self.model }
     }
 
     async fn record(&mut self, at: Duration) {
-        let mut event = soon(self.witness.next()).await.expect("the apiserver ended its watch");
+        let mut event =
+            soon(self.direct_watch.next()).await.expect("the apiserver ended its watch");
         assert_ne!(event["type"], "ERROR", "{event}");
         let (deleted, mut body) = (event["type"] == "DELETED", event["object"].take());
         shorten(&mut body);
@@ -89,7 +90,7 @@ impl Writer {
             true => self.objects.remove(&key_of(&body)),
             false => self.objects.insert(key_of(&body), body.clone()),
         };
-        self.truth.changes.push(Change { at, deleted, body });
+        self.model.changes.push(Change { at, deleted, body });
     }
 }
 
@@ -106,7 +107,7 @@ async fn list(api: &Api, kind: &Kind) -> BTreeMap<String, Value> {
 }
 
 /// A watch that has passed the objects that exist. A cold apiserver refuses the first attempts.
-async fn witness(api: &Api, kind: &Kind, existing: usize) -> BoxStream<'static, Value> {
+async fn direct_watch(api: &Api, kind: &Kind, existing: usize) -> BoxStream<'static, Value> {
     let (path, mut body) = (format!("{}?watch=true&resourceVersion=0", kind.all()), None);
     eventually(async || {
         body = api.0.request_stream(Request::get(&path).body(Vec::new()).unwrap()).await.ok();

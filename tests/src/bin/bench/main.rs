@@ -2,7 +2,7 @@
 //!
 //! `docs/performance.md` describes the method.
 
-mod duel;
+mod comparison;
 mod load;
 mod meter;
 mod replay;
@@ -10,7 +10,7 @@ mod report;
 mod rows;
 mod rust_client;
 mod size;
-mod stage;
+mod testbed;
 
 use std::{
     panic::AssertUnwindSafe,
@@ -29,12 +29,12 @@ use crate::{
     report::{Results, Table},
     rows::Row,
     size::Size,
-    stage::Stage,
+    testbed::Testbed,
 };
 
 /// These deadlines only turn a hang into one failed row.
-const SET_UP_PATIENCE: Duration = Duration::from_secs(300);
-const ROUND_PATIENCE: Duration = Duration::from_secs(90);
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(300);
+const ROUND_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Measure the gateway beside kube-apiserver
 #[derive(Parser)]
@@ -77,8 +77,8 @@ async fn main() -> Result<ExitCode> {
     raise_open_file_limit(&size)?;
 
     let started = Instant::now();
-    let mut stage = Stage::start(size).await?;
-    let conditions = report::conditions(&stage).await?;
+    let mut testbed = Testbed::start(size).await?;
+    let conditions = report::conditions(&testbed).await?;
     println!("{conditions}");
 
     let wanted = |row: &&Row| arguments.rows.is_empty() || arguments.rows.contains(row);
@@ -86,7 +86,7 @@ async fn main() -> Result<ExitCode> {
     for &row in Row::value_variants().iter().filter(wanted) {
         println!("\n== {row}");
         let (row_started, mut table) = (Instant::now(), Table::new(row, &conditions));
-        let outcome = attempt(row, &mut stage, &mut table).await;
+        let outcome = attempt(row, &mut testbed, &mut table).await;
         print!("{}", report::plain(&table));
         match (outcome, &mut results) {
             (Ok(()), Some(results)) => results.update(table)?,
@@ -94,7 +94,7 @@ async fn main() -> Result<ExitCode> {
             (Err(error), _) => {
                 println!("  FAILED: {error:#}");
                 failed.push(row.to_string());
-                stage.recover().await;
+                testbed.recover().await;
             }
         }
         println!("  took {:.1?}", row_started.elapsed());
@@ -108,12 +108,12 @@ async fn main() -> Result<ExitCode> {
 }
 
 /// The harness panics where it fails, which must cost no other row.
-async fn attempt(row: Row, stage: &mut Stage, table: &mut Table) -> Result<()> {
+async fn attempt(row: Row, testbed: &mut Testbed, table: &mut Table) -> Result<()> {
     let run = async {
-        let pods = row.pods(&stage.size);
-        timeout(SET_UP_PATIENCE, stage.grow_to(pods)).await.context("creating Pods")??;
-        let patience = ROUND_PATIENCE * (stage.size.rounds + 1);
-        timeout(patience, row.run(stage, table)).await.context("the row took too long")?
+        let pods = row.pods(&testbed.size);
+        timeout(SET_UP_TIMEOUT, testbed.grow_to(pods)).await.context("creating Pods")??;
+        let limit = ROUND_TIMEOUT * (testbed.size.rounds + 1);
+        timeout(limit, row.run(testbed, table)).await.context("the row took too long")?
     };
     AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("it panicked")))
 }
@@ -121,7 +121,7 @@ async fn attempt(row: Row, stage: &mut Stage, table: &mut Table) -> Result<()> {
 /// Children inherit the limit.
 fn raise_open_file_limit(size: &Size) -> Result<()> {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let needed = size.of(rows::MOST_CONNECTIONS) as u64 + 256;
+    let needed = size.of(rows::MAX_CONNECTIONS) as u64 + 256;
     ensure!(
         maximum.is_none_or(|maximum| maximum >= needed),
         "the benchmark needs {needed} open files: raise `ulimit -Hn`, or use --shrink"

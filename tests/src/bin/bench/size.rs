@@ -7,14 +7,14 @@ pub struct Size {
     pub rounds: u32,
     divisor: usize,
     /// What share of its full length each timed window lasts.
-    pace: f64,
+    time_scale: f64,
 }
 
 impl Size {
-    pub const TINY: Self = Self { rounds: 1, divisor: 200, pace: 0.05 };
+    pub const TINY: Self = Self { rounds: 1, divisor: 200, time_scale: 0.05 };
 
     pub fn shrunk_by(divisor: u32) -> Self {
-        Self { rounds: 3, divisor: divisor as usize, pace: 1.0 }
+        Self { rounds: 3, divisor: divisor as usize, time_scale: 1.0 }
     }
 
     /// The number of objects or subscribers that stands for `full`.
@@ -23,7 +23,7 @@ impl Size {
     }
 
     pub fn window(&self, full_seconds: u64) -> Duration {
-        Duration::from_secs(full_seconds).mul_f64(self.pace)
+        Duration::from_secs(full_seconds).mul_f64(self.time_scale)
     }
 
     /// At toy size nothing is starved, so a lost event is a bug and not a result.

@@ -2,20 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Verdict, each, is_entitled_watcher, require, require_same, walk};
-use crate::robustness::{Access, History, Holdings, Step, Trace, trace::Cause};
+use super::{Verdict, each, is_authorized_watcher, require, require_same, walk};
+use crate::robustness::{Access, ClientState, History, Step, Trace, trace::Cause};
 
 /// In the end a subscriber holds what the apiserver lists, and knows that it does.
 pub fn converges(history: &History) -> Verdict {
-    each(history, is_entitled_watcher, |trace| {
-        let holdings = trace.holdings();
-        holds_the_listing(history, trace, &holdings)?;
-        require(holdings.is_live(), "it never became live again")
+    each(history, is_authorized_watcher, |trace| {
+        let state = trace.state();
+        holds_the_listing(history, trace, &state)?;
+        require(state.is_live(), "it never became live again")
     })
 }
 
-pub(super) fn holds_the_listing(history: &History, trace: &Trace, holdings: &Holdings) -> Verdict {
-    require_same(trace, &holdings.objects, &history.timeline(trace).listed)
+pub(super) fn holds_the_listing(history: &History, trace: &Trace, state: &ClientState) -> Verdict {
+    require_same(trace, &state.objects, &history.timeline(trace).listed)
 }
 
 /// Each event fits what the client holds, and tells it something new.
@@ -29,7 +29,7 @@ pub fn well_formed(trace: &Trace) -> Verdict {
             (_, None) => Err("the key is absent".into()),
             (_, Some(held)) if held.uid != object.uid => Err("the key has another UID".into()),
             (Step::Modified(_), Some(held)) => {
-                require(!trace.interest.same(held, object), "nothing changed")
+                require(!trace.spec.same(held, object), "nothing changed")
             }
             _ => Ok(()),
         }
@@ -61,7 +61,7 @@ pub fn ordered(trace: &Trace) -> Verdict {
 /// Every matching change arrives in order, unless the stream admits to a snapshot or to net
 /// differences, and those add up to a state that the cluster was in.
 pub fn gapless(history: &History) -> Verdict {
-    each(history, |t| !t.is_tracker() && !history.truth.restored, |t| has_no_gap(history, t))
+    each(history, |t| !t.is_tracker() && !history.model.restored, |t| has_no_gap(history, t))
 }
 
 pub(super) fn has_no_gap(history: &History, trace: &Trace) -> Verdict {
@@ -72,7 +72,7 @@ pub(super) fn has_no_gap(history: &History, trace: &Trace) -> Verdict {
     walk(trace, |_, step, before, after| {
         let ends_snapshot =
             matches!(step, Step::Synced(version) if version.is_none() || before.snapshot.is_some());
-        if ends_snapshot || step.ends_differences() {
+        if ends_snapshot || step.ends_diff() {
             (positions, differences) = (timeline.positions_of(&after.objects), HashSet::new());
             return require(!positions.is_empty(), "the cluster was never in this state");
         }
@@ -89,10 +89,10 @@ pub(super) fn has_no_gap(history: &History, trace: &Trace) -> Verdict {
         // The SDK repeats a key when its snapshot restarts.
         let could_be_a_difference = |differences: &mut HashSet<_>| {
             !matches!(step, Step::Deleted(_, Cause::Deleted))
-                && (differences.insert(object.uid.clone()) || trace.sort.sdk)
+                && (differences.insert(object.uid.clone()) || trace.client_type.sdk)
         };
         // After a snapshot from a stale gateway, the SDK can admit it only once it is live.
-        let may_admit_later = trace.sort.sdk && !before.is_live();
+        let may_admit_later = trace.client_type.sdk && !before.is_live();
         require(
             may_admit_later || !positions.is_empty() || could_be_a_difference(&mut differences),
             unadmitted,
@@ -124,7 +124,7 @@ pub(super) fn last_change_fired(history: &History, trace: &Trace) -> Verdict {
     let steps = trace.steps.iter().enumerate();
     let mut triggers = steps.filter_map(|(n, (at, step))| Some((n, *at, step.trigger_version()?)));
     let (n, at, version) = triggers.next_back().ok_or("it never fired")?;
-    if history.truth.restored {
+    if history.model.restored {
         // Versions were reused, so only the clock can tell.
         let first_like_the_last = timeline.positions_of(&timeline.listed)[0];
         let due = timeline.events[..first_like_the_last].last().map(|event| event.at);
@@ -133,14 +133,14 @@ pub(super) fn last_change_fired(history: &History, trace: &Trace) -> Verdict {
     let Some(last) = timeline.events.last().filter(|last| last.version > version) else {
         return Ok(());
     };
-    let cancelled_out = trace.steps[n..].iter().any(|(_, step)| step.ends_differences())
-        && trace.interest.all_same(timeline.state_at(version), &timeline.listed);
+    let cancelled_out = trace.steps[n..].iter().any(|(_, step)| step.ends_diff())
+        && trace.spec.all_same(timeline.state_at(version), &timeline.listed);
     require(cancelled_out, &format!("no trigger followed {:?}", last.step))
 }
 
 /// A cursor is never refused, and what it brings is a snapshot or exactly what was missed.
 pub fn resumable(history: &History) -> Verdict {
-    each(history, is_entitled_watcher, |trace| {
+    each(history, is_authorized_watcher, |trace| {
         let (mut resumed, mut needs_snapshot) = (false, true);
         walk(trace, |_, step, before, after| {
             match step {
@@ -152,7 +152,7 @@ pub fn resumable(history: &History) -> Verdict {
                 Step::Failed(_) if resumed => return Err("a resume was refused".into()),
                 Step::Synced(Some(version)) if before.snapshot.is_none() => {
                     require(!needs_snapshot, "a replay cannot finish a snapshot")?;
-                    if !history.truth.restored {
+                    if !history.model.restored {
                         let expected = history.timeline(trace).state_at(*version);
                         require_same(trace, &after.objects, expected)?;
                     }

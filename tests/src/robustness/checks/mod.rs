@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use events::{converges, gapless, ordered, resumable, triggered, well_formed};
 pub use service::{authorized, honest, isolated, shared};
 
-use super::{Access, History, Holdings, Step, Trace, trace::Objects};
+use super::{Access, ClientState, History, Step, Trace, trace::Objects};
 
 /// The first violation, if there is one.
 pub type Verdict = Result<(), String>;
@@ -19,7 +19,7 @@ type Checker = fn(&History) -> Verdict;
 const CHECKERS: [(&str, Checker); 10] = [
     ("Converges", converges),
     ("Well-formed", |history| each(history, |_| true, well_formed)),
-    ("Ordered", |history| each(history, |_| !history.truth.restored, ordered)),
+    ("Ordered", |history| each(history, |_| !history.model.restored, ordered)),
     ("Gapless", gapless),
     ("Gapless for Track", triggered),
     ("Resumable", resumable),
@@ -39,11 +39,11 @@ pub(super) fn is_complete(history: &History, trace: &Trace) -> bool {
     match trace.access {
         _ if failure(trace).is_some() => true,
         Access::Denied | Access::Revoked => false,
-        Access::Granted if !trace.holdings().is_live() => false,
+        Access::Granted if !trace.state().is_live() => false,
         Access::Granted if trace.is_tracker() => events::last_change_fired(history, trace).is_ok(),
         Access::Granted => {
-            events::holds_the_listing(history, trace, &trace.holdings()).is_ok()
-                && (history.truth.restored || events::has_no_gap(history, trace).is_ok())
+            events::holds_the_listing(history, trace, &trace.state()).is_ok()
+                && (history.model.restored || events::has_no_gap(history, trace).is_ok())
         }
     }
 }
@@ -61,9 +61,9 @@ fn each(
 /// Visits each step with what the client held before it and after it.
 fn walk(
     trace: &Trace,
-    mut visit: impl FnMut(Duration, &Step, &Holdings, &Holdings) -> Verdict,
+    mut visit: impl FnMut(Duration, &Step, &ClientState, &ClientState) -> Verdict,
 ) -> Verdict {
-    let (mut before, mut after) = (Holdings::default(), Holdings::default());
+    let (mut before, mut after) = (ClientState::default(), ClientState::default());
     for (n, (at, step)) in trace.steps.iter().enumerate() {
         after.apply(step);
         visit(*at, step, &before, &after).map_err(|how| format!("step {n}, {step:?}: {how}"))?;
@@ -77,12 +77,12 @@ fn require(holds: bool, otherwise: &str) -> Verdict {
 }
 
 fn require_same(trace: &Trace, held: &Objects, expected: &Objects) -> Verdict {
-    if trace.interest.all_same(held, expected) {
+    if trace.spec.all_same(held, expected) {
         return Ok(());
     }
     let only_in = |these: &Objects, those: &Objects| -> Vec<String> {
         let alone = these.values().filter(|object| {
-            !those.get(&object.key).is_some_and(|other| trace.interest.same(object, other))
+            !those.get(&object.key).is_some_and(|other| trace.spec.same(object, other))
         });
         alone.map(|object| format!("{}@{}", object.key, object.version)).collect()
     };
@@ -96,6 +96,6 @@ fn failure(trace: &Trace) -> Option<(Duration, &str)> {
     })
 }
 
-fn is_entitled_watcher(trace: &Trace) -> bool {
+fn is_authorized_watcher(trace: &Trace) -> bool {
     trace.access == Access::Granted && !trace.is_tracker()
 }

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use super::{
-    Verdict, each, events::holds_the_listing, failure, is_entitled_watcher, require, require_same,
-    walk,
+    Verdict, each, events::holds_the_listing, failure, is_authorized_watcher, require,
+    require_same, walk,
 };
-use crate::robustness::{Access, History, Holdings, Step, Trace};
+use crate::robustness::{Access, ClientState, History, Step, Trace};
 
-const LONGEST_FALSE_LIFE: Duration = Duration::from_secs(30);
-const LONGEST_REVOCATION: Duration = Duration::from_secs(30);
+const MAX_UNREPORTED_STALENESS: Duration = Duration::from_secs(30);
+const MAX_REVOCATION_DELAY: Duration = Duration::from_secs(30);
 /// The history limit, the streams' buffers and a cold gateway's first use of its code.
-const MOST_GROWTH_BYTES: usize = 64 << 20;
+const MAX_GROWTH_BYTES: usize = 64 << 20;
 
-/// A snapshot is whole, upstream trouble ends no stream, and none looks live while long behind.
+/// A snapshot is whole, upstream errors end no stream, and none looks live while long behind.
 pub fn honest(history: &History) -> Verdict {
-    let is_entitled = |trace: &Trace| trace.access == Access::Granted;
-    each(history, is_entitled, |trace| {
+    let is_authorized = |trace: &Trace| trace.access == Access::Granted;
+    each(history, is_authorized, |trace| {
         let mut has_delivered = false;
         walk(trace, |at, step, before, after| {
             is_not_falsely_live(history, trace, before, at)?;
@@ -24,18 +24,18 @@ pub fn honest(history: &History) -> Verdict {
             match step {
                 Step::Failed(_) => Err("the stream ended for good".into()),
                 Step::Disconnected(reason) if reason == "UPSTREAM_UNAVAILABLE" => {
-                    require(!was_serving, "upstream trouble ended the stream")
+                    require(!was_serving, "an upstream error ended the stream")
                 }
                 Step::Pending(reason) => require(reason != "UNKNOWN_KIND", "the kind is served"),
                 Step::Synced(Some(version))
-                    if before.snapshot.is_some() && !history.truth.restored =>
+                    if before.snapshot.is_some() && !history.model.restored =>
                 {
                     require_same(trace, &after.objects, history.timeline(trace).state_at(*version))
                 }
                 _ => Ok(()),
             }
         })?;
-        is_not_falsely_live(history, trace, &trace.holdings(), history.ended_at)
+        is_not_falsely_live(history, trace, &trace.state(), history.ended_at)
     })
 }
 
@@ -43,9 +43,14 @@ fn is_transport(step: &Step) -> bool {
     matches!(step, Step::Connected | Step::Disconnected(_))
 }
 
-fn is_not_falsely_live(history: &History, trace: &Trace, held: &Holdings, at: Duration) -> Verdict {
+fn is_not_falsely_live(
+    history: &History,
+    trace: &Trace,
+    held: &ClientState,
+    at: Duration,
+) -> Verdict {
     let timeline = history.timeline(trace);
-    let overdue = timeline.events.partition_point(|event| event.at + LONGEST_FALSE_LIFE < at);
+    let overdue = timeline.events.partition_point(|event| event.at + MAX_UNREPORTED_STALENESS < at);
     if overdue == 0 || trace.stalled || trace.is_tracker() || !held.is_live() {
         return Ok(());
     }
@@ -55,25 +60,25 @@ fn is_not_falsely_live(history: &History, trace: &Trace, held: &Holdings, at: Du
 
 /// Subscribers converge while others are not reading, and those others cost little memory.
 pub fn isolated(history: &History) -> Verdict {
-    let is_reading = |trace: &Trace| is_entitled_watcher(trace) && !trace.stalled;
+    let is_reading = |trace: &Trace| is_authorized_watcher(trace) && !trace.stalled;
     each(history, is_reading, |trace| {
-        holds_the_listing(history, trace, &trace.holdings_at(history.released_at))
+        holds_the_listing(history, trace, &trace.state_at(history.released_at))
             .map_err(|how| format!("until the stalled subscribers read again, {how}"))
     })?;
     let grown = history.usage.grown_bytes;
-    require(grown <= MOST_GROWTH_BYTES, &format!("a gateway grew by {grown} bytes"))
+    require(grown <= MAX_GROWTH_BYTES, &format!("a gateway grew by {grown} bytes"))
 }
 
 /// The apiserver's load is bounded by something other than the number of subscribers: a gateway
 /// has one watch, and lists after a fault or, to check a cursor, at most once a second.
 pub fn shared(history: &History) -> Verdict {
     let usage = &history.usage;
-    let most_lists = usage.gateways * (usage.duration.as_secs() as usize + history.faults.len());
+    let max_lists = usage.gateways * (usage.duration.as_secs() as usize + history.faults.len());
     require(usage.watches <= usage.gateways, &format!("too many watches: {usage:?}"))?;
-    require(usage.lists <= most_lists, &format!("too many lists: {usage:?}"))
+    require(usage.lists <= max_lists, &format!("too many lists: {usage:?}"))
 }
 
-/// A caller learns nothing beyond its rights, and loses a stream soon after the right to it.
+/// A caller learns nothing beyond its permissions, and its stream ends soon after they are revoked.
 pub fn authorized(history: &History) -> Verdict {
     let check = |trace: &Trace| {
         walk(trace, |_, step, _, _| {
@@ -86,14 +91,14 @@ pub fn authorized(history: &History) -> Verdict {
             };
             let within = |namespace| key.split('/').next() == Some(namespace);
             let may_know =
-                trace.access != Access::Denied && trace.interest.namespace.is_none_or(within);
+                trace.access != Access::Denied && trace.spec.namespace.is_none_or(within);
             require(may_know, "the caller may not know of this object")
         })?;
         match (trace.access, failure(trace)) {
             (Access::Granted, _) | (Access::Denied, Some((_, "FORBIDDEN"))) => Ok(()),
             (Access::Revoked, Some((at, "FORBIDDEN"))) => {
-                require(at >= history.revoked_at, "it was refused while it had the right")?;
-                require(at <= history.revoked_at + LONGEST_REVOCATION, "it was refused too late")
+                require(at >= history.revoked_at, "it was refused while it had permission")?;
+                require(at <= history.revoked_at + MAX_REVOCATION_DELAY, "it was refused too late")
             }
             (_, ending) => Err(format!("it should have ended as FORBIDDEN, not {ending:?}")),
         }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::violations;
 use crate::robustness::{
-    Access, History, Interest, Object, Rpc, Shape, Sort, Step, Trace,
+    Access, ClientType, History, Object, Projection, QuerySpec, Rpc, Step, Trace,
+    model::{Change, Model},
     trace::Cause,
-    truth::{Change, Truth},
 };
 
 const WHOLE: &str = "[ +a1 +b2 ]2 ~a3 +c4 -c5 -b6 ~a7";
@@ -22,13 +22,13 @@ fn body(word: &str) -> Value {
 }
 
 /// The cluster does what [`WHOLE`] shows, all at time zero.
-fn truth() -> Truth {
+fn model() -> Model {
     let change = |word: &str| Change {
         at: Duration::ZERO,
         deleted: word.starts_with('-'),
         body: body(&word[1..]),
     };
-    Truth {
+    Model {
         first: vec![body("a1"), body("b2")],
         changes: WHOLE.split(' ').skip(4).map(change).collect(),
         last: vec![body("a7")],
@@ -36,10 +36,10 @@ fn truth() -> Truth {
     }
 }
 
-fn steps(word: &str, interest: &Interest) -> Vec<Step> {
+fn steps(word: &str, spec: &QuerySpec) -> Vec<Step> {
     let (sign, rest) = word.split_at(1);
-    let shaped = Interest { shape: interest.shape, ..Interest::default() };
-    let object = || shaped.select(&body(rest)).unwrap();
+    let projected = QuerySpec { projection: spec.projection, ..QuerySpec::default() };
+    let object = || projected.select(&body(rest)).unwrap();
     vec![match (word, sign) {
         ("stale", _) => Step::Stale("UPSTREAM_UNAVAILABLE".into()),
         ("LOADED" | "RELISTED" | "RESYNCED", _) => Step::Live(word.into()),
@@ -60,26 +60,26 @@ fn steps(word: &str, interest: &Interest) -> Vec<Step> {
 }
 
 /// One subscriber's history. Its steps come at one second, or at the last `@SECONDS`.
-fn history_of(rpc: Rpc, interest: Interest, script: &str) -> History {
-    let mut trace = Trace::new(Sort { rpc, sdk: false }, interest.clone());
+fn history_of(rpc: Rpc, spec: QuerySpec, script: &str) -> History {
+    let mut trace = Trace::new(ClientType { rpc, sdk: false }, spec.clone());
     let mut at = Duration::from_secs(1);
     for word in script.split_whitespace() {
         match word.strip_prefix('@') {
             Some(seconds) => at = Duration::from_secs(seconds.parse().unwrap()),
-            None => trace.steps.extend(steps(word, &interest).into_iter().map(|step| (at, step))),
+            None => trace.steps.extend(steps(word, &spec).into_iter().map(|step| (at, step))),
         }
     }
-    let mut history = History::new(truth(), vec![trace]);
+    let mut history = History::new(model(), vec![trace]);
     (history.released_at, history.ended_at) = (at, at);
     history
 }
 
 fn watch(script: &str) -> History {
-    history_of(Rpc::Watch, Interest::default(), script)
+    history_of(Rpc::Watch, QuerySpec::default(), script)
 }
 
 fn track(script: &str) -> History {
-    history_of(Rpc::Track, Interest::default(), script)
+    history_of(Rpc::Track, QuerySpec::default(), script)
 }
 
 fn changed(mut history: History, change: impl FnOnce(&mut History)) -> History {
@@ -95,7 +95,7 @@ fn assert_breaks(promise: &str, history: History, how: &str) {
 
 #[test]
 fn good_histories_pass() {
-    let sizes = Interest { shape: Shape::Size, ..Interest::default() };
+    let sizes = QuerySpec { projection: Projection::Size, ..QuerySpec::default() };
     for history in [
         watch(WHOLE),
         watch("[ +a1 +b2 ]2 ~a3 ! +c4 -c5 ]5 -b6 ~a7"),
@@ -103,9 +103,13 @@ fn good_histories_pass() {
         watch("[ +a1 +b2 ]2 stale @60 ?b2 ~a7 RELISTED"),
         watch("[ +a1 +b2 ]2 ~a3 RELISTED +c4 -c5 -b6 ~a7"),
         history_of(Rpc::Watch, sizes, "[ +a1 +b2 ]2 +c4 -c5 -b6"),
-        changed(watch("[ +a3 +b2 ]3 stale ~a1 RELISTED -b6 ~a7"), |h| h.truth.restored = true),
+        changed(watch("[ +a3 +b2 ]3 stale ~a1 RELISTED -b6 ~a7"), |h| h.model.restored = true),
         track("^2 *a7"),
-        history_of(Rpc::Track, Interest { name: Some("c"), ..Interest::default() }, "^2 RELISTED"),
+        history_of(
+            Rpc::Track,
+            QuerySpec { name: Some("c"), ..QuerySpec::default() },
+            "^2 RELISTED",
+        ),
         changed(watch("FORBIDDEN"), |history| history.traces[0].access = Access::Denied),
     ] {
         assert_eq!(violations(&history), [], "{:?}", history.traces[0].steps);
@@ -132,7 +136,7 @@ fn well_formed_rejects_events_that_do_not_fit() {
     ] {
         assert_breaks("Well-formed", watch(script), how);
     }
-    let sizes = Interest { shape: Shape::Size, ..Interest::default() };
+    let sizes = QuerySpec { projection: Projection::Size, ..QuerySpec::default() };
     assert_breaks("Well-formed", history_of(Rpc::Watch, sizes, "[ +a1 ]2 ~a3"), "nothing changed");
 }
 
@@ -163,19 +167,19 @@ fn triggered_rejects_a_last_change_without_a_trigger() {
     assert_breaks("Gapless for Track", track(""), "never fired");
     assert_breaks("Gapless for Track", track("^2 *b6"), "no trigger followed");
     assert_breaks("Gapless for Track", track("^2 *b6 RELISTED"), "no trigger followed");
-    let early = changed(track("@0 ^9"), |history| history.truth.restored = true);
+    let early = changed(track("@0 ^9"), |history| history.model.restored = true);
     assert_breaks("Gapless for Track", early, "came before");
 }
 
 #[test]
-fn resumable_rejects_a_refusal_or_a_wrong_replay() {
+fn resumable_rejects_an_error_or_a_wrong_replay() {
     assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! EXPIRED"), "refused");
     assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! ]3"), r#"lacks ["one/a@3"]"#);
     assert_breaks("Resumable", watch("[ +a1 ! +b2 ]2"), "cannot finish a snapshot");
 }
 
 #[test]
-fn honest_rejects_false_emptiness_false_life_and_an_ended_stream() {
+fn honest_rejects_false_emptiness_unreported_staleness_and_an_ended_stream() {
     assert_breaks("Honest", watch("[ ]2"), "lacks");
     assert_breaks("Honest", watch("[ +a1 +b2 ]2 @31 stale"), "looked live");
     assert_breaks("Honest", watch("[ +a1 +b2 ]2 @31"), "looked live");
@@ -206,20 +210,20 @@ fn shared_rejects_upstream_requests_per_subscriber() {
 }
 
 #[test]
-fn authorized_rejects_a_leak_and_a_stream_that_outlives_its_right() {
+fn authorized_rejects_a_leak_and_a_stream_that_outlives_its_permission() {
     let with = |access, history| {
         changed(history, |history| {
             (history.traces[0].access, history.revoked_at) = (access, Duration::from_secs(5));
         })
     };
-    let elsewhere = Interest { namespace: Some("two"), ..Interest::default() };
+    let elsewhere = QuerySpec { namespace: Some("two"), ..QuerySpec::default() };
     for (history, how) in [
         (with(Access::Denied, watch("[ +a1 FORBIDDEN")), "may not know"),
         (with(Access::Denied, track("*a3 FORBIDDEN")), "may not know"),
         (history_of(Rpc::Watch, elsewhere, "[ +a1"), "may not know"),
         (with(Access::Revoked, watch(WHOLE)), "should have ended"),
         (with(Access::Revoked, watch("@40 FORBIDDEN")), "too late"),
-        (with(Access::Revoked, watch("FORBIDDEN")), "while it had the right"),
+        (with(Access::Revoked, watch("FORBIDDEN")), "while it had permission"),
     ] {
         assert_breaks("Authorized", history, how);
     }

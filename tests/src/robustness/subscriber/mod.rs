@@ -1,4 +1,4 @@
-//! Clients of every sort, which stay subscribed through faults and record what they are sent.
+//! Clients of every type, which stay subscribed through faults and record what they are sent.
 
 mod raw;
 mod sdk;
@@ -38,21 +38,21 @@ struct Session {
 }
 
 impl Subscriber {
-    /// Fills in empty traces, which must all be of one sort.
+    /// Fills in empty traces, which must all be of one client type.
     pub fn start(caller: &Caller, kind: &pb::Query, traces: Vec<Trace>) -> Self {
-        let sort = traces[0].sort;
-        let query = |trace: &Trace| match sort.rpc {
-            Rpc::Track => trace.interest.reference(kind),
-            Rpc::Watch | Rpc::ReplaceWatches => trace.interest.query(kind),
+        let client_type = traces[0].client_type;
+        let query = |trace: &Trace| match client_type.rpc {
+            Rpc::Track => trace.spec.reference(kind),
+            Rpc::Watch | Rpc::ReplaceWatches => trace.spec.query(kind),
         };
         let session = Arc::new(Session {
             caller: caller.clone(),
-            rpc: sort.rpc,
+            rpc: client_type.rpc,
             queries: traces.iter().map(query).collect(),
             traces: Mutex::new(traces),
             stalled: watch::Sender::new(false),
         });
-        let task = match sort.sdk {
+        let task = match client_type.sdk {
             true => tokio::spawn(sdk::run(session.clone())),
             false => tokio::spawn(raw::run(session.clone())),
         };

@@ -142,10 +142,10 @@ fn single(index: usize, step: Step) -> Delivery {
 }
 
 fn entry_deliveries(response: pb::ReplaceWatchesResponse) -> Vec<Delivery> {
-    let refusal = |r: pb::Rejection| single(r.id.parse().unwrap(), Step::Failed(r.reason));
+    let rejected = |r: pb::Rejection| single(r.id.parse().unwrap(), Step::Failed(r.reason));
     match response.response {
         Some(Reply::Batch(b)) => vec![batch(b.id.parse().unwrap(), b.events, b.cursor)],
-        Some(Reply::Ack(ack)) => ack.rejections.into_iter().map(refusal).collect(),
+        Some(Reply::Ack(ack)) => ack.rejections.into_iter().map(rejected).collect(),
         None => Vec::new(),
     }
 }

@@ -17,7 +17,7 @@ use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 use watchgate_tests::Cluster;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Server {
@@ -83,7 +83,7 @@ impl Endpoint {
             tokio::spawn(driver);
             anyhow::Ok(Connection { sender, endpoint: self.clone() })
         };
-        let connected = timeout(PATIENCE, connect).await.unwrap_or_else(|late| Err(late.into()));
+        let connected = timeout(TIMEOUT, connect).await.unwrap_or_else(|late| Err(late.into()));
         connected.with_context(|| format!("connecting to the {:?}", self.server))
     }
 
@@ -126,7 +126,7 @@ impl Connection {
 
     pub async fn open(&self, request: Builder, body: Vec<u8>) -> Result<Incoming> {
         let response = self.sender.clone().send_request(request.body(body.into())?);
-        let (head, body) = timeout(PATIENCE, response).await.context("no answer")??.into_parts();
+        let (head, body) = timeout(TIMEOUT, response).await.context("no answer")??.into_parts();
         if let Some(message) = head.headers.get("grpc-message") {
             bail!("the gateway refused: {message:?}");
         }
@@ -142,5 +142,5 @@ impl Connection {
 }
 
 async fn read_all(body: Incoming) -> Result<Bytes> {
-    Ok(timeout(PATIENCE, body.collect()).await.context("the answer did not end")??.to_bytes())
+    Ok(timeout(TIMEOUT, body.collect()).await.context("the answer did not end")??.to_bytes())
 }

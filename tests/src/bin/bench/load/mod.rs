@@ -1,13 +1,13 @@
 //! The load client, which is the same for the apiserver and the gateway up to the wire format.
 
 mod connection;
-mod crowd;
 pub mod pods;
+mod subscribers;
 mod subscription;
 pub mod wire;
 mod writer;
 
 pub use connection::{Endpoint, Server};
-pub use crowd::{Crowd, Delivery};
+pub use subscribers::{Delivery, Subscribers};
 pub use subscription::{Selection, Subscription};
 pub use writer::{Load, STAMP_PATH, Write, Written};

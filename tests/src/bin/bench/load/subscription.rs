@@ -1,4 +1,4 @@
-//! What a subscriber asks for, in the words of either server.
+//! What a subscriber asks for, in the terms of either server.
 
 use anyhow::Result;
 use http::Method;

@@ -12,12 +12,12 @@ use serde_json::json;
 use tokio::time::sleep_until;
 
 use super::{Endpoint, connection::Connection, pods, wire};
-use crate::{meter::Stopwatch, stage::Stage};
+use crate::{meter::Stopwatch, testbed::Testbed};
 
 /// What each write changes.
 pub const STAMP_PATH: &str = "metadata.annotations.stamp";
 /// A starved apiserver gets no more than this many writes at once, so it sets the rate.
-const MOST_IN_FLIGHT: usize = 16;
+const MAX_IN_FLIGHT: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Write {
@@ -62,8 +62,9 @@ impl Load {
     }
 
     /// Writes to the Pods in turn, from a thread that busy subscribers cannot hold up.
-    pub async fn write(self, stage: &Stage) -> Result<Written> {
-        let (endpoint, pid, pods) = (stage.apiserver.clone(), stage.apiserver_pid(), stage.pods);
+    pub async fn write(self, testbed: &Testbed) -> Result<Written> {
+        let (endpoint, pid, pods) =
+            (testbed.apiserver.clone(), testbed.apiserver_pid(), testbed.pods);
         let write = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(self.write_to(&endpoint, pid, pods))
@@ -83,7 +84,7 @@ impl Load {
                 laps.push(stopwatch.lap());
                 stamp(&connection, n % pods)
             })
-            .buffer_unordered(MOST_IN_FLIGHT)
+            .buffer_unordered(MAX_IN_FLIGHT)
             .try_collect()
             .await?;
         let elapsed = started.elapsed().max(self.gap * writes.len() as u32);

@@ -8,7 +8,7 @@ use super::{
 const WIDTH: f64 = 900.0;
 const MARGIN: f64 = 20.0;
 const BARS_LEFT: f64 = 270.0;
-const LONGEST_BAR: f64 = 290.0;
+const MAX_BAR_WIDTH: f64 = 290.0;
 const BAR_HEIGHT: f64 = 13.0;
 const LINE_HEIGHT: f64 = 38.0;
 const INK: &str = "#1f2328";
@@ -62,7 +62,7 @@ impl Chart {
             .flat_map(|(_, samples)| samples)
             .copied()
             .fold(f64::MIN_POSITIVE, f64::max);
-        let length = |value: f64| (value.max(0.0) / highest * LONGEST_BAR).max(1.0);
+        let length = |value: f64| (value.max(0.0) / highest * MAX_BAR_WIDTH).max(1.0);
         for (side, (name, samples)) in sides.iter().enumerate() {
             let [low, median, high] = [0.0, 0.5, 1.0].map(|share| percentile(samples, share));
             let y = side as f64 * (BAR_HEIGHT + 2.0);

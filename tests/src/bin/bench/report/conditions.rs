@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use watchgate_tests::{command, tool};
 
 use super::grouped;
-use crate::{load::pods, meter::MIB, stage::Stage};
+use crate::{load::pods, meter::MIB, testbed::Testbed};
 
-pub async fn conditions(stage: &Stage) -> Result<String> {
+pub async fn conditions(testbed: &Testbed) -> Result<String> {
     let cores = std::thread::available_parallelism()?;
     let processor = entry("/proc/cpuinfo", "model name");
     let processor = processor.unwrap_or_else(|| std::env::consts::ARCH.into());
@@ -18,13 +18,13 @@ pub async fn conditions(stage: &Stage) -> Result<String> {
     let kernel = kernel.split(['-', '\n']).next().unwrap_or_default();
     let (apiserver, etcd) = (version(tool("kube-apiserver"))?, version(tool("etcd"))?);
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
-    let pod = grouped(pods::sample(&stage.apiserver).await?.len());
+    let pod = grouped(pods::sample(&testbed.apiserver).await?.len());
     Ok(format!(
         "Measured on {cores} cores ({processor}) with {memory:.0} GiB and Linux {kernel}, using \
          kube-apiserver {apiserver}, etcd {etcd} and a {build} build of Watchgate {}. \
          A Pod is {pod} bytes of JSON. Rounds: {}.",
         env!("CARGO_PKG_VERSION"),
-        stage.size.rounds,
+        testbed.size.rounds,
     ))
 }
 

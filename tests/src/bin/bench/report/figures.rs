@@ -71,7 +71,7 @@ impl Table {
             self.lines.push(Line { label, unit, target, samples: Default::default() });
             self.lines.len() - 1
         });
-        // JSON has no spelling for the others.
+        // JSON has no notation for the others.
         if value.is_finite() {
             self.lines[index].samples[column.into() as usize].push((value * 1e3).round() / 1e3);
         }

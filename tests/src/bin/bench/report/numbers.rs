@@ -1,4 +1,4 @@
-//! Statistics and their spelling.
+//! Statistics and their formatting.
 
 /// Interpolates between the nearest samples. It is not a number if there are none.
 pub fn percentile(samples: &[f64], share: f64) -> f64 {

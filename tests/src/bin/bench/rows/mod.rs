@@ -13,10 +13,10 @@ use std::fmt;
 
 use anyhow::Result;
 use clap::ValueEnum;
-pub use scale::STREAMS as MOST_CONNECTIONS;
+pub use scale::STREAMS as MAX_CONNECTIONS;
 use serde::{Deserialize, Serialize};
 
-use crate::{load::Selection, report::Table, size::Size, stage::Stage};
+use crate::{load::Selection, report::Table, size::Size, testbed::Testbed};
 
 /// Rows run in this order, in which the Pods only grow in number. So each row meets the same
 /// cluster whether it runs alone or with the others.
@@ -82,22 +82,22 @@ impl Row {
         }
     }
 
-    pub async fn run(self, stage: &mut Stage, table: &mut Table) -> Result<()> {
+    pub async fn run(self, testbed: &mut Testbed, table: &mut Table) -> Result<()> {
         match self {
-            Self::Idle => memory::idle(stage, table).await,
-            Self::Latency => live::latency(stage, table).await,
-            Self::Fanout => live::fanout(stage, table).await,
-            Self::Trickle => live::trickle(stage, table).await,
-            Self::Sdks => sdks::run(stage, table).await,
-            Self::Auth => auth::run(stage, table).await,
-            Self::Track => track::run(stage, table).await,
-            Self::Scale => scale::run(stage, table).await,
-            Self::Labels => live::labels(stage, table).await,
-            Self::Names => live::indexed(stage, table, "metadata.name", Selection::Name).await,
-            Self::Nodes => live::indexed(stage, table, "spec.nodeName", Selection::Node).await,
-            Self::Fields => fields::run(stage, table).await,
-            Self::Cache => memory::cache(stage, table).await,
-            Self::Snapshot => snapshot::run(stage, table).await,
+            Self::Idle => memory::idle(testbed, table).await,
+            Self::Latency => live::latency(testbed, table).await,
+            Self::Fanout => live::fanout(testbed, table).await,
+            Self::Trickle => live::trickle(testbed, table).await,
+            Self::Sdks => sdks::run(testbed, table).await,
+            Self::Auth => auth::run(testbed, table).await,
+            Self::Track => track::run(testbed, table).await,
+            Self::Scale => scale::run(testbed, table).await,
+            Self::Labels => live::labels(testbed, table).await,
+            Self::Names => live::indexed(testbed, table, "metadata.name", Selection::Name).await,
+            Self::Nodes => live::indexed(testbed, table, "spec.nodeName", Selection::Node).await,
+            Self::Fields => fields::run(testbed, table).await,
+            Self::Cache => memory::cache(testbed, table).await,
+            Self::Snapshot => snapshot::run(testbed, table).await,
         }
     }
 }

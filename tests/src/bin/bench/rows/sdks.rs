@@ -18,10 +18,10 @@ use crate::{
     load::Load,
     meter::{Stopwatch, settle},
     report::{Column, Measure, Table, Target},
-    stage::Stage,
+    testbed::Testbed,
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 enum Language {
@@ -56,22 +56,22 @@ impl Language {
 }
 
 /// A language's two clients run at once, so they get the very same events on the same machine.
-pub async fn run(stage: &Stage, table: &mut Table) -> Result<()> {
+pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let workload = "Client CPU per event, typed Pods, 100 writes/s".into();
     table.describe(workload, ["Usual client", "Watchgate SDK"]);
-    let (gateway, _) = stage.gateway(&[]).await;
-    let load = Load::new(100, stage.size.window(3));
+    let (gateway, _) = testbed.gateway(&[]).await;
+    let load = Load::new(100, testbed.size.window(3));
     let arguments = [
-        stage.cluster.kubeconfig(),
+        testbed.cluster.kubeconfig(),
         gateway.address.clone(),
-        stage.cluster.scratch.path("ca.crt"),
+        testbed.cluster.scratch.path("ca.crt"),
         load.count.to_string(),
     ];
     for language in [Language::Rust, Language::Go, Language::Python] {
-        for _ in 0..stage.size.rounds {
+        for _ in 0..testbed.size.rounds {
             let start = |mode| Client::start(language, mode, &arguments);
             let (mut usual, mut sdk) = tokio::try_join!(start("direct"), start("gateway"))?;
-            let (usual, sdk, _) = tokio::try_join!(usual.cpu(), sdk.cpu(), load.write(stage))?;
+            let (usual, sdk, _) = tokio::try_join!(usual.cpu(), sdk.cpu(), load.write(testbed))?;
             table.record(language.measure(), Column::Reference, usual / load.count as f64);
             table.record(language.measure(), Column::Subject, sdk / load.count as f64);
         }
@@ -110,7 +110,7 @@ impl Client {
     }
 
     async fn await_line(&mut self, expected: &str) -> Result<()> {
-        match timeout(PATIENCE, self.lines.next_line()).await {
+        match timeout(TIMEOUT, self.lines.next_line()).await {
             Ok(Ok(Some(line))) if line == expected => Ok(()),
             other => bail!("{} did not print {expected:?}: {other:?}", self.name),
         }

@@ -8,10 +8,10 @@ use http::Method;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    load::{Crowd, Endpoint, Selection, Server, pods, wire},
+    load::{Endpoint, Selection, Server, Subscribers, pods, wire},
     meter::{MIB, Stopwatch, settle},
     report::{Measure, Table, Target, grouped},
-    stage::Stage,
+    testbed::Testbed,
 };
 
 pub const CLIENTS: usize = 20;
@@ -20,32 +20,32 @@ const CPU: Measure = Measure("CPU per object", "µs", Target::TimesLess(12.0));
 const GROWTH: Measure = Measure("Peak memory growth", "MiB", Target::AtMost(32.0));
 const TIME: Measure = Measure("Time until all have all", "s", Target::None);
 
-pub async fn run(stage: &Stage, table: &mut Table) -> Result<()> {
-    table.beside_apiserver(format!("{CLIENTS} clients × {} Pods at once", grouped(stage.pods)));
-    let (gateway, endpoint) = stage.gateway(&[]).await;
-    let _loaded = Crowd::gather(&endpoint, &[Selection::Key(0).into()]).await?;
-    let subscriptions = vec![Selection::All(stage.pods).into(); CLIENTS];
+pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
+    table.beside_apiserver(format!("{CLIENTS} clients × {} Pods at once", grouped(testbed.pods)));
+    let (gateway, endpoint) = testbed.gateway(&[]).await;
+    let _loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).into()]).await?;
+    let subscriptions = vec![Selection::All(testbed.pods).into(); CLIENTS];
     // Growth counts from before the first round, as a process keeps what it grew by.
-    let sides = [(Server::Apiserver, stage.cluster.apiserver()), (Server::Gateway, &*gateway)]
+    let sides = [(Server::Apiserver, testbed.cluster.apiserver()), (Server::Gateway, &*gateway)]
         .map(|(server, process)| (server, process, process.resident_bytes()));
 
-    for (server, process, at_rest) in stage.size.alternate(sides).flatten() {
+    for (server, process, at_rest) in testbed.size.alternate(sides).flatten() {
         if server == Server::Apiserver {
-            stage.collect_garbage().await?;
+            testbed.collect_garbage().await?;
         }
-        settle(stage.apiserver_pid()).await?;
+        settle(testbed.apiserver_pid()).await?;
         process.take_peak_bytes();
         let (started, mut cpu) = (Instant::now(), Stopwatch::start(process.id())?);
         match server {
             Server::Apiserver => {
-                let list = |_| tokio::spawn(list(stage.apiserver.clone(), stage.pods));
+                let list = |_| tokio::spawn(list(testbed.apiserver.clone(), testbed.pods));
                 let lists =
                     try_join_all((0..CLIENTS).map(list).map(AbortOnDropHandle::new)).await?;
                 lists.into_iter().collect::<Result<()>>()?;
             }
-            Server::Gateway => drop(Crowd::gather(&endpoint, &subscriptions).await?),
+            Server::Gateway => drop(Subscribers::connect(&endpoint, &subscriptions).await?),
         }
-        table.record(CPU, server, cpu.lap()? / (CLIENTS * stage.pods) as f64);
+        table.record(CPU, server, cpu.lap()? / (CLIENTS * testbed.pods) as f64);
         table.record(
             GROWTH,
             server,

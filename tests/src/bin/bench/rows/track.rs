@@ -9,30 +9,30 @@ use watchgate_proto::v1::{self as pb, track_event::Event};
 
 use crate::{
     load::{
-        Crowd, Endpoint, Load, Selection, Server, Write, pods,
+        Endpoint, Load, Selection, Server, Subscribers, Write, pods,
         wire::{self, Messages},
     },
     meter::{Stopwatch, memory, settle},
     report::{Column, Measure, Table, Target, grouped},
-    stage::Stage,
+    testbed::Testbed,
 };
 
 const PER_OBSERVER: usize = 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 const MEMORY: Measure = Measure("Memory per reference", "B", Target::AtMost(500.0));
 const CPU: Measure = Measure("Gateway CPU per write", "µs", Target::AtMostTimes(1.5));
 
-pub async fn run(stage: &Stage, table: &mut Table) -> Result<()> {
-    let [few, many] = [1_000, 100_000].map(|count| stage.size.of(count).max(stage.pods));
+pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
+    let [few, many] = [1_000, 100_000].map(|count| testbed.size.of(count).max(testbed.pods));
     let columns = [few, many].map(|count| format!("{} references", grouped(count)));
     let workload = format!("Track by name, {PER_OBSERVER} references per observer");
     table.describe(workload, [&columns[0], &columns[1]]);
 
     let sides = [(Column::Reference, few), (Column::Subject, many)];
-    for (column, references) in stage.size.alternate(sides).flatten() {
-        let (gateway, endpoint) = stage.gateway(&[]).await;
-        let loaded = Crowd::gather(&endpoint, &[Selection::Key(0).into()]).await?;
+    for (column, references) in testbed.size.alternate(sides).flatten() {
+        let (gateway, endpoint) = testbed.gateway(&[]).await;
+        let loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).into()]).await?;
         let before = memory(gateway.id())?;
         let mut tracker = Tracker::register(&endpoint, references).await?;
         drop(loaded);
@@ -43,7 +43,7 @@ pub async fn run(stage: &Stage, table: &mut Table) -> Result<()> {
         }
 
         let mut cpu = Stopwatch::start(gateway.id())?;
-        let writes = Load::new(50, stage.size.window(2)).write(stage).await?.writes;
+        let writes = Load::new(50, testbed.size.window(2)).write(testbed).await?.writes;
         tracker.await_triggers(&writes).await?;
         table.record(CPU, column, cpu.lap()? / writes.len() as f64);
     }
@@ -106,6 +106,6 @@ impl Tracker {
             }
             Ok(triggers)
         };
-        timeout(PATIENCE, read).await?
+        timeout(TIMEOUT, read).await?
     }
 }

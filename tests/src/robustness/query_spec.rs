@@ -10,7 +10,7 @@ use watchgate_proto::v1 as pb;
 use super::trace::{Object, Objects};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-pub enum Shape {
+pub enum Projection {
     #[default]
     Whole,
     NoManagedFields,
@@ -21,7 +21,7 @@ pub enum Shape {
 
 /// The default is every object, whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
-pub struct Interest {
+pub struct QuerySpec {
     pub namespace: Option<&'static str>,
     pub name: Option<&'static str>,
     /// The value of the label `color`.
@@ -30,16 +30,16 @@ pub struct Interest {
     pub larger_than: Option<u64>,
     /// The index and the count.
     pub shard: Option<(u32, u32)>,
-    pub shape: Shape,
+    pub projection: Projection,
 }
 
-impl Interest {
+impl QuerySpec {
     /// Narrows a query that names only a kind.
     pub fn query(&self, kind: &pb::Query) -> pb::Query {
-        let view = match self.shape {
-            Shape::NoManagedFields => pb::View::NoManagedFields,
-            Shape::Metadata => pb::View::Metadata,
-            Shape::Whole | Shape::Size => pb::View::Unspecified,
+        let view = match self.projection {
+            Projection::NoManagedFields => pb::View::NoManagedFields,
+            Projection::Metadata => pb::View::Metadata,
+            Projection::Whole | Projection::Size => pb::View::Unspecified,
         };
         let filter = self.larger_than.map(|size| format!("object.spec.size > {size}"));
         pb::Query {
@@ -49,7 +49,9 @@ impl Interest {
             filter: filter.unwrap_or_default(),
             shard: self.shard.map(|(index, count)| pb::Shard { index, count }),
             view: view.into(),
-            fields: Vec::from_iter((self.shape == Shape::Size).then(|| "spec.size".into())),
+            fields: Vec::from_iter(
+                (self.projection == Projection::Size).then(|| "spec.size".into()),
+            ),
             ..kind.clone()
         }
     }
@@ -73,7 +75,7 @@ impl Interest {
             && is(self.color, &metadata["labels"]["color"])
             && self.larger_than.is_none_or(|size| body["spec"]["size"].as_u64() > Some(size))
             && self.shard.is_none_or(|(index, count)| shard_of(uid, count) == index);
-        matches.then(|| Object::of(self.cut(body)))
+        matches.then(|| Object::of(self.project(body)))
     }
 
     pub fn select_all(&self, bodies: &[Value]) -> Objects {
@@ -83,28 +85,29 @@ impl Interest {
 
     /// A narrowed stream is not told of a change to the resourceVersion alone.
     pub fn same(&self, a: &Object, b: &Object) -> bool {
-        a.content == b.content && (self.shape != Shape::Whole || a.version == b.version)
+        a.content == b.content && (self.projection != Projection::Whole || a.version == b.version)
     }
 
     pub fn all_same(&self, a: &Objects, b: &Objects) -> bool {
         a.len() == b.len() && a.values().zip(b.values()).all(|(a, b)| self.same(a, b))
     }
 
-    fn cut(&self, body: &Value) -> Value {
-        let (metadata, mut cut) = (&body["metadata"], body.clone());
-        match self.shape {
-            Shape::Whole => {}
-            Shape::NoManagedFields => {
-                cut["metadata"].as_object_mut().unwrap().remove("managedFields");
+    fn project(&self, body: &Value) -> Value {
+        let (metadata, mut projected) = (&body["metadata"], body.clone());
+        match self.projection {
+            Projection::Whole => {}
+            Projection::NoManagedFields => {
+                projected["metadata"].as_object_mut().unwrap().remove("managedFields");
             }
-            Shape::Metadata => drop(cut.as_object_mut().unwrap().remove("spec")),
-            Shape::Size => {
+            Projection::Metadata => drop(projected.as_object_mut().unwrap().remove("spec")),
+            Projection::Size => {
                 let identity = ["namespace", "name", "uid", "resourceVersion"];
-                cut["metadata"] = identity.iter().map(|f| (*f, metadata[f].clone())).collect();
-                cut["spec"] = json!({ "size": body["spec"]["size"] });
+                projected["metadata"] =
+                    identity.iter().map(|f| (*f, metadata[f].clone())).collect();
+                projected["spec"] = json!({ "size": body["spec"]["size"] });
             }
         }
-        cut
+        projected
     }
 }
 
@@ -114,12 +117,12 @@ fn shard_of(uid: &str, count: u32) -> u32 {
     ((u128::from(hash) * u128::from(count)) >> 64) as u32
 }
 
-impl fmt::Display for Interest {
+impl fmt::Display for QuerySpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace.unwrap_or("*"), self.name.unwrap_or("*"))?;
         self.color.iter().try_for_each(|color| write!(f, " color={color}"))?;
         self.larger_than.iter().try_for_each(|size| write!(f, " size>{size}"))?;
         self.shard.iter().try_for_each(|(index, count)| write!(f, " shard {index}/{count}"))?;
-        write!(f, " ({:?})", self.shape)
+        write!(f, " ({:?})", self.projection)
     }
 }

@@ -18,9 +18,9 @@ use super::{
 };
 
 /// More would only fill the listener's backlog.
-const JOINING_AT_ONCE: usize = 32;
-const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(90);
-const DELIVERY_PATIENCE: Duration = Duration::from_secs(15);
+const MAX_CONCURRENT_JOINS: usize = 32;
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(90);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What came of a window's writes.
 pub struct Delivery {
@@ -49,17 +49,17 @@ struct SnapshotSize {
     objects: usize,
 }
 
-pub struct Crowd(Vec<Subscriber>);
+pub struct Subscribers(Vec<Subscriber>);
 
-impl Crowd {
+impl Subscribers {
     /// Returns once every subscriber has its whole snapshot.
-    pub async fn gather(endpoint: &Endpoint, subscriptions: &[Subscription]) -> Result<Self> {
+    pub async fn connect(endpoint: &Endpoint, subscriptions: &[Subscription]) -> Result<Self> {
         let joins = stream::iter(subscriptions).map(async |subscription| {
             let join = tokio::spawn(Subscriber::join(endpoint.clone(), subscription.clone()));
-            let joined = timeout(SNAPSHOT_PATIENCE, AbortOnDropHandle::new(join)).await;
+            let joined = timeout(SNAPSHOT_TIMEOUT, AbortOnDropHandle::new(join)).await;
             joined.context("a snapshot did not end")??
         });
-        let subscribers = joins.buffer_unordered(JOINING_AT_ONCE).try_collect().await;
+        let subscribers = joins.buffer_unordered(MAX_CONCURRENT_JOINS).try_collect().await;
         subscribers.map(Self).with_context(|| format!("subscribing to the {:?}", endpoint.server))
     }
 
@@ -85,7 +85,7 @@ impl Crowd {
 
     /// Waits until each stream has its last write or has ended, or it is too late.
     pub async fn await_delivery(&self, writes: &[Write]) {
-        let deadline = Instant::now() + DELIVERY_PATIENCE;
+        let deadline = Instant::now() + DELIVERY_TIMEOUT;
         for subscriber in &self.0 {
             let last = subscriber.due(writes).next_back();
             while !subscriber.is_past(last) && Instant::now() < deadline {

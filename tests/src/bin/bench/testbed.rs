@@ -11,7 +11,7 @@ use crate::{
     size::Size,
 };
 
-pub struct Stage {
+pub struct Testbed {
     pub size: Size,
     pub cluster: Cluster,
     pub api: Api,
@@ -22,17 +22,17 @@ pub struct Stage {
     own_watches: f64,
 }
 
-impl Stage {
+impl Testbed {
     pub async fn start(size: Size) -> Result<Self> {
         let cluster = Cluster::start().await;
         let apiserver = Endpoint::apiserver(&cluster)?;
         let api = cluster.api();
-        let mut stage = Self { size, cluster, api, apiserver, pods: 0, own_watches: 0.0 };
-        stage.grow_to(1).await?;
+        let mut testbed = Self { size, cluster, api, apiserver, pods: 0, own_watches: 0.0 };
+        testbed.grow_to(1).await?;
         // It may be ready before its own informer has started to watch.
-        eventually(async || stage.watches().await > 0.0).await;
-        stage.own_watches = stage.watches().await;
-        Ok(stage)
+        eventually(async || testbed.watches().await > 0.0).await;
+        testbed.own_watches = testbed.watches().await;
+        Ok(testbed)
     }
 
     pub async fn grow_to(&mut self, count: usize) -> Result<()> {
@@ -52,7 +52,7 @@ impl Stage {
         self.cluster.start_apiserver().await;
     }
 
-    /// Mends the apiserver, if a failed row took it along.
+    /// Restarts the apiserver, if a failed row took it along.
     pub async fn recover(&mut self) {
         let ready = timeout(Duration::from_secs(10), self.api.request("GET", "/livez", None)).await;
         if !matches!(ready, Ok((200, _))) {

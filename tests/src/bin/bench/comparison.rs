@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use watchgate_tests::Gateway;
 
 use crate::{
-    load::{Crowd, Delivery, Endpoint, Load, Server, Subscription, Written},
+    load::{Delivery, Endpoint, Load, Server, Subscribers, Subscription, Written},
     meter::{Stopwatch, settle},
     report::{Measure, Table, Target, median},
-    stage::Stage,
+    testbed::Testbed,
 };
 
 const LOST: Measure = Measure("Streams lost", "", Target::Zero);
@@ -39,18 +39,18 @@ impl Window {
     }
 }
 
-pub struct Duel<'a> {
-    stage: &'a Stage,
+pub struct Comparison<'a> {
+    testbed: &'a Testbed,
     gateway: Gateway,
     endpoint: Endpoint,
     subscriptions: Vec<Subscription>,
     load: Load,
 }
 
-impl<'a> Duel<'a> {
-    pub async fn new(stage: &'a Stage, subscriptions: Vec<Subscription>, load: Load) -> Self {
-        let (gateway, endpoint) = stage.gateway(&[]).await;
-        Self { stage, gateway, endpoint, subscriptions, load }
+impl<'a> Comparison<'a> {
+    pub async fn new(testbed: &'a Testbed, subscriptions: Vec<Subscription>, load: Load) -> Self {
+        let (gateway, endpoint) = testbed.gateway(&[]).await;
+        Self { testbed, gateway, endpoint, subscriptions, load }
     }
 
     /// Hands `record` each side's window, and the baseline taken between the round's two sides.
@@ -59,9 +59,9 @@ impl<'a> Duel<'a> {
         table: &mut Table,
         mut record: impl FnMut(&mut Table, Server, &Window, &Window),
     ) -> Result<()> {
-        for [first, second] in self.stage.size.alternate(Server::BOTH) {
+        for [first, second] in self.testbed.size.alternate(Server::BOTH) {
             let before = self.window(first).await?;
-            let baseline = self.window_with(&self.stage.apiserver, &[]).await?;
+            let baseline = self.window_with(&self.testbed.apiserver, &[]).await?;
             let after = self.window(second).await?;
             for (server, window) in [(first, before), (second, after)] {
                 record(table, server, &window, &baseline);
@@ -72,27 +72,27 @@ impl<'a> Duel<'a> {
     }
 
     pub async fn window(&self, server: Server) -> Result<Window> {
-        let endpoint = self.stage.endpoint(server, &self.endpoint);
+        let endpoint = self.testbed.endpoint(server, &self.endpoint);
         let window = self.window_with(endpoint, &self.subscriptions).await?;
         let Delivery { lost, latencies, .. } = &window.delivery;
         ensure!(!latencies.is_empty(), "{server:?} delivered nothing");
-        ensure!(*lost == 0 || self.stage.size.tolerates_loss(), "{server:?} lost {lost} streams");
+        ensure!(*lost == 0 || self.testbed.size.tolerates_loss(), "{server:?} lost {lost} streams");
         Ok(window)
     }
 
     async fn window_with(&self, to: &Endpoint, subscriptions: &[Subscription]) -> Result<Window> {
-        let Self { stage, gateway, load, .. } = self;
-        stage.await_no_watches().await;
-        let crowd = Crowd::gather(to, subscriptions).await?;
-        stage.collect_garbage().await?;
-        settle(stage.apiserver_pid()).await?;
+        let Self { testbed, gateway, load, .. } = self;
+        testbed.await_no_watches().await;
+        let streams = Subscribers::connect(to, subscriptions).await?;
+        testbed.collect_garbage().await?;
+        settle(testbed.apiserver_pid()).await?;
 
-        let mut apiserver_cpu = Stopwatch::start(stage.apiserver_pid())?;
+        let mut apiserver_cpu = Stopwatch::start(testbed.apiserver_pid())?;
         let mut gateway_cpu = Stopwatch::start(gateway.id())?;
-        let written = load.write(stage).await?;
-        crowd.await_delivery(&written.writes).await;
+        let written = load.write(testbed).await?;
+        streams.await_delivery(&written.writes).await;
         let (apiserver_cpu, gateway_cpu) = (apiserver_cpu.lap()?, gateway_cpu.lap()?);
         let gateway_cpu = if to.server == Server::Gateway { gateway_cpu } else { 0.0 };
-        Ok(Window { delivery: crowd.check(&written.writes), written, apiserver_cpu, gateway_cpu })
+        Ok(Window { delivery: streams.check(&written.writes), written, apiserver_cpu, gateway_cpu })
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Interest,
+    QuerySpec,
     trace::{Cause, Object, Objects, Step, key_of, version_of},
 };
 
@@ -20,7 +20,7 @@ pub struct Change {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Truth {
+pub struct Model {
     /// What the apiserver listed before the changes, and after them.
     pub first: Vec<Value>,
     pub last: Vec<Value>,
@@ -35,9 +35,9 @@ pub struct Expected {
     pub step: Step,
 }
 
-/// The truth as one query sees it. A position is a count of its events.
+/// The model as one query sees it. A position is a count of its events.
 pub struct Timeline {
-    pub interest: Interest,
+    pub spec: QuerySpec,
     pub events: Vec<Expected>,
     /// By position.
     pub states: Vec<Objects>,
@@ -45,12 +45,12 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(truth: &Truth, interest: &Interest) -> Self {
-        let mut state = interest.select_all(&truth.first);
+    pub fn new(model: &Model, spec: &QuerySpec) -> Self {
+        let mut state = spec.select_all(&model.first);
         let (mut events, mut states) = (Vec::new(), vec![state.clone()]);
-        for Change { at, deleted, body } in &truth.changes {
+        for Change { at, deleted, body } in &model.changes {
             let (key, version) = (key_of(body), version_of(body));
-            let new = interest.select(body).filter(|_| !deleted);
+            let new = spec.select(body).filter(|_| !deleted);
             let old = match &new {
                 Some(new) => state.insert(key, new.clone()),
                 None => state.remove(&key),
@@ -58,7 +58,7 @@ impl Timeline {
             let step = match (old, new) {
                 (None, None) => continue,
                 (None, Some(new)) => Step::Added(new),
-                (Some(old), Some(new)) if interest.same(&old, &new) => continue,
+                (Some(old), Some(new)) if spec.same(&old, &new) => continue,
                 (Some(_), Some(new)) => Step::Modified(new),
                 (Some(old), None) => {
                     let cause = if *deleted { Cause::Deleted } else { Cause::Unselected };
@@ -68,12 +68,7 @@ impl Timeline {
             events.push(Expected { at: *at, version, step });
             states.push(state.clone());
         }
-        Self {
-            interest: interest.clone(),
-            events,
-            states,
-            listed: interest.select_all(&truth.last),
-        }
+        Self { spec: spec.clone(), events, states, listed: spec.select_all(&model.last) }
     }
 
     pub fn state_at(&self, version: u64) -> &Objects {
@@ -83,7 +78,7 @@ impl Timeline {
     /// Every position at which a client would hold these. There are several when an object came and
     /// went, and none when the cluster was never in this state.
     pub fn positions_of(&self, objects: &Objects) -> Vec<usize> {
-        let is_it = |position: &usize| self.interest.all_same(&self.states[*position], objects);
+        let is_it = |position: &usize| self.spec.all_same(&self.states[*position], objects);
         (0..self.states.len()).filter(is_it).collect()
     }
 }
