@@ -1,18 +1,51 @@
 //! Sizes, counts and durations as people type them.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 /// Longer than anybody means, and short enough to add to a clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-pub fn size(text: &str) -> Result<usize, &'static str> {
-    let bytes =
-        text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
-    bytes.ok_or("expected a size such as 64Mi, 64MiB or 1G")
+/// A flag's number of bytes. It is shown as Kubernetes writes quantities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub usize);
+
+impl Size {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let bytes =
+            text.trim().parse::<bytesize::ByteSize>().ok().and_then(|size| size.0.try_into().ok());
+        bytes.map(Self).ok_or("expected a size such as 64Mi, 64MiB or 1G")
+    }
+
+    pub fn positive(text: &str) -> Result<Self, &'static str> {
+        Some(Self::parse(text)?).filter(|size| size.0 > 0).ok_or("must be at least 1 byte")
+    }
 }
 
-pub fn positive_size(text: &str) -> Result<usize, &'static str> {
-    Some(size(text)?).filter(|bytes| *bytes > 0).ok_or("must be at least 1 byte")
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = (self.0.trailing_zeros() / 10).min(3);
+        write!(f, "{}{}", self.0 >> (10 * power), ["", "Ki", "Mi", "Gi"][power as usize])
+    }
+}
+
+/// A flag's duration, for one whose default is shown.
+#[derive(Clone, Copy)]
+pub struct Period(pub Duration);
+
+impl Period {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        duration(text).map(Self)
+    }
+
+    pub fn whole_seconds(text: &str) -> Result<Self, &'static str> {
+        whole_seconds(text).map(Self)
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
 }
 
 pub fn count(text: &str) -> Result<usize, &'static str> {
@@ -35,12 +68,17 @@ mod tests {
 
     #[test]
     fn kubernetes_and_go_spellings_work() {
-        assert_eq!(["64Mi", "64MiB", "64 mib", "67108864"].map(size), [Ok(64 << 20); 4]);
+        assert_eq!(
+            ["64Mi", "64MiB", "64 mib", "67108864"].map(Size::parse),
+            [Ok(Size(64 << 20)); 4]
+        );
         assert_eq!(
             ["90s", "1m30s", "1.5m", "90000ms"].map(duration),
             [Ok(Duration::from_secs(90)); 4]
         );
         assert_eq!(duration("0"), Ok(Duration::ZERO));
-        assert!(size("-1").is_err() && duration("5").is_err() && whole_seconds("10ms").is_err());
+        assert!(
+            Size::parse("-1").is_err() && duration("5").is_err() && whole_seconds("10ms").is_err()
+        );
     }
 }

@@ -33,3 +33,16 @@ fn there_is_a_version_and_every_command_has_examples_and_completions() {
         assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
     }
 }
+
+#[test]
+fn the_manual_has_every_limit_with_its_default() {
+    let (help, manual) = (stdout(&["serve", "--help"]), include_str!("../../docs/security.md"));
+    let limits = help.split("\nLimits:").nth(1).unwrap().split("\nLogging:").next().unwrap();
+    let flags: Vec<_> = limits.split("      --max-").skip(1).collect();
+    assert!(flags.len() > 10, "{help}");
+    for text in flags {
+        let flag = text.split(' ').next().unwrap();
+        let default = text.split("[default:").nth(1).unwrap().split(']').next().unwrap().trim();
+        assert!(manual.contains(&format!("| `--max-{flag}` | `{default}` |")), "{flag}: {default}");
+    }
+}

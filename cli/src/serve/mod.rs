@@ -14,7 +14,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use watchgate_server::{Address, Config, Server};
 
 use self::{limits::Limits, logging::Logging, security::Security};
-use crate::{kubeconfig::Cluster, units};
+use crate::{
+    kubeconfig::Cluster,
+    units::{self, Period, Size},
+};
 
 /// Run the gateway
 #[derive(Args)]
@@ -32,7 +35,7 @@ pub struct Serve {
     #[arg(
         long,
         env = "WATCHGATE_LISTEN",
-        default_value = "127.0.0.1:7443",
+        default_value_t = Config::default().listen,
         value_name = "ADDRESS"
     )]
     listen: Address,
@@ -45,20 +48,20 @@ pub struct Serve {
     warm: Vec<String>,
 
     /// How long an unused informer stays up
-    #[arg(long, env = "WATCHGATE_LINGER", default_value = "60s", value_parser = units::duration, value_name = "DURATION")]
-    linger: Duration,
+    #[arg(long, env = "WATCHGATE_LINGER", default_value_t = Period(Config::default().linger), value_parser = Period::parse, value_name = "DURATION")]
+    linger: Period,
 
     /// How much recent history each informer keeps for replays and slow readers
-    #[arg(long, env = "WATCHGATE_HISTORY_BYTES", default_value = "64Mi", value_parser = units::size, value_name = "SIZE")]
-    history_bytes: usize,
+    #[arg(long, env = "WATCHGATE_HISTORY_BYTES", default_value_t = Size(Config::default().history_bytes), value_parser = Size::parse, value_name = "SIZE")]
+    history_bytes: Size,
 
     /// The longest upstream watch request; a dead connection is noticed 5s after it
     #[arg(long, env = "WATCHGATE_WATCH_TIMEOUT", default_value = "20s", value_parser = units::whole_seconds, value_name = "DURATION")]
     watch_timeout: Duration,
 
     /// The longest that a shutdown takes
-    #[arg(long, env = "WATCHGATE_DRAIN_TIMEOUT", default_value = "10s", value_parser = units::duration, value_name = "DURATION")]
-    drain_timeout: Duration,
+    #[arg(long, env = "WATCHGATE_DRAIN_TIMEOUT", default_value_t = Period(Config::default().drain_timeout), value_parser = Period::parse, value_name = "DURATION")]
+    drain_timeout: Period,
 
     /// End each stream retryably after about this long, so that load spreads to new replicas; 0 is never
     #[arg(long, env = "WATCHGATE_MAX_STREAM_AGE", default_value = "0", value_parser = units::duration, value_name = "DURATION")]
@@ -98,10 +101,10 @@ impl Serve {
         config.listen = self.listen.clone();
         config.admin_listen.clone_from(&self.admin_listen);
         config.warm = trimmed(&self.warm);
-        config.linger = self.linger;
-        config.history_bytes = self.history_bytes;
+        config.linger = self.linger.0;
+        config.history_bytes = self.history_bytes.0;
         config.watch_timeout = self.watch_timeout;
-        config.drain_timeout = self.drain_timeout;
+        config.drain_timeout = self.drain_timeout.0;
         config.max_stream_age = Some(self.max_stream_age).filter(|age| !age.is_zero());
         config.limits = self.limits.config();
         self.security.configure(&mut config);

@@ -1,11 +1,11 @@
 //! The flags for who may call, and over what.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
 use watchgate_server::{Auth, Config, Tls};
 
-use crate::units;
+use crate::units::Period;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {
@@ -24,8 +24,8 @@ pub struct Security {
     #[arg(long, env = "WATCHGATE_AUDIENCE", value_delimiter = ',')]
     audience: Vec<String>,
     /// How soon a lost right or an expired token ends a stream
-    #[arg(long, env = "WATCHGATE_AUTH_RECHECK", default_value = "60s", value_parser = units::whole_seconds, value_name = "DURATION")]
-    auth_recheck: Duration,
+    #[arg(long, env = "WATCHGATE_AUTH_RECHECK", default_value_t = Period(Config::default().auth_recheck), value_parser = Period::whole_seconds, value_name = "DURATION")]
+    auth_recheck: Period,
     /// The server's certificate chain in PEM; it is reloaded when it changes
     #[arg(long, env = "WATCHGATE_TLS_CERT", requires = "tls_key", value_name = "PATH")]
     tls_cert: Option<PathBuf>,
@@ -47,7 +47,7 @@ impl Security {
             Mode::Kubernetes => Auth::Kubernetes,
         });
         config.audiences = super::trimmed(&self.audience);
-        config.auth_recheck = self.auth_recheck;
+        config.auth_recheck = self.auth_recheck.0;
         config.tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref()).map(|(certificate, key)| {
             let mut tls = Tls::new(certificate, key);
             tls.client_ca.clone_from(&self.client_ca);
