@@ -11,7 +11,6 @@
 //! ```
 //!
 //! The modules form layers, and each uses only those that are declared before it.
-//! `tests/layers.rs` holds that.
 
 // Errors, limits and counters.
 mod error;

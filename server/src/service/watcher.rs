@@ -111,17 +111,16 @@ impl Watcher {
     /// The next batch that has events. Cancel-safe.
     pub async fn next(&mut self) -> Result<Batch, Error> {
         loop {
-            let batch = match &mut self.state {
+            let State::Attached(attached) = &mut self.state else {
                 // Boxed, so that an idle stream does not carry this future's size.
-                State::Detached(..) => Box::pin(self.attach()).await?,
-                State::Attached(attached) => match attached.next(&self.wakes).await {
-                    Ok(batch) => Some(batch),
-                    Err(why) => self.detach(why).map(|()| None)?,
-                },
+                match Box::pin(self.attach()).await? {
+                    Some(pending) => return Ok(pending),
+                    None => continue,
+                }
             };
-            if let Some(batch) = batch {
-                self.count(&batch.events);
-                return Ok(batch);
+            match attached.next(&self.wakes).await {
+                Ok(batch) => return Ok(self.counted(batch)),
+                Err(why) => self.detach(why)?,
             }
         }
     }
@@ -188,12 +187,13 @@ impl Watcher {
         self.call.activity.lock().watchers[self.activity].position = position;
     }
 
-    fn count(&self, events: &[Event]) {
+    fn counted(&self, batch: Batch) -> Batch {
         let metrics = &self.call.gateway.metrics;
-        metrics.events.inc_by(events.len() as u64);
-        if let Some(Event::Snapshot(reason)) = events.first() {
+        metrics.events.inc_by(batch.events.len() as u64);
+        if let Some(Event::Snapshot(reason)) = batch.events.first() {
             metrics.snapshots(reason.as_str()).inc();
         }
+        batch
     }
 }
 

@@ -1,15 +1,35 @@
 //! What identifies a reference within a stream.
 
-use std::sync::Arc;
+use std::{cmp::Ordering, sync::Arc};
 
 use crate::query::RawQuery;
 
 /// The key that a client wants back in triggers, usually that of the object it would reconcile.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Observer {
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub kind: Box<str>,
+}
+
+impl Observer {
+    fn size(&self) -> usize {
+        self.namespace.len() + self.name.len() + self.kind.len()
+    }
+}
+
+/// Shorter ones come first, which settles many comparisons without reading the text.
+impl Ord for Observer {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let [a, b] = [self, other].map(|o| (o.size(), &o.namespace, &o.name, &o.kind));
+        a.cmp(&b)
+    }
+}
+
+impl PartialOrd for Observer {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// An observer and one of its references, as the client wrote them.
@@ -37,8 +57,7 @@ impl ReferenceKey {
 
     /// About what it takes in a message.
     pub(super) fn size(&self) -> usize {
-        let Observer { namespace, name, kind } = &*self.observer;
-        namespace.len() + name.len() + kind.len() + self.query.len()
+        self.observer.size() + self.query.len()
     }
 
     /// About what its reference takes in memory, its parsed selectors included.
