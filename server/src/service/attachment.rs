@@ -20,13 +20,13 @@ use crate::{
     error::{Error, Reason},
     model::{Resource, ResourceRef},
     query::{Query, SelectableFields, Selection},
-    upstream::{Answer, Discovery, InformerHandle},
+    upstream::{Discovery, DiscoveryResult, InformerHandle},
 };
 
 /// Resolves any number of queries against one result of discovery.
 pub(super) struct Resolver<'a> {
     call: &'a Call,
-    discovered: Answer,
+    discovered: DiscoveryResult,
     /// Discovery is asked again for the first unknown kind only.
     refreshed: bool,
     /// Why each unknown kind is unknown. Finding similar names to suggest is slow.
@@ -52,7 +52,7 @@ pub(super) struct Attachment {
 #[derive(Clone, Default)]
 pub(super) struct Retry {
     /// Once discovery differs from this.
-    discovered: Option<Box<Answer>>,
+    discovered: Option<Box<DiscoveryResult>>,
     at: Option<Instant>,
 }
 

@@ -27,7 +27,7 @@ pub(crate) async fn keep_warm(
         loads.push(load);
     }
     let mut answer = gateway.discovery.fresh().await;
-    while answer.catalog().is_none() {
+    while answer.mapper().is_none() {
         answer = gateway.discovery.change_from(&answer).await;
     }
     futures::future::join_all(loads).await;

@@ -1,9 +1,9 @@
-//! How long to wait before asking a troubled apiserver again.
+//! How long to wait before asking the apiserver again after a failure.
 
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(100);
-const LONGEST: Duration = Duration::from_secs(10);
+const MAX: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Backoff {
@@ -13,7 +13,7 @@ pub(super) struct Backoff {
 impl Backoff {
     /// Counts a failure. The delay doubles, with jitter, and never undercuts a `Retry-After`.
     pub fn next(&mut self, retry_after: Option<Duration>) -> Duration {
-        let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST);
+        let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(MAX);
         self.failures = self.failures.saturating_add(1);
         ceiling.mul_f64(0.5 + fastrand::f64() / 2.0).max(retry_after.unwrap_or_default())
     }
@@ -36,7 +36,7 @@ mod tests {
         let mut backoff = Backoff::default();
         let delays: Vec<_> = (0..100).map(|_| backoff.next(None)).collect();
         assert!(delays[0] <= FIRST);
-        assert!(delays[7..].iter().all(|delay| (LONGEST / 2..=LONGEST).contains(delay)));
+        assert!(delays[7..].iter().all(|delay| (MAX / 2..=MAX).contains(delay)));
         backoff.reset();
         assert_eq!(backoff.next(Some(Duration::from_secs(3))), Duration::from_secs(3));
     }

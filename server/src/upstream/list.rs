@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::client::Body;
+use kube::{client::Body, core::ListMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -17,21 +17,14 @@ const PAGE_SIZE: usize = 500;
 /// A larger page is asked for again in smaller ones, as objects can be megabytes each.
 const LARGE_PAGE_BYTES: usize = 64 << 20;
 /// The apiserver gives up on a request after a minute.
-const HEAD_PATIENCE: Duration = Duration::from_secs(60);
-const BODY_PATIENCE: Duration = Duration::from_secs(20);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize)]
 struct Page<'a> {
-    metadata: PageMetadata,
+    metadata: ListMeta,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    r#continue: String,
 }
 
 /// Visits every object and returns the list's version. After a failure, what was visited is
@@ -45,11 +38,11 @@ pub(super) async fn list(
     let (mut token, mut page_size) = (String::new(), PAGE_SIZE);
     loop {
         let url = scope.url(&[("limit", &page_size.to_string()), ("continue", &token)]);
-        let response = api.open(Api::get(&url).body(Body::empty()), HEAD_PATIENCE).await?;
+        let response = api.open(Api::get(&url).body(Body::empty()), HEAD_TIMEOUT).await?;
         // An aggregated server may ignore the page size.
         let max_bytes =
             if page_size > 1 { LARGE_PAGE_BYTES } else { budget.limit.max.max(LARGE_PAGE_BYTES) };
-        let body = match api.read_all(response.into_body(), BODY_PATIENCE, max_bytes).await {
+        let body = match api.read_all(response.into_body(), IDLE_TIMEOUT, max_bytes).await {
             Err(Failure::TooLong(_)) if page_size == 1 => return Err(Failure::OverBudget),
             Err(Failure::TooLong(_)) => {
                 page_size = page_size.div_ceil(10);
@@ -62,9 +55,9 @@ pub(super) async fn list(
             visit(Object::parse(item.get(), &scope.resource).map_err(Failure::Malformed)?)?;
             tokio::task::consume_budget().await;
         }
-        if metadata.r#continue.is_empty() {
-            return Ok(ResourceVersion::new(&metadata.resource_version));
+        token = metadata.continue_.unwrap_or_default();
+        if token.is_empty() {
+            return Ok(ResourceVersion::new(&metadata.resource_version.unwrap_or_default()));
         }
-        token = metadata.r#continue;
     }
 }

@@ -10,12 +10,13 @@ mod discovery;
 mod list;
 mod reflector;
 mod registry;
+mod retry;
 mod review;
 mod schema;
 mod watch;
 
 pub(crate) use api::Api;
-pub(crate) use discovery::{Answer, Discovery};
+pub(crate) use discovery::{Discovery, DiscoveryResult};
 pub(crate) use registry::{InformerHandle, InformerStatus, Informers, Settings};
 pub(crate) use review::Reviewer;
 pub(crate) use schema::Schemas;

@@ -41,10 +41,10 @@ impl Watch {
         scope: &Scope,
         after: &ResourceVersion,
         lifetime: Duration,
-        patience: Duration,
+        open_timeout: Duration,
     ) -> Result<Self, Failure> {
-        let longest = lifetime.as_secs().max(1);
-        let seconds = fastrand::u64(longest - longest / 4..=longest);
+        let max = lifetime.as_secs().max(1);
+        let seconds = fastrand::u64(max - max / 4..=max);
         let url = scope.url(&[
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
@@ -52,11 +52,11 @@ impl Watch {
             ("timeoutSeconds", &seconds.to_string()),
         ]);
         let expires = Instant::now() + Duration::from_secs(seconds);
-        let body = api.open(Api::get(&url).body(Body::empty()), patience).await?.into_body();
+        let body = api.open(Api::get(&url).body(Body::empty()), open_timeout).await?.into_body();
         Ok(Self { body, decoder: Decoder::default(), expires, last_heard: Instant::now() })
     }
 
-    /// Hands over the events that arrive next. Returns false once the watch has run its time.
+    /// Hands over the events that arrive next. Returns false once the watch has reached its timeout.
     pub async fn read(
         &mut self,
         api: &Api,
@@ -64,9 +64,9 @@ impl Watch {
         visit: impl FnMut(WatchEvent),
     ) -> Result<bool, Failure> {
         let deadline = self.expires.max(self.last_heard) + GRACE;
-        let piece = api.read(&mut self.body, deadline).await?;
+        let chunk = api.read(&mut self.body, deadline).await?;
         self.last_heard = Instant::now();
-        match piece {
+        match chunk {
             // A process that was paused can find an old, clean end waiting before its timer fires.
             _ if self.last_heard > deadline => Err(Failure::Timeout),
             Some(bytes) => self.decoder.push(&bytes, resource, visit).map(|()| true),
