@@ -5,6 +5,7 @@
 mod api;
 mod cluster;
 mod gateway;
+mod http_server;
 mod kind;
 mod pki;
 mod process;
@@ -17,6 +18,7 @@ mod waiting;
 pub use api::Api;
 pub use cluster::Cluster;
 pub use gateway::{Gateway, watchgate};
+pub use http_server::{HttpServer, response};
 pub use kind::{Kind, unique};
 pub use pki::{Authority, Identity};
 pub use process::{Process, Scratch, command, free_port, tool};

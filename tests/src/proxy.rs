@@ -1,28 +1,41 @@
 //! An HTTP proxy in front of the real apiserver. It records requests, and answers those that a test
 //! picks with what the apiserver cannot be made to do on cue.
 
-use std::sync::Arc;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
+use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::{Request, Response, header};
-use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{net::TcpListener, task::JoinSet, time::Instant};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Api, Cluster};
+use crate::{
+    Api, Cluster, Identity,
+    http_server::{HttpServer, ResponseBody, response},
+};
 
 pub enum Action {
     Forward,
     ForwardAfter(CancellationToken),
+    /// Forward after this long.
+    Delay(Duration),
+    /// Forward, but hold the response's headers until its body starts or ends.
+    HoldHeaders,
     /// Answer with this status code.
     Fail(u16),
     /// Answer 429 with this `Retry-After`.
     Throttle(u64),
-    /// Close the connection without an answer.
+    /// Close the connection, or on HTTP/2 reset the stream, without an answer.
     Drop,
     /// Pass on only the first half of the apiserver's answer.
     Truncate,
@@ -33,7 +46,13 @@ type Rule = Box<dyn FnMut(&str) -> Action + Send>;
 struct Shared {
     api: Api,
     rule: Mutex<Rule>,
-    requests: Mutex<Vec<(Instant, String)>>,
+    requests: Mutex<Vec<Arc<Record>>>,
+}
+
+struct Record {
+    at: Instant,
+    path: String,
+    response_bytes: AtomicUsize,
 }
 
 pub struct Proxy {
@@ -41,21 +60,33 @@ pub struct Proxy {
     pub kubeconfig: String,
     pub port: u16,
     shared: Arc<Shared>,
-    _task: AbortOnDropHandle<()>,
+    server: HttpServer,
 }
 
 impl Proxy {
+    /// Speaks plain HTTP/1.1.
     pub async fn to(cluster: &Cluster) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
+        Self::start(cluster, None, 1).await
+    }
+
+    /// Speaks TLS and HTTP/2, as the apiserver does, with a certificate of the cluster's CA.
+    pub async fn http2_to(cluster: &Cluster) -> Self {
+        Self::http2_with_max_streams(cluster, 100).await
+    }
+
+    pub async fn http2_with_max_streams(cluster: &Cluster, max_streams: u32) -> Self {
+        Self::start(cluster, Some(cluster.authority.server()), max_streams).await
+    }
+
+    async fn start(cluster: &Cluster, identity: Option<Identity>, max_streams: u32) -> Self {
         let rule = Mutex::new(Box::new(|_: &str| Action::Forward) as Rule);
         let shared = Arc::new(Shared { api: cluster.api(), rule, requests: Mutex::default() });
-        Self {
-            kubeconfig: cluster.kubeconfig_with(&format!("http://{address}"), json!({}), ""),
-            port: address.port(),
-            _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, shared.clone()))),
-            shared,
-        }
+        let state = shared.clone();
+        let server =
+            HttpServer::start(identity, max_streams, move |request| answer(request, state.clone()))
+                .await;
+        let kubeconfig = cluster.kubeconfig_with(&server.url, json!({}), "");
+        Self { kubeconfig, port: server.port, shared, server }
     }
 
     /// Decides by each request's path and query.
@@ -65,45 +96,59 @@ impl Proxy {
 
     /// When each request came whose path and query hold this text.
     pub fn requests(&self, text: &str) -> Vec<Instant> {
-        let requests = self.shared.requests.lock();
-        requests.iter().filter(|(_, uri)| uri.contains(text)).map(|(at, _)| *at).collect()
+        self.records(text).iter().map(|record| record.at).collect()
+    }
+
+    /// The body bytes forwarded so far in answer to those requests.
+    pub fn bytes(&self, text: &str) -> usize {
+        self.records(text).iter().map(|record| record.response_bytes.load(Ordering::SeqCst)).sum()
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.server.open_connections()
+    }
+
+    fn records(&self, text: &str) -> Vec<Arc<Record>> {
+        self.shared.requests.lock().iter().filter(|r| r.path.contains(text)).cloned().collect()
     }
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let mut connections = JoinSet::new();
-    while let Ok((stream, _)) = listener.accept().await {
-        stream.set_nodelay(true).unwrap();
-        let shared = shared.clone();
-        let service = service_fn(move |request| answer(request, shared.clone()));
-        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    }
-}
-
-async fn answer(request: Request<Incoming>, shared: Arc<Shared>) -> anyhow::Result<Response<Body>> {
-    let uri = request.uri().to_string();
-    let action = (shared.rule.lock())(&uri);
-    shared.requests.lock().push((Instant::now(), uri));
-    let truncate = matches!(action, Action::Truncate);
-    match action {
-        Action::Forward | Action::Truncate => {}
-        Action::ForwardAfter(gate) => gate.cancelled().await,
-        Action::Fail(code) => return Ok(Response::builder().status(code).body(Body::empty())?),
+async fn answer(
+    request: Request<Bytes>,
+    shared: Arc<Shared>,
+) -> anyhow::Result<Response<ResponseBody>> {
+    let path = request.uri().path_and_query().unwrap().to_string();
+    let action = (shared.rule.lock())(&path);
+    let record = Arc::new(Record { at: Instant::now(), path, response_bytes: 0.into() });
+    shared.requests.lock().push(record.clone());
+    match &action {
+        Action::Forward | Action::HoldHeaders | Action::Truncate => {}
+        Action::ForwardAfter(token) => token.cancelled().await,
+        Action::Delay(delay) => sleep(*delay).await,
+        Action::Fail(code) => return Ok(response(*code, "")),
         Action::Throttle(seconds) => {
-            return Ok(Response::builder()
-                .status(429)
-                .header(header::RETRY_AFTER, seconds)
-                .body(Body::empty())?);
+            let mut throttled = response(429, "");
+            throttled.headers_mut().insert(header::RETRY_AFTER, (*seconds).into());
+            return Ok(throttled);
         }
         Action::Drop => anyhow::bail!("dropped"),
     }
     let (mut head, body) = request.into_parts();
     head.headers.remove(header::HOST);
-    let body = Body::from(body.collect().await?.to_bytes());
-    let response = shared.api.0.send(Request::from_parts(head, body)).await?;
-    if !truncate {
-        return Ok(response);
-    }
-    let whole = response.into_body().collect_bytes().await?;
-    Ok(Response::new(Body::from(whole.slice(..whole.len() / 2))))
+    head.version = http::Version::HTTP_11;
+    let (head, mut body) =
+        shared.api.0.send(Request::from_parts(head, Body::from(body))).await?.into_parts();
+    let first = match action {
+        Action::HoldHeaders => body.frame().await,
+        Action::Truncate => {
+            let whole = body.collect_bytes().await?;
+            return Ok(response(200, whole.slice(..whole.len() / 2)));
+        }
+        _ => None,
+    };
+    let frames = stream::iter(first).chain(BodyStream::new(body)).inspect(move |frame| {
+        let data = frame.as_ref().ok().and_then(|frame| frame.data_ref());
+        record.response_bytes.fetch_add(data.map_or(0, Bytes::len), Ordering::SeqCst);
+    });
+    Ok(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
 }

@@ -39,6 +39,8 @@ struct Setting {
 struct Shared {
     target: AtomicU16,
     accepted: AtomicUsize,
+    open: AtomicUsize,
+    bytes: AtomicUsize,
     setting: watch::Sender<Setting>,
     idle_limit: Duration,
 }
@@ -59,8 +61,14 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let setting =
             watch::Sender::new(Setting { flow: Flow::Pass, blackholes: 0, disconnects: 0 });
-        let shared =
-            Arc::new(Shared { target: port.into(), accepted: 0.into(), setting, idle_limit });
+        let shared = Arc::new(Shared {
+            target: port.into(),
+            accepted: 0.into(),
+            open: 0.into(),
+            bytes: 0.into(),
+            setting,
+            idle_limit,
+        });
         let port = listener.local_addr().unwrap().port();
         Self {
             port,
@@ -98,13 +106,27 @@ impl Relay {
     pub fn accepted(&self) -> usize {
         self.shared.accepted.load(Ordering::SeqCst)
     }
+
+    pub fn open_connections(&self) -> usize {
+        self.shared.open.load(Ordering::SeqCst)
+    }
+
+    /// The bytes passed on so far, in both directions.
+    pub fn bytes(&self) -> usize {
+        self.shared.bytes.load(Ordering::SeqCst)
+    }
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         shared.accepted.fetch_add(1, Ordering::SeqCst);
-        connections.spawn(carry(client, shared.clone()));
+        shared.open.fetch_add(1, Ordering::SeqCst);
+        let shared = shared.clone();
+        connections.spawn(async move {
+            carry(client, shared.clone()).await;
+            shared.open.fetch_sub(1, Ordering::SeqCst);
+        });
         while connections.try_join_next().is_some() {}
     }
 }
@@ -150,6 +172,7 @@ async fn copy(client: &mut TcpStream, shared: &Shared) -> std::io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
+        shared.bytes.fetch_add(bytes.len(), Ordering::SeqCst);
         to.write_all(bytes).await?;
     }
 }
