@@ -17,7 +17,7 @@ use crate::{
     metrics::Metrics,
     net::{Acceptor, Address, Certificates, Listener},
     service::{self, Gateway},
-    upstream::{self, Api, Discovery, Informers, Reviewer, Schemas},
+    upstream::{self, Api, ApiReviewer, Discovery, Informers, Schemas},
 };
 
 /// The part of the drain timeout that is left for the process to exit in.
@@ -150,7 +150,7 @@ fn start_gateway(api: Api, config: &Config, auth: Auth, stop: &CancellationToken
     let informers = Informers::new(api.clone(), discovery.clone(), settings, limits, stop.clone());
     let authorizer = (auth == Auth::Kubernetes).then(|| {
         let reviewer =
-            Reviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
+            ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
         Authorizer::new(reviewer, config.auth_recheck)
     });
     Gateway::new(limits.clone(), metrics, authorizer, discovery, Schemas::new(api), informers)

@@ -1,8 +1,13 @@
-//! The questions that a query puts to the apiserver's authorizer.
+//! The permissions that a query needs, as the attributes of SubjectAccessReviews.
 
 use std::{fmt, sync::Arc};
 
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::authorization::v1::{
+        FieldSelectorAttributes, LabelSelectorAttributes, ResourceAttributes,
+    },
+    apimachinery::pkg::apis::meta::v1::FieldSelectorRequirement,
+};
 use smol_str::SmolStr;
 
 use crate::{
@@ -39,9 +44,9 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    /// Any one of these is enough. The widest comes first, as its answer serves the most queries;
-    /// the last is what the apiserver would ask.
-    pub fn ladder(verb: Verb, resource: &Arc<Resource>, selection: &Selection) -> Vec<Self> {
+    /// Any one of these permits the query. The widest comes first, as its result serves the most
+    /// queries. The last is what the apiserver itself would check.
+    pub fn alternatives(verb: Verb, resource: &Arc<Resource>, selection: &Selection) -> Vec<Self> {
         let (namespace, name) = (selection.namespace.clone(), selection.exact_name().clone());
         let everything = Self {
             verb,
@@ -50,32 +55,33 @@ impl Access {
             name: "".into(),
             selectors: None,
         };
-        let mut ladder = vec![
+        let mut alternatives = vec![
             everything.clone(),
             Self { namespace: namespace.clone(), ..everything.clone() },
             Self { namespace, name: name.clone(), ..everything.clone() },
         ];
         if verb == Verb::Get && resource.group.is_empty() && resource.plural == "namespaces" {
-            // The apiserver takes a Namespace's own URL to be within it.
-            ladder.push(Self { namespace: name.clone(), name, ..everything });
+            // The apiserver treats a Namespace as being inside itself.
+            alternatives.push(Self { namespace: name.clone(), name, ..everything });
         } else if verb != Verb::Get
             && (selection.labels.terms() > 0 || !selection.fields.is_empty())
         {
             let selectors = Some((selection.labels.clone(), selection.fields.clone()));
-            ladder.push(Self { selectors, ..ladder[2].clone() });
+            alternatives.push(Self { selectors, ..alternatives[2].clone() });
         }
-        ladder.dedup();
-        ladder
+        alternatives.dedup();
+        alternatives
     }
 
-    /// What must be allowed as well. No real `get` lacks a name, so a yes to such a question may
-    /// have passed a webhook that denies some objects; one who may watch them all loses nothing by that.
-    pub fn companion(&self) -> Option<Self> {
+    /// What must be allowed as well. A real `get` always has a name, so a webhook that denies some
+    /// objects may still allow a `get` without one. That result is safe to use only for a caller
+    /// who may also watch all those objects.
+    pub fn prerequisite(&self) -> Option<Self> {
         (self.verb == Verb::Get && self.name.is_empty() && *self != Self::status())
             .then(|| Self { verb: Verb::Watch, ..self.clone() })
     }
 
-    /// The right to `AdminService`. RBAC takes rules for resources that the cluster does not serve.
+    /// The permission for `AdminService`. RBAC takes rules for resources that the cluster does not serve.
     pub fn status() -> Self {
         let (group, version, kind, plural) =
             ("watchgate".into(), "v1".into(), "Status".into(), "status".into());
@@ -84,31 +90,33 @@ impl Access {
     }
 
     /// The `resourceAttributes` of a SubjectAccessReview.
-    pub fn attributes(&self) -> Value {
-        let Resource { group, version, plural, .. } = &*self.resource;
-        let mut attributes = json!({
-            "verb": self.verb.as_str(),
-            "group": group.as_str(),
-            "version": version.as_str(),
-            "resource": plural.as_str(),
-            "namespace": self.namespace.as_str(),
-            "name": self.name.as_str(),
-        });
-        let Some((labels, fields)) = &self.selectors else { return attributes };
-        if labels.terms() > 0 {
-            attributes["labelSelector"] = json!({ "rawSelector": labels.to_string() });
-        }
+    pub fn attributes(&self) -> ResourceAttributes {
         let requirement = |term: &FieldTerm| {
-            let operator = if term.equal { "In" } else { "NotIn" };
-            Some(
-                json!({ "key": term.field.path()?, "operator": operator, "values": [term.value.as_str()] }),
-            )
+            Some(FieldSelectorRequirement {
+                key: term.field.path()?.into(),
+                operator: if term.equal { "In" } else { "NotIn" }.into(),
+                values: Some(vec![term.value.to_string()]),
+            })
         };
+        let (labels, fields) = self.selectors.clone().unwrap_or_default();
         let requirements: Vec<_> = fields.iter().filter_map(requirement).collect();
-        if !requirements.is_empty() {
-            attributes["fieldSelector"] = json!({ "requirements": requirements });
+        ResourceAttributes {
+            verb: Some(self.verb.as_str().into()),
+            group: Some(self.resource.group.to_string()),
+            version: Some(self.resource.version.to_string()),
+            resource: Some(self.resource.plural.to_string()),
+            subresource: None,
+            namespace: Some(self.namespace.to_string()),
+            name: Some(self.name.to_string()),
+            label_selector: (labels.terms() > 0).then(|| LabelSelectorAttributes {
+                raw_selector: Some(labels.to_string()),
+                requirements: None,
+            }),
+            field_selector: (!requirements.is_empty()).then_some(FieldSelectorAttributes {
+                raw_selector: None,
+                requirements: Some(requirements),
+            }),
         }
-        attributes
     }
 }
 
@@ -130,24 +138,24 @@ mod tests {
     use super::*;
     use crate::model::{Field, testing::config_maps};
 
-    fn rungs(selection: &Selection) -> Vec<String> {
-        let ladder = Access::ladder(Verb::Watch, &config_maps().into(), selection);
-        let rung = |a: &Access| {
+    fn scopes(selection: &Selection) -> Vec<String> {
+        let alternatives = Access::alternatives(Verb::Watch, &config_maps().into(), selection);
+        let scope = |a: &Access| {
             format!("{}/{}{}", a.namespace, a.name, a.selectors.as_ref().map_or("", |_| "?"))
         };
-        ladder.iter().map(rung).collect()
+        alternatives.iter().map(scope).collect()
     }
 
     #[test]
-    fn only_an_equality_on_the_name_narrows_the_question() {
+    fn only_an_equality_on_the_name_narrows_the_review() {
         let selecting = |field, equal| Selection {
             namespace: "n".into(),
             fields: [FieldTerm { field, equal, value: "x".into() }].into(),
             ..Selection::default()
         };
-        assert_eq!(rungs(&Selection::default()), ["/"]);
-        assert_eq!(rungs(&selecting(Field::Name, true)), ["/", "n/", "n/x", "n/x?"]);
-        assert_eq!(rungs(&selecting(Field::Name, false)), ["/", "n/", "n/?"]);
-        assert_eq!(rungs(&selecting(Field::Namespace, true)), ["/", "n/", "n/?"]);
+        assert_eq!(scopes(&Selection::default()), ["/"]);
+        assert_eq!(scopes(&selecting(Field::Name, true)), ["/", "n/", "n/x", "n/x?"]);
+        assert_eq!(scopes(&selecting(Field::Name, false)), ["/", "n/", "n/?"]);
+        assert_eq!(scopes(&selecting(Field::Namespace, true)), ["/", "n/", "n/?"]);
     }
 }

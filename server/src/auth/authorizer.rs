@@ -1,4 +1,4 @@
-//! Answers who a caller is and what they may do, from a cache or from the apiserver. It fails closed.
+//! Answers who a caller is and what they may do, from a cache or by a review. It fails closed.
 
 use std::{
     hash::{Hash, Hasher},
@@ -6,24 +6,25 @@ use std::{
     time::Duration,
 };
 
-use super::{Access, Credentials, User, Validity, memo::Memo};
+use super::{Access, Credentials, User, Validity, cache::ReviewCache};
 use crate::{
     error::{Error, Quoted, Reason},
     upstream::Reviewer,
 };
 
 pub(crate) struct Authorizer {
-    reviewer: Arc<Reviewer>,
-    users: Memo<Arc<User>>,
-    rights: Memo<()>,
+    reviewer: Arc<dyn Reviewer>,
+    users: ReviewCache<Arc<User>>,
+    permissions: ReviewCache<()>,
 }
 
 impl Authorizer {
-    pub fn new(reviewer: Reviewer, recheck: Duration) -> Self {
-        Self { reviewer: reviewer.into(), users: Memo::new(recheck), rights: Memo::new(recheck) }
+    pub fn new(reviewer: impl Reviewer + 'static, recheck: Duration) -> Self {
+        let (users, permissions) = (ReviewCache::new(recheck), ReviewCache::new(recheck));
+        Self { reviewer: Arc::new(reviewer), users, permissions }
     }
 
-    /// Credentials that were `accepted_before` are reviewed even in a flood of bad tokens.
+    /// Credentials that were `accepted_before` are exempt from the rate limit on bad tokens.
     pub async fn identify(
         &self,
         credentials: &Arc<Credentials>,
@@ -33,13 +34,13 @@ impl Authorizer {
             let message = "send a Kubernetes token as \"authorization: Bearer TOKEN\", or a client certificate";
             return Err(Error::new(Reason::Unauthenticated, message));
         }
-        let stranger = !accepted_before && !self.users.has_accepted(&credentials.fingerprint);
-        if stranger && credentials.certificate.is_none() {
-            // Refused here, a flood cannot push good tokens out of the cache either.
-            self.reviewer.admit_stranger()?;
+        let is_new = !accepted_before && !self.users.was_accepted(&credentials.fingerprint);
+        if is_new && credentials.certificate.is_none() {
+            // Before the cache, so that a flood of bad tokens cannot evict the good ones.
+            self.reviewer.admit_new_token()?;
         }
-        let ask = || identify(self.reviewer.clone(), credentials.clone(), stranger);
-        self.users.get(credentials.fingerprint, ask).await?.ok_or_else(|| {
+        let review = || authenticate(self.reviewer.clone(), credentials.clone(), is_new);
+        self.users.get(&credentials.fingerprint, review).await?.ok_or_else(|| {
             let message = match credentials.token {
                 Some(_) => "the apiserver does not accept the token: it is wrong, expired or for another audience",
                 None => "the client certificate has expired, is no longer trusted, or has no common name",
@@ -52,50 +53,51 @@ impl Authorizer {
     pub async fn authorize<'a>(
         &self,
         user: &Arc<User>,
-        ladder: &'a [Access],
+        alternatives: &'a [Access],
     ) -> Result<(&'a Access, Validity), Error> {
-        let mut unanswered = None;
-        for access in ladder {
-            let answer = async {
-                let Some(grant) = self.ask(user, access).await? else { return Ok(None) };
-                match access.companion() {
-                    Some(companion) => {
-                        Ok(self.ask(user, &companion).await?.map(|also| grant.and(also)))
-                    }
-                    None => Ok(Some(grant)),
-                }
-            };
-            match answer.await {
-                Ok(Some(grant)) => return Ok((access, grant)),
+        let mut failure = None;
+        for access in alternatives {
+            match self.review_with_prerequisite(user, access).await {
+                Ok(Some(validity)) => return Ok((access, validity)),
                 Ok(None) => {}
-                Err(error) => unanswered = Some(error),
+                Err(error) => failure = Some(error),
             }
         }
-        Err(unanswered.unwrap_or_else(|| {
-            let wanted = ladder.last().map(Access::to_string).unwrap_or_default();
-            let message = format!(
-                "the user {} may not {wanted}; bind them to a role that allows it",
-                Quoted(&user.name)
-            );
+        Err(failure.unwrap_or_else(|| {
+            let wanted = alternatives.last().map(Access::to_string).unwrap_or_default();
+            let user = Quoted(&user.name);
+            let message =
+                format!("the user {user} may not {wanted}; bind them to a role that allows it");
             Error::new(Reason::Forbidden, message)
         }))
     }
 
-    async fn ask(&self, user: &Arc<User>, access: &Access) -> Result<Option<Validity>, Error> {
-        let ask = || {
-            let (reviewer, user, attributes) =
-                (self.reviewer.clone(), user.clone(), access.attributes());
-            async move { reviewer.access(&user, attributes).await }
+    async fn review_with_prerequisite(
+        &self,
+        user: &Arc<User>,
+        access: &Access,
+    ) -> Result<Option<Validity>, Error> {
+        match (self.review(user, access).await?, access.prerequisite()) {
+            (Some(first), Some(also)) => Ok(self.review(user, &also).await?.map(|v| v.and(first))),
+            (validity, _) => Ok(validity),
+        }
+    }
+
+    async fn review(&self, user: &Arc<User>, access: &Access) -> Result<Option<Validity>, Error> {
+        let review = || {
+            let (reviewer, spec) = (self.reviewer.clone(), user.review_of(access.attributes()));
+            async move { Ok(reviewer.review_access(spec).await?.then_some(())) }
         };
-        Ok(self.rights.get(fingerprint(&(user, access)), ask).await?.map(|((), grant)| grant))
+        let outcome = self.permissions.get(&fingerprint(&(user, access)), review).await?;
+        Ok(outcome.map(|((), validity)| validity))
     }
 }
 
-/// A key of fixed size, however long the names and selectors are.
-fn fingerprint(question: &impl Hash) -> blake3::Hash {
-    struct Strong(blake3::Hasher);
+/// A cache key of fixed size, however long the names and selectors are.
+fn fingerprint(value: &impl Hash) -> blake3::Hash {
+    struct Blake3(blake3::Hasher);
 
-    impl Hasher for Strong {
+    impl Hasher for Blake3 {
         fn write(&mut self, bytes: &[u8]) {
             self.0.update(bytes);
         }
@@ -105,24 +107,21 @@ fn fingerprint(question: &impl Hash) -> blake3::Hash {
         }
     }
 
-    let mut hasher = Strong(blake3::Hasher::new());
-    question.hash(&mut hasher);
+    let mut hasher = Blake3(blake3::Hasher::new());
+    value.hash(&mut hasher);
     hasher.0.finalize()
 }
 
-/// A certificate counts before a token, as at the apiserver.
-async fn identify(
-    reviewer: Arc<Reviewer>,
+/// A certificate takes precedence over a token, as at the apiserver.
+async fn authenticate(
+    reviewer: Arc<dyn Reviewer>,
     credentials: Arc<Credentials>,
-    stranger: bool,
+    is_new: bool,
 ) -> Result<Option<Arc<User>>, Error> {
-    let certificate =
-        credentials.certificate.as_ref().filter(|certificate| certificate.is_trusted());
-    let user = match (
-        certificate.and_then(|certificate| User::of_certificate(certificate.leaf())),
-        &credentials.token,
-    ) {
-        (None, Some(token)) => reviewer.token(token, stranger).await?,
+    let certificate = credentials.certificate.as_ref().filter(|c| c.is_trusted());
+    let user = match (certificate.and_then(|c| User::of_certificate(c.leaf())), &credentials.token)
+    {
+        (None, Some(token)) => reviewer.review_token(token, is_new).await?.map(User::from),
         (user, _) => user,
     };
     Ok(user.map(Arc::new))

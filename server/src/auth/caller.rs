@@ -43,7 +43,7 @@ impl Caller {
         selection: &Selection,
     ) -> Result<Arc<Grant>, Error> {
         let Self { authorizer, credentials, changes, .. } = self;
-        let alternatives = Access::ladder(verb, resource, selection);
+        let alternatives = Access::alternatives(verb, resource, selection);
         let (access, validity) = review(authorizer, credentials, &alternatives).await?;
         let mut grants = self.grants.lock();
         let is_allowed = |grant: &Arc<Grant>| matches!(grant.status(), GrantStatus::Allowed);

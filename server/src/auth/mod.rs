@@ -2,9 +2,9 @@
 
 mod access;
 mod authorizer;
+mod cache;
 mod caller;
 mod grant;
-mod memo;
 mod user;
 
 use std::time::Duration;

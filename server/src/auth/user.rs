@@ -1,8 +1,11 @@
-//! Callers, and what they prove themselves with.
+//! Users and their credentials.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use k8s_openapi::api::{
+    authentication::v1::UserInfo,
+    authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
+};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 /// A certificate whose key the client has proved to hold.
@@ -14,20 +17,29 @@ pub(crate) trait Certificate: Send + Sync {
     fn is_trusted(&self) -> bool;
 }
 
-/// A Kubernetes `UserInfo`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
-#[serde(default)]
+/// A `UserInfo` that can be hashed.
+#[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct User {
-    /// A TokenReview's answer and a SubjectAccessReview's question name this differently.
-    #[serde(rename(deserialize = "username", serialize = "user"))]
     pub name: String,
-    uid: String,
-    groups: Vec<String>,
-    extra: BTreeMap<String, Vec<String>>,
+    uid: Option<String>,
+    groups: Option<Vec<String>>,
+    extra: Option<BTreeMap<String, Vec<String>>>,
+}
+
+impl From<UserInfo> for User {
+    fn from(UserInfo { username, uid, groups, extra }: UserInfo) -> Self {
+        Self { name: username.unwrap_or_default(), uid, groups, extra }
+    }
 }
 
 impl User {
-    /// As the apiserver reads a verified certificate. `None` if it names nobody.
+    pub(super) fn review_of(&self, attributes: ResourceAttributes) -> SubjectAccessReviewSpec {
+        let Self { name, uid, groups, extra } = self.clone();
+        let (user, resource_attributes) = (Some(name), Some(attributes));
+        SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..<_>::default() }
+    }
+
+    /// Reads a verified certificate as the apiserver does. `None` if it has no common name.
     pub fn of_certificate(der: &[u8]) -> Option<Self> {
         let (_, certificate) = X509Certificate::from_der(der).ok()?;
         let text =
@@ -41,7 +53,7 @@ impl User {
         {
             groups.push("system:authenticated".into());
         }
-        Some(Self { name, groups, ..Self::default() })
+        Some(Self { name, groups: Some(groups), ..Self::default() })
     }
 }
 
@@ -49,7 +61,7 @@ impl User {
 pub(crate) struct Credentials {
     pub(super) token: Option<Box<str>>,
     pub(super) certificate: Option<Arc<dyn Certificate>>,
-    /// What caches go by, so that they hold no token.
+    /// The key for caches, so that they hold no token.
     pub(super) fingerprint: blake3::Hash,
 }
 

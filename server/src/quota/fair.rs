@@ -1,93 +1,82 @@
-//! Takes turns at reviews, so that no caller's crowd of them delays another's.
+//! A concurrency limit that no single queue of requests can use up.
 
 use std::{
     collections::HashMap,
+    hash::Hash,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
 
-const AT_ONCE: usize = 16;
-const AT_ONCE_PER_LANE: usize = 6;
-const MAX_WAITING_PER_LANE: usize = 4096;
+const MAX_CONCURRENT: usize = 16;
+const MAX_CONCURRENT_PER_QUEUE: usize = 6;
+const MAX_QUEUE_LENGTH: usize = 4096;
 const MAX_WAIT: Duration = Duration::from_secs(10);
-/// With `AT_ONCE_PER_LANE`, this allows a lane 200 refusals a second.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(30);
 
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) enum Lane {
-    NewTokens,
-    KnownTokens,
-    User(String),
-}
-
-pub(crate) struct FairLimiter {
+/// There is a queue for each value of `K`.
+pub(crate) struct FairLimiter<K> {
     all: Arc<Semaphore>,
-    lanes: Mutex<HashMap<Lane, Weak<Semaphore>>>,
+    queues: Mutex<HashMap<K, Weak<Semaphore>>>,
 }
 
-pub(crate) struct Turn {
-    lane: OwnedSemaphorePermit,
-    _all: OwnedSemaphorePermit,
+/// The permission to run one request. Dropping it lets the next one run.
+pub(crate) struct Seat {
+    in_queue: OwnedSemaphorePermit,
+    _in_all: OwnedSemaphorePermit,
 }
 
-impl FairLimiter {
+impl<K: Eq + Hash> FairLimiter<K> {
     pub fn new() -> Self {
-        Self { all: Arc::new(Semaphore::new(AT_ONCE)), lanes: Mutex::default() }
+        Self { all: Arc::new(Semaphore::new(MAX_CONCURRENT)), queues: Mutex::default() }
     }
 
-    /// `None` if too many wait, or for too long.
-    pub async fn take(&self, lane: Lane) -> Option<Turn> {
-        let lane =
-            Some(self.lane(lane)).filter(|lane| Arc::strong_count(lane) <= MAX_WAITING_PER_LANE)?;
+    /// `None` if the queue is full, or the wait too long.
+    pub async fn acquire(&self, key: K) -> Option<Seat> {
+        let queue = Some(self.queue(key)).filter(|q| Arc::strong_count(q) <= MAX_QUEUE_LENGTH)?;
         let waiting = async {
-            Some(Turn {
-                lane: lane.acquire_owned().await.ok()?,
-                _all: self.all.clone().acquire_owned().await.ok()?,
-            })
+            let in_queue = queue.acquire_owned().await.ok()?;
+            Some(Seat { in_queue, _in_all: self.all.clone().acquire_owned().await.ok()? })
         };
         timeout(MAX_WAIT, waiting).await.ok()?
     }
 
-    fn lane(&self, lane: Lane) -> Arc<Semaphore> {
-        let mut lanes = self.lanes.lock();
-        if lanes.len() == lanes.capacity() {
-            lanes.retain(|_, turns| turns.strong_count() > 0);
+    fn queue(&self, key: K) -> Arc<Semaphore> {
+        let mut queues = self.queues.lock();
+        if queues.len() == queues.capacity() {
+            queues.retain(|_, queue| queue.strong_count() > 0);
         }
-        lanes.get(&lane).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turns = Arc::new(Semaphore::new(AT_ONCE_PER_LANE));
-            lanes.insert(lane, Arc::downgrade(&turns));
-            turns
+        queues.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::new(Semaphore::new(MAX_CONCURRENT_PER_QUEUE));
+            queues.insert(key, Arc::downgrade(&queue));
+            queue
         })
     }
 }
 
-impl Turn {
-    pub fn end_in_refusal(self) {
-        let lane = self.lane;
-        tokio::spawn(async move {
-            sleep(PAUSE_AFTER_REFUSAL).await;
-            drop(lane);
-        });
+impl Seat {
+    /// Frees the seat for other queues at once, and for its own after `delay`.
+    pub fn throttle_queue(self, delay: Duration) {
+        tokio::spawn(sleep(delay).map(|()| drop(self.in_queue)));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::{FutureExt, future::join_all};
+    use futures::future::join_all;
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_lane_holds_up_no_other() {
-        let turns = FairLimiter::new();
-        let _taken = join_all((0..AT_ONCE_PER_LANE).map(|_| turns.take(Lane::NewTokens))).await;
-        assert!(turns.take(Lane::KnownTokens).now_or_never().flatten().is_some());
-        assert!(turns.take(Lane::NewTokens).await.is_none());
+    async fn a_full_queue_blocks_no_other() {
+        let limiter = FairLimiter::new();
+        let _seats = join_all((0..MAX_CONCURRENT_PER_QUEUE).map(|_| limiter.acquire("a"))).await;
+        assert!(limiter.acquire("b").now_or_never().flatten().is_some());
+        assert!(limiter.acquire("a").await.is_none());
     }
 }

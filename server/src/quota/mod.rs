@@ -5,6 +5,6 @@ mod fair;
 mod limits;
 
 pub(crate) use bytes::{Permit, Quota};
-pub(crate) use fair::{FairLimiter, Lane, Turn};
+pub(crate) use fair::{FairLimiter, Seat};
 pub use limits::Limits;
 pub(crate) use limits::{Limit, limit};

@@ -8,11 +8,10 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use kube::client::Body;
-use serde::Deserialize;
+use kube::{client::Body, core::Status};
 use tokio::{
     sync::Mutex,
-    time::{Instant, timeout, timeout_at},
+    time::{self, Instant, timeout_at},
 };
 
 use crate::{
@@ -24,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MIN_CLIENT_LIFE: Duration = Duration::from_secs(1);
 
-/// Why a request, or a watch, came to nothing.
+/// Why a request or a watch failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("the apiserver answered {code}: {message}")]
@@ -48,6 +47,11 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    fn status(code: u16, message: String, retry_after_seconds: u32) -> Self {
+        let delay = Duration::from_secs(retry_after_seconds.into()).min(MAX_RETRY_AFTER);
+        Self::Status { code, message, retry_after: Some(delay).filter(|d| !d.is_zero()) }
+    }
+
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status { code, .. } => Some(*code),
@@ -75,25 +79,10 @@ impl From<Failure> for Error {
     }
 }
 
-/// The parts of a `metav1.Status` that matter here.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Status {
-    code: u16,
-    message: String,
-    details: StatusDetails,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct StatusDetails {
-    retry_after_seconds: Option<u64>,
-}
-
 impl From<Status> for Failure {
-    fn from(Status { code, message, details }: Status) -> Self {
-        let retry_after = details.retry_after_seconds.map(Duration::from_secs);
-        Self::Status { code, message, retry_after: retry_after.map(|d| d.min(MAX_RETRY_AFTER)) }
+    fn from(Status { code, message, details, .. }: Status) -> Self {
+        let seconds = details.map_or(0, |details| details.retry_after_seconds);
+        Self::status(code, message, seconds)
     }
 }
 
@@ -101,19 +90,19 @@ pub(crate) struct Api {
     config: kube::Config,
     client: Mutex<(kube::Client, Instant)>,
     /// Set when the client's pooled connections may be silently dead, or its credentials old.
-    suspect: AtomicBool,
+    needs_rebuild: AtomicBool,
 }
 
 impl Api {
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
-        // kube would otherwise retry for minutes behind our back, while subscribers look live.
+        // kube would otherwise retry for minutes, during which subscribers would look live.
         config.default_retry = false;
         config.disable_compression = true;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let agent = concat!("watchgate/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(agent)));
         let client = Mutex::new((config.clone().try_into()?, Instant::now()));
-        Ok(Self { config, client, suspect: AtomicBool::new(false) })
+        Ok(Self { config, client, needs_rebuild: AtomicBool::new(false) })
     }
 
     pub fn get(path: &str) -> http::request::Builder {
@@ -124,10 +113,10 @@ impl Api {
     pub async fn open(
         &self,
         request: http::Result<Request<Body>>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Response<Body>, Failure> {
         let request = request.map_err(|error| Failure::Transport(error.to_string()))?;
-        let response = timeout(patience, async { self.client().await.send(request).await })
+        let response = time::timeout(timeout, async { self.client().await.send(request).await })
             .await
             .map_err(|_| self.timed_out())?
             .map_err(|error| Failure::Transport(root_cause(&error)))?;
@@ -135,34 +124,31 @@ impl Api {
             return Ok(response);
         }
         if response.status() == StatusCode::UNAUTHORIZED {
-            self.suspect.store(true, Ordering::Relaxed);
+            self.needs_rebuild.store(true, Ordering::Relaxed);
         }
         let (head, body) = response.into_parts();
         let body = self.read_all(body, CONNECT_TIMEOUT, 1 << 20).await.unwrap_or_default();
-        let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
-        status.code = head.status.as_u16();
-        if status.message.is_empty() {
-            status.message = head.status.canonical_reason().unwrap_or_default().into();
-        }
-        let retry_after = head.headers.get(header::RETRY_AFTER);
-        if let Some(seconds) = retry_after.and_then(|value| value.to_str().ok()?.parse().ok()) {
-            status.details.retry_after_seconds = Some(seconds);
-        }
-        Err(status.into())
+        let Status { message, details, .. } = serde_json::from_slice(&body).unwrap_or_default();
+        let reason = head.status.canonical_reason().unwrap_or_default();
+        let message = if message.is_empty() { reason.into() } else { message };
+        let header =
+            head.headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
+        let seconds = header.or(details.map(|d| d.retry_after_seconds)).unwrap_or(0);
+        Err(Failure::status(head.status.as_u16(), message, seconds))
     }
 
     /// A starting apiserver answers before it knows its CRDs and RBAC rules.
-    pub async fn is_ready(&self, patience: Duration) -> Result<bool, Failure> {
-        match self.open(Request::get("/readyz").body(Body::empty()), patience).await {
+    pub async fn is_ready(&self, timeout: Duration) -> Result<bool, Failure> {
+        match self.open(Request::get("/readyz").body(Body::empty()), timeout).await {
             Ok(response) => {
-                self.read_all(response.into_body(), patience, 1 << 20).await.map(|_| true)
+                self.read_all(response.into_body(), timeout, 1 << 20).await.map(|_| true)
             }
             Err(Failure::Status { code, retry_after: None, .. }) => Ok(code < 500),
             Err(failure) => Err(failure),
         }
     }
 
-    /// The next piece of a body, or `None` at its end.
+    /// The next chunk of a body, or `None` at its end.
     pub async fn read(&self, body: &mut Body, deadline: Instant) -> Result<Option<Bytes>, Failure> {
         match timeout_at(deadline, body.frame()).await.map_err(|_| self.timed_out())? {
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
@@ -171,31 +157,33 @@ impl Api {
         }
     }
 
-    /// A whole body, which may be silent for `patience` at a time.
+    /// A whole body, which may be silent for `timeout` at a time.
     pub async fn read_all(
         &self,
         mut body: Body,
-        patience: Duration,
+        timeout: Duration,
         max_bytes: usize,
     ) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
-        while let Some(piece) = self.read(&mut body, Instant::now() + patience).await? {
-            if bytes.len() + piece.len() > max_bytes {
+        while let Some(chunk) = self.read(&mut body, Instant::now() + timeout).await? {
+            if bytes.len() + chunk.len() > max_bytes {
                 return Err(Failure::TooLong(max_bytes));
             }
-            bytes.extend_from_slice(&piece);
+            bytes.extend_from_slice(&chunk);
         }
         Ok(bytes)
     }
 
     fn timed_out(&self) -> Failure {
-        self.suspect.store(true, Ordering::Relaxed);
+        self.needs_rebuild.store(true, Ordering::Relaxed);
         Failure::Timeout
     }
 
     async fn client(&self) -> kube::Client {
         let mut current = self.client.lock().await;
-        if current.1.elapsed() >= MIN_CLIENT_LIFE && self.suspect.swap(false, Ordering::Relaxed) {
+        if current.1.elapsed() >= MIN_CLIENT_LIFE
+            && self.needs_rebuild.swap(false, Ordering::Relaxed)
+        {
             current.1 = Instant::now();
             // Building a client reads files and may run a credential plugin.
             let config = self.config.clone();

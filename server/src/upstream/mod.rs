@@ -13,12 +13,14 @@ mod registry;
 mod retry;
 mod review;
 mod schema;
+mod singleflight;
 mod watch;
 
 pub(crate) use api::Api;
 pub(crate) use discovery::{Discovery, DiscoveryResult};
 pub(crate) use registry::{InformerHandle, InformerStatus, Informers, Settings};
-pub(crate) use review::Reviewer;
+pub(crate) use review::{ApiReviewer, Reviewer};
 pub(crate) use schema::Schemas;
+pub(crate) use singleflight::Singleflight;
 #[cfg(feature = "fuzzing")]
 pub(crate) use watch::Decoder;

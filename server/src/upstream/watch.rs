@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use kube::client::Body;
+use kube::{client::Body, core::Status};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{
-    Api,
-    api::{Failure, Status},
-    registry::Scope,
-};
+use super::{Api, api::Failure, registry::Scope};
 use crate::model::{Object, Resource, ResourceVersion};
 
 /// How long past its `timeoutSeconds` a watch may be silent before it counts as dead.
