@@ -20,7 +20,7 @@ pub struct Connection {
         value_name = "ADDRESS"
     )]
     server: String,
-    /// The authority of the gateway's certificate; it turns on TLS
+    /// The CA of the gateway's certificate; it turns on TLS
     #[arg(
         long,
         visible_alias = "ca",
@@ -86,7 +86,7 @@ impl Connection {
             (_, Some(path)) => builder.token_file(path),
             _ if self.service_account => builder.service_account(),
             _ if self.kube_credentials => builder.kube_credentials(&self.cluster.config().await?),
-            // Read here, as clap would find a variable in conflict with another flag.
+            // Not read by clap, which would report a variable as conflicting with another flag.
             _ => match ["WATCHGATE_TOKEN", "WATCHGATE_TOKEN_FILE"]
                 .map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
             {

@@ -50,7 +50,7 @@ impl Get {
             stale |= list.stale;
             objects.extend(list.items);
         }
-        // Two spellings may name one kind.
+        // Two arguments may name one kind, as `po` and `pods` do.
         let mut seen = std::collections::HashSet::new();
         objects.retain(|object| object.uid().is_empty() || seen.insert(object.uid().to_owned()));
 

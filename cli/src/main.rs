@@ -5,7 +5,7 @@ mod connection;
 mod get;
 mod kubeconfig;
 mod output;
-mod patience;
+mod reconnect;
 mod serve;
 mod status;
 mod targets;

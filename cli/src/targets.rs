@@ -33,16 +33,16 @@ pub struct Targets {
     /// Only these paths, and only changes to them, such as status.phase,spec.nodeName
     #[arg(long, value_name = "PATHS")]
     fields: Vec<String>,
-    /// Only this cut of each object, and only changes to it
+    /// Only this part of each object, and only changes to it
     #[arg(long, default_value = "full", ignore_case = true)]
-    view: Cut,
+    view: ViewFlag,
     /// Only one part of the objects: 0/3, 1/3 and 2/3 together are all
     #[arg(long, value_parser = shard, value_name = "INDEX/COUNT")]
     shard: Option<(u32, u32)>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Cut {
+enum ViewFlag {
     Full,
     #[value(alias = "no_managed_fields")]
     NoManagedFields,
@@ -58,9 +58,9 @@ impl Targets {
             Some(namespace) => namespace.into(),
         };
         let view = match self.view {
-            Cut::Full => View::Full,
-            Cut::NoManagedFields => View::NoManagedFields,
-            Cut::Metadata => View::Metadata,
+            ViewFlag::Full => View::Full,
+            ViewFlag::NoManagedFields => View::NoManagedFields,
+            ViewFlag::Metadata => View::Metadata,
         };
         let words = joined_at_commas(&self.words);
         let queries = kinds_and_names(&words)?.into_iter().map(|(kind, name)| {
@@ -105,11 +105,11 @@ fn paths(list: &str) -> impl Iterator<Item = &str> {
     list.split(separates).map(str::trim).filter(|path| !path.is_empty())
 }
 
-/// Completes only if a request fails, or any of its targets is refused.
-pub async fn first_refusal<T>(
+/// Completes only if a request fails, or any of its targets is rejected.
+pub async fn first_rejection<T>(
     request: impl Future<Output = Result<Vec<(T, Error)>, Error>>,
 ) -> anyhow::Error {
-    match request.await.map(|refused| refused.into_iter().next()) {
+    match request.await.map(|rejected| rejected.into_iter().next()) {
         Ok(None) => std::future::pending().await,
         Ok(Some((_, error))) | Err(error) => error.into(),
     }

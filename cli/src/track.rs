@@ -11,8 +11,8 @@ use watchgate_client::{TrackEvent, Trigger, TriggerCause};
 use crate::{
     connection::Connection,
     output,
-    patience::Patience,
-    targets::{Targets, first_refusal},
+    reconnect::Reconnect,
+    targets::{Targets, first_rejection},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -49,7 +49,7 @@ pub struct Track {
     exec: Vec<OsString>,
 
     #[command(flatten)]
-    patience: Patience,
+    reconnect: Reconnect,
 
     #[command(flatten)]
     connection: Connection,
@@ -60,23 +60,24 @@ impl Track {
         let references = self.targets.queries(&self.connection.cluster)?;
         let observer = crate::status::observer(&self.observer);
         let (tracker, mut events) = self.connection.client().await?.tracker(None);
-        let mut registered = std::pin::pin!(first_refusal(tracker.replace(&observer, references)));
+        let mut registered =
+            std::pin::pin!(first_rejection(tracker.replace(&observer, references)));
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         loop {
             let event = tokio::select! {
                 biased;
                 error = &mut registered => return Err(error),
                 event = events.next() => event.context("the tracker stopped")?,
-                error = self.patience.run_out() => return Err(error),
+                error = self.reconnect.timed_out() => return Err(error),
                 () = &mut pipe_closed => return Ok(()),
             };
             match event {
                 TrackEvent::Trigger(trigger) => {
-                    self.patience.heard_from_gateway();
+                    self.reconnect.mark_connected();
                     self.handle(&trigger).await?;
                 }
                 TrackEvent::Condition(_, _, condition) | TrackEvent::Connection(condition) => {
-                    self.patience.report(&condition);
+                    self.reconnect.report(&condition);
                 }
                 TrackEvent::Failed(_, _, error) | TrackEvent::Error(error) => bail!(error),
                 _ => {}

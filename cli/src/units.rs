@@ -2,8 +2,8 @@
 
 use std::{fmt, time::Duration};
 
-/// Longer than anybody means, and short enough to add to a clock.
-const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// Longer durations are clamped to this, so that adding one to an `Instant` cannot overflow.
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// A flag's number of bytes. It is shown as Kubernetes writes quantities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,9 @@ pub fn count(text: &str) -> Result<usize, &'static str> {
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = humantime::parse_duration(text.trim());
-    duration.map(|d| d.min(LONGEST)).map_err(|_| "expected a duration such as 500ms, 30s or 2m")
+    duration
+        .map(|d| d.min(MAX_DURATION))
+        .map_err(|_| "expected a duration such as 500ms, 30s or 2m")
 }
 
 pub fn whole_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -67,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kubernetes_and_go_spellings_work() {
+    fn kubernetes_and_go_notations_work() {
         assert_eq!(
             ["64Mi", "64MiB", "64 mib", "67108864"].map(Size::parse),
             [Ok(Size(64 << 20)); 4]

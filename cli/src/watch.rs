@@ -14,11 +14,11 @@ use watchgate_client::{Client, Event, Query, RawObject, Reason};
 use crate::{
     connection::Connection,
     output::{self, Columns, Output, Printer, progress::Progress},
-    patience::Patience,
-    targets::{Targets, first_refusal, place},
+    reconnect::Reconnect,
+    targets::{Targets, first_rejection, place},
 };
 
-const LONGEST_HOLD: Duration = Duration::from_secs(2);
+const MAX_ROW_DELAY: Duration = Duration::from_secs(2);
 
 /// Print objects, then every change to them
 #[derive(Args)]
@@ -38,7 +38,7 @@ pub struct Watch {
     wait_for_kind: bool,
 
     #[command(flatten)]
-    patience: Patience,
+    reconnect: Reconnect,
 
     #[command(flatten)]
     connection: Connection,
@@ -59,21 +59,22 @@ impl Watch {
         let mut events = self.events(&self.connection.client().await?, queries)?;
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         // A kind that is slow to load must not hold back the rows of the others.
-        let mut rows_due = std::pin::pin!(sleep(LONGEST_HOLD).fuse());
+        let mut rows_due = std::pin::pin!(sleep(MAX_ROW_DELAY).fuse());
         let (mut progress, mut loaded) = (Progress::start(), 0);
         loop {
             let event = tokio::select! {
-                event = events.next() => event.context("the watch ended")??,
-                error = self.patience.run_out() => return Err(error),
+                event = events.next() => Some(event.context("the watch ended")??),
+                error = self.reconnect.timed_out() => return Err(error),
                 () = &mut pipe_closed => return Ok(()),
                 () = progress.show(loaded), if unsynced > 0 => continue,
-                () = &mut rows_due, if self.patience.has_connected() => {
-                    printer.flush()?;
-                    continue;
-                }
+                () = &mut rows_due, if self.reconnect.has_connected() => None,
+            };
+            let Some(event) = event else {
+                printer.flush()?;
+                continue;
             };
             if !matches!(event, Event::Condition(_)) {
-                self.patience.heard_from_gateway();
+                self.reconnect.mark_connected();
             }
             match event {
                 Event::Added(object) => {
@@ -100,7 +101,7 @@ impl Watch {
                 {
                     bail!("{}", condition.message);
                 }
-                Event::Condition(condition) => self.patience.report(&condition),
+                Event::Condition(condition) => self.reconnect.report(&condition),
                 Event::Error(error) => return Err(error.into()),
                 _ => {}
             }
@@ -123,7 +124,8 @@ impl Watch {
         let (registrar, events) = client.registrar("watchgate-watch")?;
         let watches: Vec<_> =
             queries.into_iter().enumerate().map(|(id, query)| (id.to_string(), query)).collect();
-        let refusal = async move { Err(first_refusal(registrar.replace_watches(watches)).await) };
-        Ok(stream::select(refusal.into_stream(), events.map(|(_, event)| Ok(event))).boxed())
+        let rejection =
+            async move { Err(first_rejection(registrar.replace_watches(watches)).await) };
+        Ok(stream::select(rejection.into_stream(), events.map(|(_, event)| Ok(event))).boxed())
     }
 }

@@ -6,7 +6,7 @@ use watchgate_proto::v1::{self as pb, admin_service_client::AdminServiceClient};
 
 use crate::{Client, Error, Observer, Query};
 
-const LIMIT: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Client {
     /// The informers and streams of the replica that the client is connected to.
@@ -15,7 +15,7 @@ impl Client {
             AdminServiceClient::new(channel).get_status(request).await
         };
         Ok(self
-            .retrying(|| self.transport.call_on_channel(pb::GetStatusRequest {}, LIMIT, get))
+            .retrying(|| self.transport.call_on_channel(pb::GetStatusRequest {}, TIMEOUT, get))
             .await?
             .0)
     }
@@ -34,6 +34,9 @@ impl Client {
         let list = |channel, request| async move {
             AdminServiceClient::new(channel).list_references(request).await
         };
-        Ok(self.retrying(|| self.transport.call_on_channel(request.clone(), LIMIT, list)).await?.0)
+        Ok(self
+            .retrying(|| self.transport.call_on_channel(request.clone(), TIMEOUT, list))
+            .await?
+            .0)
     }
 }

@@ -15,7 +15,7 @@ const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccou
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) transport: Arc<Transport>,
-    /// The names of the live ones.
+    /// The names of the running registrars.
     pub(crate) registrars: Arc<Mutex<HashSet<String>>>,
 }
 
@@ -61,7 +61,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Trusts the authorities in a PEM file, and not the system's. It is read for each connection.
+    /// Trusts the CAs in a PEM file, and not the system's. It is read for each connection.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.tls.ca = Some(path.into());
         self

@@ -1,4 +1,5 @@
-//! Converts changes to the caller's type, and keeps events well-formed around those that fail.
+//! Converts changes to the caller's type, and keeps Added, Modified and Deleted consistent when a
+//! state fails to decode.
 
 use std::collections::HashMap;
 

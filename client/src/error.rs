@@ -19,9 +19,9 @@ pub enum Reason {
     Expired,
     /// The gateway does not know who is calling.
     Unauthenticated,
-    /// The caller lacks the right to these objects.
+    /// The caller lacks permission to read these objects.
     Forbidden,
-    /// The gateway itself lacks the right to these objects.
+    /// The gateway itself lacks permission to read these objects.
     GatewayForbidden,
     /// A limit of the gateway was reached.
     LimitExceeded,
@@ -100,7 +100,7 @@ impl Error {
         self.retry_after
     }
 
-    /// Credentials that worked and then stopped have expired, and a reload may bring new ones.
+    /// For a stream that had worked: its credentials have expired, so retry with reloaded ones.
     pub(crate) fn after_acceptance(self) -> Self {
         match self.reason {
             Reason::Unauthenticated => Self { retry_after: Some(Duration::ZERO), ..self },
@@ -108,7 +108,7 @@ impl Error {
         }
     }
 
-    /// The error of a rejection or a failed entry.
+    /// The error for an item that an Ack rejected, or an entry or reference that failed.
     pub(crate) fn named(reason: &str, message: String) -> Self {
         Self::new(Reason::parse(reason), if message.is_empty() { reason.into() } else { message })
     }
@@ -127,7 +127,7 @@ impl Error {
         }
     }
 
-    /// A status that the gateway did not write: it is from a proxy or the connection.
+    /// A status without the gateway's `ErrorInfo`, which comes from a proxy or the transport.
     fn from_transport(status: &Status, target: &Target) -> Self {
         let source = std::error::Error::source(status);
         let root = std::iter::successors(source, |error| error.source()).last();

@@ -20,12 +20,12 @@ pub enum Event<K> {
     /// The watch is idle, and has reached this resourceVersion.
     Bookmark(String),
     /// The watch goes on after [`Reason::Undecodable`](crate::Reason::Undecodable), and ends after
-    /// any other error. Trouble that passes is a condition instead.
+    /// any other error. A transient error is a condition instead.
     Error(Error),
     /// Every object that existed has been `Added`. It comes once, and again only when a kind that
     /// went away has returned.
     Synced,
-    /// How far the events can be trusted has changed.
+    /// The watch became pending, live or stale.
     Condition(Condition),
 }
 

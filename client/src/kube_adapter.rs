@@ -13,7 +13,7 @@ use crate::{Error, Event, Reason, State, Watch};
 
 impl<K: Resource> Watch<K> {
     /// The stream that [`kube::runtime::watcher()`] would give. It needs no backoff, and after the
-    /// first `InitDone` it never starts over, so no deletion is lost. Trouble is an error item, as
+    /// first `InitDone` it never starts over, so no deletion is lost. A failure is an error item, as
     /// with kube, and the stream goes on unless retrying is of no use.
     ///
     /// ```no_run
@@ -27,14 +27,17 @@ impl<K: Resource> Watch<K> {
     /// # }
     /// ```
     pub fn into_kube_events(self) -> impl Stream<Item = watcher::Result<KubeEvent<K>>> {
-        // kube has no way to delete from an unfinished first list, so that is gathered here.
+        // kube has no delete event before `InitDone`, so the initial list is buffered here.
         let mut first_list = Some(BTreeMap::new());
         let key = |object: &K| (object.namespace(), object.name_any());
         self.flat_map(move |event| {
             let events = match (event, &mut first_list) {
                 (Event::Error(error), _) => vec![Err(to_kube(&error))],
-                (Event::Condition(trouble), _) if trouble.state != State::Live => {
-                    vec![Err(to_kube(&Error::new(Reason::parse(&trouble.reason), trouble.message)))]
+                (Event::Condition(condition), _) if condition.state != State::Live => {
+                    vec![Err(to_kube(&Error::new(
+                        Reason::parse(&condition.reason),
+                        condition.message,
+                    )))]
                 }
                 (Event::Added(object) | Event::Modified(object), Some(list)) => {
                     list.insert(key(&object), object);
@@ -90,7 +93,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn trouble_is_an_error_that_ends_nothing() {
+    async fn a_stale_condition_is_an_error_that_ends_nothing() {
         let (fake, watch) = crate::fake::watch::<Pod>();
         fake.send(Event::Condition(crate::Condition::new(State::Pending, "DISCONNECTED", "lost")));
         fake.synced();

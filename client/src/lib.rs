@@ -22,8 +22,8 @@
 //! what the apiserver would list. The crate enables no `k8s-openapi` version: your program picks one.
 
 mod admin;
+mod bidi;
 mod client;
-mod conversation;
 mod decode;
 mod error;
 mod event;

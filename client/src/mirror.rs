@@ -1,4 +1,5 @@
-//! Turns what any number of connections deliver into one exact series of changes.
+//! Diffs each new snapshot against what was delivered, as client-go's `DeltaFIFO.Replace` does,
+//! so that the caller sees only real changes across reconnects.
 
 use std::collections::HashMap;
 
@@ -15,10 +16,10 @@ pub(crate) enum Change {
     Condition(Condition),
 }
 
-/// What the caller has been told.
+/// A local copy of the objects and the condition delivered to the caller.
 #[derive(Default)]
 pub(crate) struct Mirror {
-    /// Each object, and the last snapshot that it was seen in.
+    /// Each object, and the number of the last snapshot that had it.
     held: HashMap<String, (RawObject, u64)>,
     snapshots: u64,
     in_snapshot: bool,
@@ -26,12 +27,12 @@ pub(crate) struct Mirror {
     loaded: bool,
     /// The query keeps only part of each object, so a new version alone is no change.
     partial: bool,
-    /// The caller's latest condition, unless that was live.
-    trouble: Option<Condition>,
-    /// The present connection's latest condition was not live.
-    gateway_troubled: bool,
-    /// The caller got a snapshot's differences, and no live condition has said so yet.
-    owes_resynced: bool,
+    /// The last condition delivered to the caller, or `None` if that was live.
+    unhealthy: Option<Condition>,
+    /// The gateway's last condition on this connection was not live.
+    gateway_unhealthy: bool,
+    /// A snapshot was diffed, and the caller has not had the reason `RESYNCED` yet.
+    resync_unreported: bool,
 }
 
 impl Mirror {
@@ -56,9 +57,9 @@ impl Mirror {
             }
             Some(Case::Condition(condition)) => {
                 if let Some(condition) = Condition::from_wire(condition) {
-                    self.gateway_troubled = condition.state != State::Live;
-                    // Inside a snapshot the caller is not live until its deletions, at `synced`.
-                    if self.gateway_troubled || !self.in_snapshot {
+                    self.gateway_unhealthy = condition.state != State::Live;
+                    // Live is held back during a snapshot, whose deletions are known at `synced`.
+                    if self.gateway_unhealthy || !self.in_snapshot {
                         self.report(condition, out);
                     }
                 }
@@ -70,25 +71,26 @@ impl Mirror {
 
     /// The connection is gone, and the next will resume from the last cursor.
     pub fn disconnect(&mut self, error: &Error, out: &mut Vec<Change>) {
-        (self.in_snapshot, self.gateway_troubled, self.fragments) = (false, false, String::new());
+        (self.in_snapshot, self.gateway_unhealthy, self.fragments) = (false, false, String::new());
         self.report(
             Condition::new(State::Pending, error.reason().as_str(), error.to_string()),
             out,
         );
     }
 
-    /// The next snapshot is the first of this query.
+    /// Sets the query. The next snapshot counts as the initial one, and ends with `Synced`.
     pub fn expect(&mut self, query: &pb::Query) {
         self.partial = !query.fields.is_empty()
             || !matches!(query.view(), pb::View::Unspecified | pb::View::Full);
-        (self.loaded, self.in_snapshot, self.gateway_troubled) = (false, false, false);
+        (self.loaded, self.in_snapshot, self.gateway_unhealthy) = (false, false, false);
     }
 
     fn put(&mut self, new: RawObject, out: &mut Vec<Change>) {
         match self.held.insert(new.key(), (new.clone(), self.snapshots)) {
             None => out.push(Change::Added(new)),
             Some((old, _)) if old.uid() != new.uid() => {
-                // Under an earlier query, that name may have been another kind's.
+                // Before the first sync, the old object may be from an earlier query for another
+                // kind, and still exist.
                 let cause =
                     if self.loaded { DeletionCause::Inferred } else { DeletionCause::Missing };
                 out.extend([removal(old, cause), Change::Added(new)]);
@@ -105,12 +107,12 @@ impl Mirror {
         if ends_snapshot {
             self.remove_unseen_since(self.snapshots, DeletionCause::Missing, out);
         }
-        self.owes_resynced |= ends_snapshot && self.loaded;
-        if !self.gateway_troubled {
-            if self.owes_resynced {
+        self.resync_unreported |= ends_snapshot && self.loaded;
+        if !self.gateway_unhealthy {
+            if self.resync_unreported {
                 let message = "took a new snapshot and sent the differences";
                 self.report(Condition::new(State::Live, "RESYNCED", message), out);
-            } else if self.trouble.is_some() {
+            } else if self.unhealthy.is_some() {
                 self.report(Condition::new(State::Live, "LOADED", "following the cluster"), out);
             }
         }
@@ -121,18 +123,19 @@ impl Mirror {
 
     fn report(&mut self, mut condition: Condition, out: &mut Vec<Change>) {
         let unserved = condition.reason == Reason::UnknownKind.as_str();
-        // A cold replica has nothing loaded, but the caller still does.
+        // A replica that has not loaded the kind says pending, but the caller has data: it is stale.
         if condition.state == State::Pending && self.loaded && !unserved {
             condition.state = State::Stale;
         }
-        let owed = condition.state == State::Live && std::mem::take(&mut self.owes_resynced);
-        if owed && condition.reason == "LOADED" {
+        let resynced =
+            condition.state == State::Live && std::mem::take(&mut self.resync_unreported);
+        if resynced && condition.reason == "LOADED" {
             condition.reason = "RESYNCED".into();
         }
         let repeats =
             |old: &Condition| (old.state, &old.reason) == (condition.state, &condition.reason);
-        if !self.trouble.as_ref().is_some_and(repeats) {
-            self.trouble = (condition.state != State::Live).then(|| condition.clone());
+        if !self.unhealthy.as_ref().is_some_and(repeats) {
+            self.unhealthy = (condition.state != State::Live).then(|| condition.clone());
             out.push(Change::Condition(condition));
         }
         if unserved {
@@ -164,12 +167,12 @@ fn removal(old: RawObject, cause: DeletionCause) -> Change {
 mod tests {
     use super::*;
 
-    /// Words are `[`, `]` for snapshot and synced, `NAME UID VERSION` run together for an object,
+    /// Tokens are `[`, `]` for snapshot and synced, `NAME UID VERSION` run together for an object,
     /// `~TEXT` for a fragment, `!` for a lost connection and `STATE:REASON` for a condition.
     fn play(mirror: &mut Mirror, script: &str) -> String {
         let mut out = Vec::new();
-        for word in script.split_whitespace() {
-            let case = match (word, word.split_once(':')) {
+        for token in script.split_whitespace() {
+            let case = match (token, token.split_once(':')) {
                 ("!", _) => {
                     mirror.disconnect(&Error::new(Reason::Disconnected, ""), &mut out);
                     continue;
@@ -182,26 +185,26 @@ mod tests {
                     reason: reason.into(),
                     ..Default::default()
                 }),
-                _ if word.starts_with('~') => {
-                    Case::Fragment(pb::Fragment { json: word[1..].into() })
+                _ if token.starts_with('~') => {
+                    Case::Fragment(pb::Fragment { json: token[1..].into() })
                 }
                 _ => Case::Added(pb::KubeObject {
-                    name: word[..1].into(),
-                    uid: word[1..2].into(),
-                    json: word.into(),
+                    name: token[..1].into(),
+                    uid: token[1..2].into(),
+                    json: token.into(),
                     ..Default::default()
                 }),
             };
             mirror.apply(pb::Event { event: Some(case) }, &mut out);
         }
-        let words = out.iter().map(|change| match change {
+        let events = out.iter().map(|change| match change {
             Change::Added(new) => format!("+{}", new.json()),
             Change::Modified { new, .. } => format!("~{}", new.json()),
             Change::Deleted { last, cause, .. } => format!("-{}:{cause:?}", last.json()),
             Change::Synced => "synced".into(),
             Change::Condition(condition) => format!("{:?}:{}", condition.state, condition.reason),
         });
-        words.collect::<Vec<_>>().join(" ")
+        events.collect::<Vec<_>>().join(" ")
     }
 
     fn holding(objects: &str) -> Mirror {
@@ -227,10 +230,10 @@ mod tests {
     }
 
     #[test]
-    fn a_snapshot_from_a_stale_gateway_is_admitted_once_live() {
+    fn a_snapshot_from_a_stale_gateway_is_reported_once_live() {
         for recovery in ["! STALE:X ! ]", "LIVE:LOADED"] {
-            let words = play(&mut holding("a11"), &format!("! [ a12 STALE:X ] {recovery}"));
-            assert!(words.ends_with("Live:RESYNCED"), "{words}");
+            let events = play(&mut holding("a11"), &format!("! [ a12 STALE:X ] {recovery}"));
+            assert!(events.ends_with("Live:RESYNCED"), "{events}");
         }
     }
 

@@ -4,7 +4,7 @@ use watchgate_proto::v1 as pb;
 
 use crate::Object;
 
-/// Selects objects of one kind. The gateway checks it, and reports all its faults at once.
+/// Selects objects of one kind. The gateway checks it, and reports all invalid fields at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Query {
@@ -13,7 +13,7 @@ pub struct Query {
     pub(crate) min_resource_version: String,
 }
 
-/// A standard cut of an object.
+/// A predefined subset of an object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum View {
@@ -78,7 +78,7 @@ impl Query {
         self
     }
 
-    /// Only a standard cut of each object, and only the changes to that.
+    /// Only a predefined subset of each object, and only the changes to that.
     pub fn view(mut self, view: View) -> Self {
         self.wire.set_view(match view {
             View::Full => pb::View::Unspecified,

@@ -8,8 +8,8 @@ use watchgate_proto::v1::{self as pb, event::Event as Case};
 use crate::{Client, Error, Object, Query, RawObject, Reason, retry::Retry, transport::Stub};
 
 /// A `Get` has no heartbeat, and may have to wait for a first list.
-const GET_LIMIT: Duration = Duration::from_secs(40);
-/// Attempts beyond one per address.
+const GET_TIMEOUT: Duration = Duration::from_secs(40);
+/// A read tries each address once, and then this many more times.
 const EXTRA_ATTEMPTS: usize = 2;
 
 /// The answer to [`Client::get`].
@@ -37,7 +37,7 @@ pub struct List<K> {
 impl Client {
     /// Reads one object, of any size. The query needs a name, and a namespace if the kind has them.
     ///
-    /// Trouble that may pass is retried a few times, on each address, and then returned.
+    /// A transient error is retried a few times, on each address, and then returned.
     pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
         let query = query.or_kind_of::<K>();
         let request = pb::GetRequest {
@@ -45,7 +45,7 @@ impl Client {
             min_resource_version: query.min_resource_version.clone(),
         };
         let get = |mut stub: Stub, request| async move { stub.get(request).await };
-        match self.retrying(|| self.transport.call(request.clone(), GET_LIMIT, get)).await {
+        match self.retrying(|| self.transport.call(request.clone(), GET_TIMEOUT, get)).await {
             Ok((pb::GetResponse { object, stale }, _)) => {
                 Ok(Found { object: object.map(|o| K::from_raw(&o.into())).transpose()?, stale })
             }

@@ -6,21 +6,21 @@ use tokio::time::Instant;
 
 use crate::{Error, Reason};
 
-const FIRST: Duration = Duration::from_millis(50);
-const LONGEST: Duration = Duration::from_secs(5);
-/// An attempt that lasted this long ends a run of failures.
+const INITIAL_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(5);
+/// An attempt that lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Retry {
     failures: u32,
     attempt_began: Instant,
-    /// The last attempt's credentials were refused. They get one more, once reloaded.
-    was_refused: bool,
+    /// The last attempt was `UNAUTHENTICATED`, which is retried once, with reloaded credentials.
+    was_unauthenticated: bool,
 }
 
 impl Retry {
     pub fn new() -> Self {
-        Self { failures: 0, attempt_began: Instant::now(), was_refused: false }
+        Self { failures: 0, attempt_began: Instant::now(), was_unauthenticated: false }
     }
 
     /// How long to wait after an error, or `None` to give up. The delay doubles, with jitter.
@@ -28,10 +28,13 @@ impl Retry {
         if self.attempt_began.elapsed() >= STABLE_AFTER {
             self.failures = 0;
         }
-        let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST);
-        let refused = error.reason() == Reason::Unauthenticated && error.retry_after().is_none();
-        let is_first_refusal = !std::mem::replace(&mut self.was_refused, refused) && refused;
-        let delay = error.retry_after().or(is_first_refusal.then_some(Duration::ZERO))?
+        let ceiling =
+            INITIAL_DELAY.saturating_mul(2_u32.saturating_pow(self.failures)).min(MAX_DELAY);
+        let unauthenticated =
+            error.reason() == Reason::Unauthenticated && error.retry_after().is_none();
+        let may_reload =
+            !std::mem::replace(&mut self.was_unauthenticated, unauthenticated) && unauthenticated;
+        let delay = error.retry_after().or(may_reload.then_some(Duration::ZERO))?
             + ceiling.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.failures = self.failures.saturating_add(1);
         self.attempt_began = Instant::now() + delay;
@@ -47,12 +50,12 @@ mod tests {
     async fn delays_grow_until_an_attempt_lasts() {
         let (mut retry, lost) = (Retry::new(), Error::new(Reason::Disconnected, ""));
         let delays: Vec<_> = (0..40).map(|_| retry.delay_after(&lost).unwrap()).collect();
-        assert!(delays[0] <= FIRST);
-        assert!(delays[7..].iter().all(|delay| (LONGEST / 2..=LONGEST).contains(delay)));
+        assert!(delays[0] <= INITIAL_DELAY);
+        assert!(delays[7..].iter().all(|delay| (MAX_DELAY / 2..=MAX_DELAY).contains(delay)));
         assert_ne!(delays[38], delays[39]);
 
-        tokio::time::advance(LONGEST + STABLE_AFTER).await;
-        assert!(retry.delay_after(&lost).unwrap() <= FIRST);
+        tokio::time::advance(MAX_DELAY + STABLE_AFTER).await;
+        assert!(retry.delay_after(&lost).unwrap() <= INITIAL_DELAY);
         assert_eq!(retry.delay_after(&Error::new(Reason::InvalidQuery, "")), None);
     }
 }

@@ -68,7 +68,7 @@ struct Single {
 
 struct Update {
     changed: bool,
-    /// The state is one that the object had since the watch began.
+    /// The object really had this state since the watch began: it is not from a stale cache.
     certain: bool,
 }
 

@@ -18,7 +18,7 @@ use crate::{
     retry::Retry,
 };
 
-/// Beyond this many unread events, the gateway holds the rest.
+/// With this many unread events a watch stops receiving, so that the gateway holds the rest.
 pub(crate) const BUFFER: usize = 64;
 
 /// Kubernetes' `watch.Interface`, for code that should not care where its events come from.
@@ -68,18 +68,18 @@ impl Client {
         let Query { wire, wait_for_kind, .. } = query.or_kind_of::<K>();
         let mut mirror = Mirror::default();
         mirror.expect(&wire);
-        let pump = Pump {
+        let task = WatchTask {
             request: pb::WatchRequest { query: Some(wire), wait_for_kind, ..Default::default() },
             mirror,
             decoder: Decoder::default(),
             changes: Vec::new(),
             sender,
         };
-        Watch { events, task: Some(AbortOnDropHandle::new(tokio::spawn(pump.run(self.clone())))) }
+        Watch { events, task: Some(AbortOnDropHandle::new(tokio::spawn(task.run(self.clone())))) }
     }
 }
 
-struct Pump<K> {
+struct WatchTask<K> {
     /// What the next connection will ask for.
     request: pb::WatchRequest,
     mirror: Mirror,
@@ -88,7 +88,7 @@ struct Pump<K> {
     sender: mpsc::Sender<Event<K>>,
 }
 
-impl<K: Object> Pump<K> {
+impl<K: Object> WatchTask<K> {
     async fn run(mut self, client: Client) {
         let sender = self.sender.clone();
         tokio::select! {
@@ -119,7 +119,7 @@ impl<K: Object> Pump<K> {
                 self.sender.send(Event::Bookmark(resource_version)).await.ok();
             }
             for event in events {
-                // A kind that has been served is waited for if it goes away.
+                // Once the kind has been seen, a reconnect waits for it rather than fail.
                 self.request.wait_for_kind |=
                     matches!(event.event, Some(pb::event::Event::Snapshot(_)));
                 self.mirror.apply(event, &mut self.changes);

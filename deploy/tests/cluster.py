@@ -12,7 +12,7 @@ import yaml
 
 DEPLOY = Path(__file__).parents[1]
 CHART = DEPLOY / "helm/watchgate"
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class CommandError(Exception):
@@ -29,7 +29,7 @@ def pki(name):
 
 
 def eventually(check):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := check()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
@@ -41,7 +41,7 @@ def run(program, *arguments, stdin=""):
     assert path, f"{program} is not on PATH"
     env = {"KUBECONFIG": setting("KUBECONFIG"), "HOME": str(pki("home"))}
     done = subprocess.run(
-        [path, *arguments], input=stdin, env=env, text=True, capture_output=True, timeout=PATIENCE
+        [path, *arguments], input=stdin, env=env, text=True, capture_output=True, timeout=TIMEOUT
     )
     if done.returncode:
         raise CommandError(done.stderr)

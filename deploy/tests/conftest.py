@@ -1,7 +1,7 @@
 import pytest
 import watchgate
 
-from cluster import PATIENCE, Namespace, eventually, run, setting
+from cluster import TIMEOUT, Namespace, eventually, run, setting
 from pod import Pod
 
 
@@ -44,7 +44,7 @@ class Release:
         """The types of a stream's events, up to and with the first of this type."""
         seen = []
         while last not in seen:
-            seen.append(stream.next(PATIENCE).type)
+            seen.append(stream.next(TIMEOUT).type)
         return seen
 
 

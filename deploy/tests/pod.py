@@ -10,7 +10,7 @@ from pathlib import Path
 import requests
 import yaml
 
-from cluster import PATIENCE, eventually, setting
+from cluster import TIMEOUT, eventually, setting
 
 
 class Pod(ExitStack):
@@ -87,7 +87,7 @@ class Container:
     def fetch(self, path):
         with requests.Session() as session:
             session.trust_env = False
-            return session.get(f"http://{self.address('admin listening')}{path}", timeout=PATIENCE)
+            return session.get(f"http://{self.address('admin listening')}{path}", timeout=TIMEOUT)
 
     def passes(self, probe):
         request = self.spec[probe]["httpGet"]

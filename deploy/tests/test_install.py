@@ -7,11 +7,11 @@ import stat
 import pytest
 import watchgate
 
-from cluster import DEPLOY, PATIENCE, CommandError, eventually, pki
+from cluster import DEPLOY, TIMEOUT, CommandError, eventually, pki
 from pod import Pod
 
 
-def refusal(call, *arguments, **options):
+def error_reason(call, *arguments, **options):
     with pytest.raises(watchgate.Error) as caught:
         call(*arguments, **options)
     return caught.value.reason
@@ -31,14 +31,14 @@ def test_it_serves_an_authenticated_watch(release):
         watch = client.watch("configmaps", namespace=release.namespace.name, name="settings")
         release.events(watch, "SYNCED")
         release.namespace.create("ConfigMap", "settings", data={"value": "blue"})
-        assert watch.next(PATIENCE).object["data"] == {"value": "blue"}
+        assert watch.next(TIMEOUT).object["data"] == {"value": "blue"}
 
 
 def test_both_the_gateway_and_the_caller_need_the_right(release):
-    with release.client() as client, release.client("no-such-token") as stranger:
-        assert refusal(client.watch("secrets").next, PATIENCE) == "GATEWAY_FORBIDDEN"
-        assert refusal(client.watch("pods").next, PATIENCE) == "FORBIDDEN"
-        assert refusal(stranger.list, "configmaps") == "UNAUTHENTICATED"
+    with release.client() as client, release.client("no-such-token") as anonymous:
+        assert error_reason(client.watch("secrets").next, TIMEOUT) == "GATEWAY_FORBIDDEN"
+        assert error_reason(client.watch("pods").next, TIMEOUT) == "FORBIDDEN"
+        assert error_reason(anonymous.list, "configmaps") == "UNAUTHENTICATED"
 
 
 def test_status_needs_its_own_right_and_works_by_each_name_of_the_service(release):
@@ -86,11 +86,13 @@ def test_namespaced_rights_with_own_certificates_and_a_drain(namespace, tmp_path
         eventually(lambda: gateway.passes("readinessProbe"))
         with watchgate.Client(gateway.address(), **identity) as admin:
             watch = admin.watch("configmaps", namespace=namespace.name)
-            assert watch.next(PATIENCE).object["metadata"]["name"] == "clients"
-            assert refusal(admin.list, "configmaps", namespace="default") == "GATEWAY_FORBIDDEN"
-            assert refusal(admin.list, "configmaps", namespace="*") == "GATEWAY_FORBIDDEN"
+            assert watch.next(TIMEOUT).object["metadata"]["name"] == "clients"
+            assert (
+                error_reason(admin.list, "configmaps", namespace="default") == "GATEWAY_FORBIDDEN"
+            )
+            assert error_reason(admin.list, "configmaps", namespace="*") == "GATEWAY_FORBIDDEN"
             gateway.process.terminate()
-            assert gateway.process.wait(PATIENCE) == 0
+            assert gateway.process.wait(TIMEOUT) == 0
 
 
 def test_the_sidecar(namespace, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import watchgate
 import yaml
 
-from cluster import DEPLOY, PATIENCE
+from cluster import DEPLOY, TIMEOUT
 
 MANUAL = DEPLOY.parent / "docs/operations.md"
 RULES = yaml.safe_load((DEPLOY / "alerts.yaml").read_text())["groups"][0]["rules"]
@@ -23,7 +23,7 @@ def busy(release):
         client.registrar("shop") as entries,
     ):
         tracker.track(watchgate.Observer(here, "web"), "configmap", name="theme")
-        tracker.next(PATIENCE)
+        tracker.next(TIMEOUT)
         entries.add("maps", "configmaps", namespace=here)
         client.list("configmaps", namespace=here, filter="object.data.size > 1")
         with pytest.raises(watchgate.Error):

@@ -142,9 +142,9 @@ def test_the_schema_names_every_mistake_at_once():
         "drainTimeoutSeconds=10s": "/drainTimeoutSeconds",
         "extraArgs={linger=5m}": "/extraArgs/0",
     }
-    with pytest.raises(CommandError) as refusal:
+    with pytest.raises(CommandError) as raised:
         render({}, *[f"--set={mistake}" for mistake in mistakes])
-    assert [text for text in mistakes.values() if text not in str(refusal.value)] == []
+    assert [text for text in mistakes.values() if text not in str(raised.value)] == []
 
 
 @pytest.mark.parametrize(

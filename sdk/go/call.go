@@ -12,25 +12,25 @@ import (
 	pb "watchgate/watchgatev1"
 )
 
-// The gateway answers a streaming call before it looks for any data.
-const openLimit = 10 * time.Second
+// The gateway sends its response headers before it loads any data, so they come quickly.
+const openTimeout = 10 * time.Second
 
 var errSilent = errors.New("it went silent")
 
 // call is one attempt at an RPC.
 type call struct {
 	// ctx carries the token, and ends with the attempt.
-	ctx     context.Context
-	stub    pb.WatchServiceClient
-	silence time.Duration
+	ctx              context.Context
+	stub             pb.WatchServiceClient
+	heartbeatTimeout time.Duration
 	// watchdog runs only while an answer is awaited, so a slow reader is not taken for a dead gateway.
 	watchdog *time.Timer
 	worked   bool
 }
 
-// persist makes attempts until one succeeds, one fails for good or the context ends. After trouble
-// that may pass it asks again whether to go on.
-func (t *transport) persist(ctx context.Context, attempt func(*call) error, again func(*failure) bool) error {
+// withRetry makes attempts until one succeeds, one fails for good or the context ends. After a
+// retryable error it calls again, which returns whether to retry.
+func (t *transport) withRetry(ctx context.Context, attempt func(*call) error, again func(*failure) bool) error {
 	var policy retry
 	for {
 		began := time.Now()
@@ -59,25 +59,25 @@ func (t *transport) persist(ctx context.Context, attempt func(*call) error, agai
 func (t *transport) attempt(ctx context.Context, attempt func(*call) error) (worked bool, err error) {
 	token, err := t.security.bearer()
 	if err != nil {
-		// The file was good when the client was made, so it may be half rotated.
+		// The file was good when the client was made, so it may be in the middle of a rotation.
 		return false, newError(ReasonDisconnected, "%v", err)
 	}
 	if token != "" {
 		ctx = metadata.NewOutgoingContext(ctx, metadata.Pairs("authorization", "Bearer "+token))
 	} else {
-		// What the caller's context holds for other services is not for the gateway.
+		// Metadata that the caller's context carries for other services must not reach the gateway.
 		ctx = metadata.NewOutgoingContext(ctx, nil)
 	}
 	conn, err := t.acquire()
 	if err != nil {
 		return false, err
 	}
-	moveOn := false
-	defer func() { t.release(conn, moveOn) }()
+	failOver := false
+	defer func() { t.release(conn, failOver) }()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	c := &call{ctx: ctx, stub: pb.NewWatchServiceClient(conn), silence: t.silence}
-	c.watchdog = time.AfterFunc(openLimit, func() { cancel(errSilent) })
+	c := &call{ctx: ctx, stub: pb.NewWatchServiceClient(conn), heartbeatTimeout: t.heartbeatTimeout}
+	c.watchdog = time.AfterFunc(openTimeout, func() { cancel(errSilent) })
 	defer c.watchdog.Stop()
 
 	if err = attempt(c); err == nil {
@@ -96,11 +96,11 @@ func (t *transport) attempt(ctx context.Context, attempt func(*call) error) (wor
 		f = fromStatus(err, conn.target)
 	}
 	// Only a new connection presents a renewed certificate.
-	moveOn = f.passing || f.reason == ReasonUnauthenticated
+	failOver = f.retryable || f.reason == ReasonUnauthenticated
 	return c.worked, f
 }
 
-// opened waits for the gateway to take a streaming call. If it does not, receive says why.
+// opened waits for the response headers. If the call failed, receive returns the cause.
 func (c *call) opened(stream grpc.ClientStream) {
 	_, _ = stream.Header()
 	c.watchdog.Stop()
@@ -108,7 +108,7 @@ func (c *call) opened(stream grpc.ClientStream) {
 
 // receive returns the next response of a stream.
 func receive[R any](c *call, stream grpc.ServerStreamingClient[R]) (*R, error) {
-	c.watchdog.Reset(c.silence)
+	c.watchdog.Reset(c.heartbeatTimeout)
 	defer c.watchdog.Stop()
 	response, err := stream.Recv()
 	c.worked = c.worked || err == nil

@@ -7,7 +7,7 @@ import (
 	pb "watchgate/watchgatev1"
 )
 
-// entries is a registrar's party: its acknowledged entries, and their unread events.
+// entries is a registrar's stream handler: its acknowledged entries, and their unread events.
 type entries struct {
 	registrar string
 	byID      map[string]*entry
@@ -25,10 +25,10 @@ type entryEvent struct {
 }
 
 // apply records an acknowledged request, whose ids are sorted.
-func (e *entries) apply(mode pb.Mode, ids []string, queries []*resolved, refused rejections) {
+func (e *entries) apply(mode pb.Mode, ids []string, queries []*resolved, rejected rejections) {
 	for i, id := range ids {
 		switch old, query := e.byID[id], queries[i]; {
-		case refused[i] != nil || mode == pb.Mode_MODE_REMOVE:
+		case rejected[i] != nil || mode == pb.Mode_MODE_REMOVE:
 		case old == nil:
 			e.byID[id] = &entry{mirror: newMirror(query, func(event Event) { e.push(id, event) })}
 		case old.mirror.query.key != query.key:
@@ -36,12 +36,12 @@ func (e *entries) apply(mode pb.Mode, ids []string, queries []*resolved, refused
 			old.mirror.expect(query)
 		}
 	}
-	if mode == pb.Mode_MODE_ADD && len(refused) == 0 {
+	if mode == pb.Mode_MODE_ADD && len(rejected) == 0 {
 		return
 	}
 	leaves := func(id string) bool {
 		if i, listed := slices.BinarySearch(ids, id); listed {
-			return refused[i] != nil || mode == pb.Mode_MODE_REMOVE
+			return rejected[i] != nil || mode == pb.Mode_MODE_REMOVE
 		}
 		return mode == pb.Mode_MODE_REPLACE
 	}
@@ -58,9 +58,9 @@ func (e *entries) restore() []*command[pb.ReplaceWatchesRequest] {
 				Mode:      pb.Mode_MODE_ADD,
 				Watches:   []*pb.NamedWatch{{Id: id, Query: entry.mirror.query.wire, Cursor: entry.cursor}},
 			},
-			apply: func(refused rejections) {
-				if refused[0] != nil {
-					e.fail(id, refused[0])
+			apply: func(rejected rejections) {
+				if rejected[0] != nil {
+					e.fail(id, rejected[0])
 				}
 			},
 		})
@@ -79,7 +79,7 @@ func (e *entries) receive(response *pb.ReplaceWatchesResponse, acknowledge func(
 	}
 	for _, event := range batch.Events {
 		if condition := event.GetCondition(); condition.GetState() == pb.State_STATE_FAILED {
-			e.fail(batch.Id, refusal(condition.Reason, condition.Message))
+			e.fail(batch.Id, rejectionError(condition.Reason, condition.Message))
 			return
 		}
 		entry.mirror.apply(event)

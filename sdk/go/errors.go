@@ -31,9 +31,9 @@ const (
 	ReasonExpired Reason = "EXPIRED"
 	// ReasonUnauthenticated means that the gateway does not know who is calling.
 	ReasonUnauthenticated Reason = "UNAUTHENTICATED"
-	// ReasonForbidden means that the caller lacks the right to these objects.
+	// ReasonForbidden means that the caller lacks permission to read these objects.
 	ReasonForbidden Reason = "FORBIDDEN"
-	// ReasonGatewayForbidden means that the gateway itself lacks the right to these objects.
+	// ReasonGatewayForbidden means that the gateway itself lacks permission to read these objects.
 	ReasonGatewayForbidden Reason = "GATEWAY_FORBIDDEN"
 	// ReasonLimitExceeded means that a limit of the gateway or the client was reached.
 	ReasonLimitExceeded Reason = "LIMIT_EXCEEDED"
@@ -49,7 +49,7 @@ const (
 	ReasonUndecodable Reason = "UNDECODABLE"
 	// ReasonInvalidConfig means that the client's own settings are wrong.
 	ReasonInvalidConfig Reason = "INVALID_CONFIG"
-	// ReasonOther means a refusal by something that is not a gateway.
+	// ReasonOther means an error from something that is not a gateway.
 	ReasonOther Reason = "OTHER"
 
 	// ReasonLoaded means that what was pending or stale is live.
@@ -93,17 +93,17 @@ var statuses = map[Reason]metav1.Status{
 type failure struct {
 	reason  Reason
 	message string
-	// passing trouble is worth another attempt, no sooner than retryAfter.
-	passing    bool
+	// retryable errors are worth another attempt, no sooner than retryAfter.
+	retryable  bool
 	retryAfter time.Duration
 }
 
 func newError(reason Reason, format string, arguments ...any) *failure {
-	return &failure{reason: reason, message: fmt.Sprintf(format, arguments...), passing: reason == ReasonDisconnected}
+	return &failure{reason: reason, message: fmt.Sprintf(format, arguments...), retryable: reason == ReasonDisconnected}
 }
 
-// refusal is the error of a rejection or a failed entry.
-func refusal(reason, message string) error {
+// rejectionError is for an item that an Ack rejected, or an entry or reference that failed.
+func rejectionError(reason, message string) error {
 	return &failure{reason: Reason(reason), message: cmp.Or(message, reason)}
 }
 
@@ -116,7 +116,8 @@ func (f *failure) Status() metav1.Status {
 	s.Code = cmp.Or(s.Code, http.StatusInternalServerError)
 	s.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: reasonCause, Message: string(f.reason)}}}
 	if f.reason == ReasonNotCaughtUp {
-		// This makes a reflector give up its version, which a restored cluster may never reach.
+		// This cause makes a reflector relist without its resourceVersion, which a restored
+		// cluster may never reach.
 		s.Details.Causes = append(s.Details.Causes, metav1.StatusCause{Type: metav1.CauseTypeResourceVersionTooLarge})
 	}
 	return s
@@ -132,7 +133,7 @@ func asFailure(err error) *failure {
 // fromStatus interprets the error of a gRPC call.
 func fromStatus(err error, from target) *failure {
 	s := status.Convert(err)
-	f := &failure{message: s.Message(), passing: s.Code() == codes.Unavailable}
+	f := &failure{message: s.Message(), retryable: s.Code() == codes.Unavailable}
 	for _, detail := range s.Details() {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:
@@ -140,13 +141,13 @@ func fromStatus(err error, from target) *failure {
 				f.reason = Reason(detail.GetReason())
 			}
 		case *errdetails.RetryInfo:
-			f.passing, f.retryAfter = true, detail.GetRetryDelay().AsDuration()
+			f.retryable, f.retryAfter = true, detail.GetRetryDelay().AsDuration()
 		}
 	}
 	if f.reason != "" {
 		return f
 	}
-	// The gateway did not write this: it is from a proxy or the connection.
+	// A status without the gateway's ErrorInfo comes from a proxy or the transport.
 	reason := ReasonDisconnected
 	switch s.Code() {
 	case codes.Unauthenticated:

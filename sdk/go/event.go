@@ -21,10 +21,10 @@ const (
 	Synced EventType = "SYNCED"
 	// Bookmark means that the watch is idle, and has reached a resourceVersion.
 	Bookmark EventType = "BOOKMARK"
-	// ConditionChanged means that the events can be trusted more, or less.
+	// ConditionChanged means that the stream became [Pending], [Live] or [Stale].
 	ConditionChanged EventType = "CONDITION"
 	// Error means that the watch, entry or reference is gone, unless the reason is
-	// [ReasonUndecodable]. Trouble that passes is a condition instead.
+	// [ReasonUndecodable]. A transient error is a condition instead.
 	Error EventType = "ERROR"
 	// Triggered means that something an observer refers to has changed.
 	Triggered EventType = "TRIGGER"
@@ -116,7 +116,7 @@ type Condition struct {
 	Message string
 }
 
-// conditionOf is false for a state that is no [State].
+// conditionOf returns false for STATE_FAILED and for states that this version does not know.
 func conditionOf(wire *pb.Condition) (Condition, bool) {
 	state, known := states[wire.GetState()]
 	return Condition{State: state, Reason: Reason(wire.GetReason()), Message: wire.GetMessage()}, known

@@ -2,10 +2,10 @@ package watchgate
 
 import "time"
 
-func (c *Client) SetSilenceLimit(limit time.Duration) { c.transport.silence = limit }
+func (c *Client) SetHeartbeatTimeout(limit time.Duration) { c.transport.heartbeatTimeout = limit }
 
-// Hear notes a version as a trigger would.
-func (t *Tracker) Hear(observer Observer, q Query, version string) {
+// RecordVersion records a version as a trigger would.
+func (t *Tracker) RecordVersion(observer Observer, q Query, version string) {
 	query, _ := t.client.resolve(q)
-	t.conversation.update(func() { t.references.heardOf(observer, version, query.wire) })
+	t.stream.update(func() { t.references.recordVersion(observer, version, query.wire) })
 }

@@ -74,8 +74,8 @@ func (c *Client) listFor(d decoder) runtime.Object {
 	return &internalversion.List{}
 }
 
-// watchWithOptions takes initial events from a list. A fresh Watch could go on to a later snapshot,
-// whose versions a reflector must not resume from.
+// watchWithOptions takes initial events from a list. A Watch without a resourceVersion may send a
+// second snapshot at any time, and a reflector must not resume from the versions in one.
 func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.ListOptions) (watch.Interface, error) {
 	query, err := c.resolveWithOptions(q, options)
 	if err != nil {
@@ -95,7 +95,7 @@ func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.L
 		return nil, err
 	}
 	return c.startWatcher(ctx, func(_ context.Context, w *watcher) {
-		r := relay{watcher: w, query: query, version: start.version, bookmarks: options.AllowWatchBookmarks}
+		r := retryWatcher{watcher: w, query: query, version: start.version, bookmarks: options.AllowWatchBookmarks}
 		for _, raw := range start.objects {
 			r.sendObject(watch.Added, raw)
 		}

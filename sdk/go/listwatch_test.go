@@ -55,14 +55,14 @@ func TestAnUnmodifiedInformerRunsOnTheGateway(t *testing.T) {
 			Expect(t, changes, "add a=1", "update a=2")
 
 			// A reconnect replays the changes, where a relist would hide them.
-			proxy.Cut()
+			proxy.Disconnect()
 			cluster.Create("b", "1")
 			cluster.Delete("b")
 			proxy.Route(gateway.Address)
 			Expect(t, changes, "add b=1", "delete b=1")
 
 			// A cold replica has no history, so the informer has to list again.
-			proxy.Cut()
+			proxy.Disconnect()
 			cluster.Delete("a")
 			cold := StartGateway(t)
 			proxy.Route(cold.Address)
@@ -118,14 +118,14 @@ func TestAReconnectNoticesARestoredCluster(t *testing.T) {
 	// This is what a client holds when the cluster has gone back in time. No Secret changes.
 	w, err := lw.WatchWithContext(t.Context(), metav1.ListOptions{ResourceVersion: "999999999"})
 	Check(t, err)
-	// Nothing shows when the watch is open, so cut ever more slowly until a cut has hit it.
-	for pause := 100 * time.Millisecond; pause < Patience; pause *= 2 {
+	// Nothing shows when the watch is open, so disconnect with growing pauses until one hits it.
+	for pause := 100 * time.Millisecond; pause < Timeout; pause *= 2 {
 		select {
 		case event := <-w.ResultChan():
 			expectReason(t, apierrors.FromObject(event.Object), watchgate.ReasonExpired)
 			return
 		case <-time.After(pause):
-			proxy.Cut()
+			proxy.Disconnect()
 			proxy.Route(gateway.Address)
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	pb "watchgate/watchgatev1"
 )
 
-// mirror is what the caller has been told. It turns what any number of connections deliver into one
-// exact series of events.
+// mirror is a local copy of the objects delivered to the caller. After a reconnect it diffs a new
+// snapshot against that copy, as DeltaFIFO.Replace does, so that the caller sees only real changes.
 type mirror struct {
 	query *resolved
 	emit  func(Event)
@@ -22,19 +22,19 @@ type mirror struct {
 	inSnapshot bool
 	fragments  fragments
 	loaded     bool
-	// trouble is the caller's latest condition, unless that was live.
-	trouble Condition
-	// gatewayTroubled is set while the present connection's latest condition is not live.
-	gatewayTroubled bool
-	// owesResynced is set from a later snapshot's differences until a live condition says so.
-	owesResynced bool
+	// unhealthy is the last condition delivered to the caller, or zero if that was Live.
+	unhealthy Condition
+	// gatewayUnhealthy is set while the gateway's last condition on this connection is not Live.
+	gatewayUnhealthy bool
+	// resyncUnreported is set after a snapshot was diffed, until the caller gets ReasonResynced.
+	resyncUnreported bool
 }
 
 type held struct {
 	latest *pb.KubeObject
 	// delivered is the latest state that decoded, if any did.
 	delivered state
-	// snapshot is the last one that had the object.
+	// snapshot is the number of the last snapshot that had the object.
 	snapshot int
 }
 
@@ -57,9 +57,9 @@ func (m *mirror) apply(event *pb.Event) {
 		m.remove(m.fragments.join(event.Deleted.GetObject()), cmp.Or(deletionCauses[event.Deleted.GetCause()], DeletionMissing))
 	case *pb.Event_Condition:
 		if condition, known := conditionOf(event.Condition); known {
-			m.gatewayTroubled = condition.State != Live
-			// Inside a snapshot the caller is not live until its deletions, at Synced.
-			if m.gatewayTroubled || !m.inSnapshot {
+			m.gatewayUnhealthy = condition.State != Live
+			// Live is held back during a snapshot, whose deletions are only known at Synced.
+			if m.gatewayUnhealthy || !m.inSnapshot {
 				m.report(condition)
 			}
 		}
@@ -70,13 +70,13 @@ func (m *mirror) apply(event *pb.Event) {
 
 // disconnect notes that the connection is gone, and the next will resume from the last cursor.
 func (m *mirror) disconnect(f *failure) {
-	m.inSnapshot, m.gatewayTroubled, m.fragments = false, false, nil
+	m.inSnapshot, m.gatewayUnhealthy, m.fragments = false, false, nil
 	m.report(Condition{State: Pending, Reason: f.reason, Message: f.message})
 }
 
-// expect changes the query, so the next snapshot is a first one.
+// expect changes the query. The next snapshot counts as the initial one, and ends with Synced.
 func (m *mirror) expect(query *resolved) {
-	m.query, m.loaded, m.inSnapshot, m.gatewayTroubled = query, false, false, false
+	m.query, m.loaded, m.inSnapshot, m.gatewayUnhealthy = query, false, false, false
 }
 
 func (m *mirror) put(raw *pb.KubeObject) {
@@ -85,7 +85,7 @@ func (m *mirror) put(raw *pb.KubeObject) {
 	if old.latest != nil && old.latest.GetUid() != raw.GetUid() {
 		cause := DeletionInferred
 		if !m.loaded {
-			// It may be left from another query, of another kind, and still exist.
+			// The old object may be from an earlier query for another kind, and still exist.
 			cause = DeletionMissing
 		}
 		m.remove(old.latest, cause)
@@ -107,7 +107,8 @@ func (m *mirror) put(raw *pb.KubeObject) {
 	m.held[name] = now
 }
 
-// same ignores the version where the gateway does, as it never sent those changes.
+// same compares two states of an object. With a View or Fields, the gateway sends no event when only
+// the resourceVersion changes, so a snapshot must not yield one either.
 func (m *mirror) same(a, b *pb.KubeObject) bool {
 	if !m.inSnapshot || m.query.View == 0 && len(m.query.Fields) == 0 {
 		return a.GetJson() == b.GetJson()
@@ -151,8 +152,8 @@ func (m *mirror) sync(version string) {
 	if m.inSnapshot {
 		m.removeUnseenSince(m.snapshots, DeletionMissing)
 	}
-	m.owesResynced = m.owesResynced || m.inSnapshot && m.loaded
-	if !m.gatewayTroubled && (m.owesResynced || m.trouble.State != "") {
+	m.resyncUnreported = m.resyncUnreported || m.inSnapshot && m.loaded
+	if !m.gatewayUnhealthy && (m.resyncUnreported || m.unhealthy.State != "") {
 		m.report(Condition{State: Live, Reason: ReasonLoaded, Message: "following the cluster"})
 	}
 	if !m.loaded {
@@ -163,18 +164,18 @@ func (m *mirror) sync(version string) {
 
 func (m *mirror) report(condition Condition) {
 	unserved := condition.Reason == ReasonUnknownKind
-	// A cold replica has nothing loaded, but the caller still does.
+	// A replica that has not loaded the kind says Pending, but the caller has data: it is Stale.
 	if condition.State == Pending && m.loaded && !unserved {
 		condition.State = Stale
 	}
-	if condition.State == Live && m.owesResynced {
-		if m.owesResynced = false; condition.Reason == ReasonLoaded {
+	if condition.State == Live && m.resyncUnreported {
+		if m.resyncUnreported = false; condition.Reason == ReasonLoaded {
 			condition = Condition{State: Live, Reason: ReasonResynced, Message: "took a new snapshot and sent the differences"}
 		}
 	}
-	if condition.State != m.trouble.State || condition.Reason != m.trouble.Reason {
-		if m.trouble = condition; condition.State == Live {
-			m.trouble = Condition{}
+	if condition.State != m.unhealthy.State || condition.Reason != m.unhealthy.Reason {
+		if m.unhealthy = condition; condition.State == Live {
+			m.unhealthy = Condition{}
 		}
 		m.emit(Event{Type: ConditionChanged, Condition: condition})
 	}

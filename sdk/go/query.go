@@ -12,7 +12,7 @@ import (
 // Under the gateway's limit of 4 MiB, and of 120,000 items unless they are tiny.
 const maxRequestBytes = 2 << 20
 
-// Query selects objects of one kind. The gateway checks it, and reports all its faults at once.
+// Query selects objects of one kind. The gateway checks it, and reports all invalid fields at once.
 type Query struct {
 	// Type is an example of the Go type to decode into, such as &corev1.Pod{}. It also names the
 	// kind, unless the fields below do. Nil means *unstructured.Unstructured.
@@ -50,7 +50,7 @@ type Query struct {
 	MinResourceVersion string
 }
 
-// View is a standard cut of an object. The zero value is all of it.
+// View is a predefined subset of an object. The zero value is all of it.
 type View int32
 
 const (
@@ -69,7 +69,7 @@ type Shard struct {
 type resolved struct {
 	Query
 	wire *pb.Query
-	// key is equal for queries that the gateway takes as equal.
+	// key is equal for queries that the gateway treats as equal.
 	key     string
 	decoder decoder
 }
@@ -104,7 +104,7 @@ func keyOf(wire *pb.Query) string {
 	return string(key)
 }
 
-// sendable refuses what would break a stream, and again after each reconnect.
+// sendable rejects a request that would end the stream, and end it again after each reconnect.
 func sendable(message proto.Message) error {
 	encoded, err := proto.Marshal(message)
 	if err != nil {

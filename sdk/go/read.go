@@ -16,8 +16,8 @@ import (
 
 const (
 	// A Get has no heartbeat, and may have to wait for a first list.
-	getLimit = 40 * time.Second
-	// A read's attempts beyond one per address.
+	getTimeout = 40 * time.Second
+	// A read tries each address once, and then this many more times.
 	extraAttempts = 2
 )
 
@@ -31,7 +31,7 @@ type ReadInfo struct {
 // Type. The query needs a name, and a namespace if the kind has them. If the object does not exist,
 // the error is one for apierrors.IsNotFound, and the ReadInfo still applies.
 //
-// Trouble that may pass is retried a few times, on each address, and then returned.
+// A transient error is retried a few times, on each address, and then returned.
 func (c *Client) Get(ctx context.Context, q Query, into runtime.Object) (ReadInfo, error) {
 	if into == nil {
 		return ReadInfo{}, newError(ReasonInvalidQuery, "there is no object to read into")
@@ -96,11 +96,11 @@ func (c *Client) get(ctx context.Context, query *resolved) (*pb.GetResponse, err
 	}
 	var response *pb.GetResponse
 	err := c.read(ctx, func(call *call) (err error) {
-		call.watchdog.Reset(getLimit)
+		call.watchdog.Reset(getTimeout)
 		response, err = call.stub.Get(call.ctx, request)
 		return err
 	})
-	if f, ok := errors.AsType[*failure](err); !ok || f.reason != ReasonLimitExceeded || f.passing {
+	if f, ok := errors.AsType[*failure](err); !ok || f.reason != ReasonLimitExceeded || f.retryable {
 		return response, err
 	}
 	// An object that is too big for one message can still be listed.
@@ -149,7 +149,7 @@ func (c *Client) list(ctx context.Context, query *pb.Query, minVersion string) (
 					found.stale = event.Condition.GetState() == pb.State_STATE_STALE
 				case *pb.Event_Synced:
 					found.version = event.Synced.GetResourceVersion()
-					// Reading the stream's end spares both sides a reset.
+					// Reading to EOF closes the stream without an RST_STREAM.
 					_, _ = receive(call, stream)
 					return nil
 				}
@@ -175,7 +175,7 @@ func (c *Client) read(ctx context.Context, attempt func(*call) error) error {
 	ctx, cancel := c.transport.bind(ctx)
 	defer cancel()
 	left := len(c.transport.targets) + extraAttempts
-	return c.transport.persist(ctx, attempt, func(*failure) bool {
+	return c.transport.withRetry(ctx, attempt, func(*failure) bool {
 		left--
 		return left > 0
 	})

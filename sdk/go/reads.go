@@ -75,13 +75,13 @@ func (r *Reads) dependOn(ctx context.Context, q Query, read func(Query) (ReadInf
 	r.read[query.key] = reference
 	r.mu.Unlock()
 
-	r.tracker.conversation.Lock()
+	r.tracker.stream.Lock()
 	q.MinResourceVersion = newer(q.MinResourceVersion, r.tracker.references.versionFor(r.observer, query.wire))
-	r.tracker.conversation.Unlock()
+	r.tracker.stream.Unlock()
 	q.Namespace = cmp.Or(q.Namespace, r.observer.Namespace)
 	info, err := read(q)
 	if ReasonOf(err) == ReasonNotCaughtUp {
-		r.tracker.conversation.update(func() { r.tracker.references.settleForLastVersion(r.observer, query.wire) })
+		r.tracker.stream.update(func() { r.tracker.references.fallBackToLastVersion(r.observer, query.wire) })
 	}
 	return info, err
 }

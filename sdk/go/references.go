@@ -24,7 +24,7 @@ func (c change) split() []change {
 	var parts []change
 	all, start, size := c.queries, 0, 0
 	for i, query := range all {
-		// The minimum keeps the count of items under its own limit.
+		// Counting a minimum size per item also keeps a request under the gateway's limit on items.
 		itemSize := max(len(query.key), 18)
 		if size += itemSize; size > maxRequestBytes {
 			c.queries = all[start:i]
@@ -47,7 +47,7 @@ func (c change) request() *pb.TrackRequest {
 	return request
 }
 
-// references is a tracker's party: its acknowledged references, and their unread events.
+// references is a tracker's stream handler: its acknowledged references, and their unread events.
 type references struct {
 	observers map[Observer]*observed
 	unread    trackQueue
@@ -55,13 +55,13 @@ type references struct {
 }
 
 type observed struct {
-	// references are by their queries' keys.
+	// references is keyed by the queries' keys.
 	references map[string]reference
 	versions   map[writtenKind]versions
 }
 
-// versions are those heard of for one kind. They differ after a move to a replica that lags, or to a
-// cluster that was restored.
+// versions are the highest and the latest resourceVersion that triggers of one kind have carried.
+// They differ after a failover to a lagging replica, or after etcd was restored.
 type versions struct{ highest, last string }
 
 // newer compares decimal numbers, by length first.
@@ -105,7 +105,8 @@ func (r *references) allExcept(observer Observer, listed []*resolved) []*resolve
 	return queries
 }
 
-// versionFor returns what a read must reach to be as new as the observer's triggers of that kind.
+// versionFor returns the version that a read needs to be as new as the observer's triggers of
+// that kind.
 func (r *references) versionFor(observer Observer, wire *pb.Query) string {
 	if held := r.observers[observer]; held != nil {
 		return held.versions[kindOf(wire)].highest
@@ -113,8 +114,8 @@ func (r *references) versionFor(observer Observer, wire *pb.Query) string {
 	return ""
 }
 
-// settleForLastVersion gives up a version that the cluster may not reach again.
-func (r *references) settleForLastVersion(observer Observer, wire *pb.Query) {
+// fallBackToLastVersion forgets the highest version, which a restored cluster may never reach.
+func (r *references) fallBackToLastVersion(observer Observer, wire *pb.Query) {
 	if held := r.observers[observer]; held != nil {
 		last := held.versions[kindOf(wire)].last
 		held.versions[kindOf(wire)] = versions{last, last}
@@ -122,7 +123,7 @@ func (r *references) settleForLastVersion(observer Observer, wire *pb.Query) {
 }
 
 // apply records an acknowledged change.
-func (r *references) apply(c change, refused rejections, now time.Time) {
+func (r *references) apply(c change, rejected rejections, now time.Time) {
 	held := r.observers[c.observer]
 	if held == nil {
 		held = &observed{references: map[string]reference{}, versions: map[writtenKind]versions{}}
@@ -139,7 +140,7 @@ func (r *references) apply(c change, refused rejections, now time.Time) {
 		expires = now.Add(c.lease)
 	}
 	for i, query := range c.queries {
-		if refused[i] != nil || c.mode == pb.Mode_MODE_REMOVE {
+		if rejected[i] != nil || c.mode == pb.Mode_MODE_REMOVE {
 			delete(held.references, query.key)
 		} else {
 			held.references[query.key] = reference{query, expires}
@@ -187,10 +188,10 @@ func (r *references) remaining(now time.Time) []change {
 func (r *references) restore() []*command[pb.TrackRequest] {
 	var commands []*command[pb.TrackRequest]
 	for _, c := range r.remaining(time.Now()) {
-		commands = append(commands, &command[pb.TrackRequest]{request: c.request(), apply: func(refused rejections) {
+		commands = append(commands, &command[pb.TrackRequest]{request: c.request(), apply: func(rejected rejections) {
 			for i, query := range c.queries {
-				if refused[i] != nil {
-					r.end(TrackEvent{Type: Error, Observer: c.observer, Err: refused[i]}, query.key)
+				if rejected[i] != nil {
+					r.end(TrackEvent{Type: Error, Observer: c.observer, Err: rejected[i]}, query.key)
 				}
 			}
 		}})
@@ -228,24 +229,24 @@ func (r *references) takeTrigger(trigger *pb.Trigger) {
 			Namespace: object.GetNamespace(), Name: object.GetName(),
 			ResourceVersion: trigger.GetResourceVersion(),
 		},
-	}, r.heardOf(observer, trigger.GetResourceVersion(), trigger.GetReferences()...)...)
+	}, r.recordVersion(observer, trigger.GetResourceVersion(), trigger.GetReferences()...)...)
 }
 
 func (r *references) takeCondition(news *pb.ReferenceCondition) {
 	observer, wire := observerOf(news.GetObserver()), news.GetCondition()
 	if wire.GetState() == pb.State_STATE_FAILED {
-		r.end(TrackEvent{Type: Error, Observer: observer, Err: refusal(wire.Reason, wire.Message)}, keyOf(news.GetReference()))
+		r.end(TrackEvent{Type: Error, Observer: observer, Err: rejectionError(wire.Reason, wire.Message)}, keyOf(news.GetReference()))
 	} else if condition, known := conditionOf(wire); known {
-		about := r.heardOf(observer, news.GetResourceVersion(), news.GetReference())
+		about := r.recordVersion(observer, news.GetResourceVersion(), news.GetReference())
 		if condition.Reason == ReasonRelisted {
-			r.settleForLastVersion(observer, news.GetReference())
+			r.fallBackToLastVersion(observer, news.GetReference())
 		}
 		r.unread.push(TrackEvent{Type: ConditionChanged, Observer: observer, Condition: condition}, about...)
 	}
 }
 
-// heardOf notes how far some references' kinds have come, and returns their queries.
-func (r *references) heardOf(observer Observer, version string, wires ...*pb.Query) []*resolved {
+// recordVersion records a resourceVersion for the references' kinds, and returns their queries.
+func (r *references) recordVersion(observer Observer, version string, wires ...*pb.Query) []*resolved {
 	held := r.observers[observer]
 	if held == nil {
 		return nil

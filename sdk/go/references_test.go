@@ -54,7 +54,7 @@ func TestALongQueueKeepsTheNewestOfEachAndForgetsOnRequest(t *testing.T) {
 		last[event.Observer.Name] = event.Condition.Message
 		count++
 	}
-	if count > mostUnmerged || len(last) != 2 || last["a"] != "9999" || last["c"] != "9999" || len(queue.newest) != 0 {
+	if count > maxUnmerged || len(last) != 2 || last["a"] != "9999" || last["c"] != "9999" || len(queue.newest) != 0 {
 		t.Errorf("read %d events, ending with %v", count, last)
 	}
 }

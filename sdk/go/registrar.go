@@ -17,16 +17,16 @@ import (
 // An entry waits for its kind, and after a reconnect resumes where it was. Each change waits for
 // the gateway's answer, also across an outage; if its context ends first, it may still apply.
 type Registrar struct {
-	client       *Client
-	entries      *entries
-	conversation *conversation[pb.ReplaceWatchesRequest, pb.ReplaceWatchesResponse]
+	client  *Client
+	entries *entries
+	stream  *bidiStream[pb.ReplaceWatchesRequest, pb.ReplaceWatchesResponse]
 }
 
 // Registrar starts a registrar with no entries, which runs until the context ends. The name labels
 // it in the gateway's status and logs.
 func (c *Client) Registrar(ctx context.Context, name string) *Registrar {
 	e := &entries{registrar: name, byID: map[string]*entry{}}
-	return &Registrar{client: c, entries: e, conversation: startConversation(ctx, c.transport, e, pb.WatchServiceClient.ReplaceWatches)}
+	return &Registrar{client: c, entries: e, stream: startBidiStream(ctx, c.transport, e, pb.WatchServiceClient.ReplaceWatches)}
 }
 
 // Add starts a watch. If the id is in use, the same query changes nothing, and another query yields
@@ -42,15 +42,15 @@ func (r *Registrar) Remove(ctx context.Context, id string) error {
 }
 
 // Replace makes these the whole set, without disturbing the entries that are unchanged. Those that
-// the gateway refuses are absent, and joined in the error; the others apply.
+// the gateway rejects are absent, and joined in the error; the others apply.
 func (r *Registrar) Replace(ctx context.Context, watches map[string]Query) error {
 	return r.change(ctx, pb.Mode_MODE_REPLACE, watches)
 }
 
 // Watched returns the present entries, by id.
 func (r *Registrar) Watched() map[string]Query {
-	r.conversation.Lock()
-	defer r.conversation.Unlock()
+	r.stream.Lock()
+	defer r.stream.Unlock()
 	watched := make(map[string]Query, len(r.entries.byID))
 	for id, entry := range r.entries.byID {
 		watched[id] = entry.mirror.query.written()
@@ -64,7 +64,7 @@ func (r *Registrar) Watched() map[string]Query {
 func (r *Registrar) Events(ctx context.Context) iter.Seq2[string, Event] {
 	return func(yield func(string, Event) bool) {
 		var next entryEvent
-		r.conversation.drain(ctx,
+		r.stream.drain(ctx,
 			func() (found bool) { next, found = r.entries.pop(); return found },
 			func() bool { return yield(next.id, next.Event) })
 	}
@@ -72,7 +72,7 @@ func (r *Registrar) Events(ctx context.Context) iter.Seq2[string, Event] {
 
 // Err returns why the whole registrar has ended, or nil while it runs.
 func (r *Registrar) Err() error {
-	return r.conversation.failure()
+	return r.stream.failure()
 }
 
 func (r *Registrar) change(ctx context.Context, mode pb.Mode, watches map[string]Query) error {
@@ -96,10 +96,10 @@ func (r *Registrar) change(ctx context.Context, mode pb.Mode, watches map[string
 	if err := sendable(request); err != nil {
 		return err
 	}
-	refused, err := r.conversation.request(ctx, request, func(refused rejections) { r.entries.apply(mode, ids, queries, refused) })
+	rejected, err := r.stream.request(ctx, request, func(rejected rejections) { r.entries.apply(mode, ids, queries, rejected) })
 	for i, id := range ids {
-		if refused[i] != nil {
-			err = errors.Join(err, fmt.Errorf("watch %q: %w", id, refused[i]))
+		if rejected[i] != nil {
+			err = errors.Join(err, fmt.Errorf("watch %q: %w", id, rejected[i]))
 		}
 	}
 	return err

@@ -46,14 +46,14 @@ func TestARegistrarChangesItsSetAndRegistersAgain(t *testing.T) {
 		t.Fatalf("watching %v", ids)
 	}
 
-	proxy.Cut()
+	proxy.Disconnect()
 	Expect(t, events, "x: STALE DISCONNECTED")
 	caughtUp(t, gateway, cluster.Update("b", "3"))
 	proxy.Route(gateway.Address)
 	Expect(t, events, "x: MODIFIED b=3", "x: LIVE LOADED")
 
 	// A change that is made during an outage waits for its end.
-	proxy.Cut()
+	proxy.Disconnect()
 	Expect(t, events, "x: STALE DISCONNECTED")
 	replaced := make(chan error)
 	go func() { replaced <- registrar.Replace(t.Context(), nil) }()
@@ -70,7 +70,7 @@ func TestARegistrarCanBeChangedFromItsOwnLoopWithABacklog(t *testing.T) {
 	for i := range 100 {
 		cluster.Create(fmt.Sprint("a", i), "1")
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	defer cancel()
 	registrar := Connect(t, StartGateway(t).Address).Registrar(ctx, "test")
 	Check(t, registrar.Add(ctx, "many", configMaps(cluster)))

@@ -81,9 +81,9 @@ func TestATokenIsReloadedAndARevokedRightEndsEverything(t *testing.T) {
 	Expect(t, registered, "x: ERROR FORBIDDEN")
 	Expect(t, tracked, "o: ERROR a FORBIDDEN")
 
-	stranger := Connect(t, gateway.Address).Tracker(t.Context(), 0)
-	expectReason(t, stranger.Track(t.Context(), watchgate.Observer{Name: "o"}, named("a")), watchgate.ReasonUnauthenticated)
-	expectReason(t, stranger.Err(), watchgate.ReasonUnauthenticated)
+	anonymous := Connect(t, gateway.Address).Tracker(t.Context(), 0)
+	expectReason(t, anonymous.Track(t.Context(), watchgate.Observer{Name: "o"}, named("a")), watchgate.ReasonUnauthenticated)
+	expectReason(t, anonymous.Err(), watchgate.ReasonUnauthenticated)
 }
 
 func TestAWatchOutlastsAHalfWrittenTokenFile(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 const (
 	defaultPort = "7443"
-	dialLimit   = 3 * time.Second
+	dialTimeout = 3 * time.Second
 )
 
 // target is one address of a gateway: a socket's path, or else a host and port.
@@ -85,12 +85,12 @@ func (t target) local() bool {
 
 // dial connects. Of a name's addresses it tries the nth first.
 func (t target) dial(ctx context.Context, nth int) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialLimit}
+	dialer := net.Dialer{Timeout: dialTimeout}
 	if t.path != "" {
 		return dialer.DialContext(ctx, "unix", t.path)
 	}
 	hosts, err := net.DefaultResolver.LookupHost(ctx, t.host)
-	// DNS shuffles its answers, which would defeat taking them in turn.
+	// DNS shuffles its answers, so they are sorted for round-robin.
 	slices.Sort(hosts)
 	for i := range hosts {
 		var conn net.Conn

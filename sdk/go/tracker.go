@@ -22,10 +22,10 @@ const maxObserverField = 1 << 10
 // Each call waits for the gateway's answer, also across an outage; if its context ends first, it
 // may still apply.
 type Tracker struct {
-	client       *Client
-	lease        time.Duration
-	references   *references
-	conversation *conversation[pb.TrackRequest, pb.TrackResponse]
+	client     *Client
+	lease      time.Duration
+	references *references
+	stream     *bidiStream[pb.TrackRequest, pb.TrackResponse]
 }
 
 // Tracker starts a tracker, which runs until the context ends.
@@ -35,10 +35,10 @@ type Tracker struct {
 // lasts until it is untracked or its observer forgotten.
 func (c *Client) Tracker(ctx context.Context, lease time.Duration) *Tracker {
 	r := newReferences()
-	return &Tracker{client: c, lease: lease, references: r, conversation: startConversation(ctx, c.transport, r, pb.WatchServiceClient.Track)}
+	return &Tracker{client: c, lease: lease, references: r, stream: startBidiStream(ctx, c.transport, r, pb.WatchServiceClient.Track)}
 }
 
-// Track adds references, or renews them without firing. Those that the gateway refuses are joined
+// Track adds references, or renews them without firing. Those that the gateway rejects are joined
 // in the error; the others apply.
 func (t *Tracker) Track(ctx context.Context, observer Observer, references ...Query) error {
 	return t.change(ctx, observer, pb.Mode_MODE_ADD, references)
@@ -65,7 +65,7 @@ func (t *Tracker) Forget(ctx context.Context, observer Observer) error {
 func (t *Tracker) Events(ctx context.Context) iter.Seq[TrackEvent] {
 	return func(yield func(TrackEvent) bool) {
 		var next TrackEvent
-		t.conversation.drain(ctx,
+		t.stream.drain(ctx,
 			func() (found bool) { next, found = t.references.unread.pop(); return found },
 			func() bool { return yield(next) })
 	}
@@ -73,7 +73,7 @@ func (t *Tracker) Events(ctx context.Context) iter.Seq[TrackEvent] {
 
 // Err returns why the whole tracker has ended, or nil while it runs.
 func (t *Tracker) Err() error {
-	return t.conversation.failure()
+	return t.stream.failure()
 }
 
 func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, references []Query) error {
@@ -96,10 +96,11 @@ func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, r
 	}
 	whole := change{observer, mode, queries, t.lease}
 	if mode == pb.Mode_MODE_REPLACE && len(whole.split()) > 1 {
-		// Replacing with a first part would drop the rest, which would then fire as new.
-		t.conversation.Lock()
+		// A REPLACE cannot be split: its first request would remove the other references, which
+		// would then fire as new. So remove the unlisted ones, and add the rest.
+		t.stream.Lock()
 		unlisted := t.references.allExcept(observer, queries)
-		t.conversation.Unlock()
+		t.stream.Unlock()
 		if err := t.send(ctx, change{observer, pb.Mode_MODE_REMOVE, unlisted, 0}); err != nil {
 			return err
 		}
@@ -109,19 +110,19 @@ func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, r
 }
 
 func (t *Tracker) send(ctx context.Context, whole change) error {
-	var refusals []error
+	var errs []error
 	offset := 0
 	for _, c := range whole.split() {
-		refused, err := t.conversation.request(ctx, c.request(), func(refused rejections) { t.references.apply(c, refused, time.Now()) })
+		rejected, err := t.stream.request(ctx, c.request(), func(rejected rejections) { t.references.apply(c, rejected, time.Now()) })
 		if err != nil {
 			return err
 		}
 		for i := range c.queries {
-			if refused[i] != nil {
-				refusals = append(refusals, fmt.Errorf("reference %d: %w", offset+i, refused[i]))
+			if rejected[i] != nil {
+				errs = append(errs, fmt.Errorf("reference %d: %w", offset+i, rejected[i]))
 			}
 		}
 		offset += len(c.queries)
 	}
-	return errors.Join(refusals...)
+	return errors.Join(errs...)
 }

@@ -47,7 +47,7 @@ func TestATrackerFiresAndRegistersAgain(t *testing.T) {
 	Expect(t, events, "o: CATCH_UP b")
 	Check(t, tracker.Untrack(t.Context(), observer, named("b")))
 
-	proxy.Cut()
+	proxy.Disconnect()
 	Expect(t, events, ": STALE")
 	proxy.Route(StartGateway(t).Address)
 	Expect(t, events, ": LIVE", "o: CATCH_UP a")
@@ -133,8 +133,8 @@ func TestReadsGiveUpAVersionThatTheClusterCannotReach(t *testing.T) {
 	tracker := Connect(t, StartGateway(t).Address).Tracker(t.Context(), 0)
 	observer, written := watchgate.Observer{Namespace: cluster.Namespace, Name: "o"}, cluster.Create("a", "1")
 	Check(t, tracker.Track(t.Context(), observer, named("a")))
-	tracker.Hear(observer, named("a"), "999999999999")
-	tracker.Hear(observer, named("a"), written.ResourceVersion)
+	tracker.RecordVersion(observer, named("a"), "999999999999")
+	tracker.RecordVersion(observer, named("a"), written.ResourceVersion)
 
 	_, err := tracker.Begin(observer).Get(t.Context(), named("a"), &corev1.ConfigMap{})
 	expectReason(t, err, watchgate.ReasonNotCaughtUp)

@@ -70,11 +70,11 @@ var triggerCauses = map[pb.TriggerCause]TriggerCause{
 	pb.TriggerCause_TRIGGER_CAUSE_DELETED:  TriggerDeleted,
 }
 
-const mostUnmerged = 1024
+const maxUnmerged = 1024
 
-// trackQueue is a tracker's unread events. A tracker never stops reading its stream, as the reader
-// of these may be waiting for an Ack; so past a point they merge, which bounds them by the number
-// of references.
+// trackQueue is a tracker's unread events. A tracker cannot apply backpressure, because the goroutine
+// that reads events may be waiting for an Ack on the same stream. So a long queue keeps only the
+// newest event per observer and reference, as a work queue does.
 type trackQueue struct {
 	events []*queued
 	newest map[subject]*queued
@@ -99,7 +99,7 @@ func (q *trackQueue) push(event TrackEvent, about ...*resolved) {
 	if len(about) > 0 {
 		s.reference = about[0].key
 	}
-	if waiting := q.newest[s]; waiting != nil && len(q.events) >= mostUnmerged {
+	if waiting := q.newest[s]; waiting != nil && len(q.events) >= maxUnmerged {
 		waiting.event = event
 		return
 	}

@@ -15,7 +15,7 @@ import (
 
 const (
 	// The gateway sends something every 15 seconds.
-	silenceLimit = 25 * time.Second
+	heartbeatTimeout = 25 * time.Second
 	// The most that a stream which nobody reads can buffer.
 	streamWindow     = 1 << 20
 	connectionWindow = 16 << 20
@@ -25,9 +25,9 @@ var errClosed = errors.New("the watchgate client is closed")
 
 // transport is the connection to a gateway, and its replacement when it fails.
 type transport struct {
-	targets  []target
-	security security
-	silence  time.Duration
+	targets          []target
+	security         security
+	heartbeatTimeout time.Duration
 	// firstAddress spreads clients over the addresses of a DNS name.
 	firstAddress int
 	lifetime     context.Context
@@ -47,7 +47,7 @@ type connection struct {
 }
 
 func newTransport(targets []target, s security) *transport {
-	t := &transport{targets: targets, security: s, silence: silenceLimit, firstAddress: rand.IntN(1 << 16)}
+	t := &transport{targets: targets, security: s, heartbeatTimeout: heartbeatTimeout, firstAddress: rand.IntN(1 << 16)}
 	t.lifetime, t.cancel = context.WithCancel(context.Background())
 	return t
 }
@@ -82,7 +82,7 @@ func (t *transport) acquire() (*connection, error) {
 		to := t.targets[t.generation%len(t.targets)]
 		conn, err := t.connect(to, t.firstAddress+t.generation/len(t.targets))
 		if err != nil {
-			// The files were good when the client was made, so they may be half rotated.
+			// The files were good when the client was made, so they may be in the middle of a rotation.
 			return nil, newError(ReasonDisconnected, "cannot reach the gateway at %s: %v", to, err)
 		}
 		t.current = &connection{ClientConn: conn, target: to}
@@ -91,12 +91,12 @@ func (t *transport) acquire() (*connection, error) {
 	return t.current, nil
 }
 
-// release ends a call. With moveOn, later calls get a new connection, to the next replica; streams
+// release ends a call. With failOver, later calls get a new connection, to the next replica; streams
 // that still work stay where they are.
-func (t *transport) release(c *connection, moveOn bool) {
+func (t *transport) release(c *connection, failOver bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if moveOn && t.current == c {
+	if failOver && t.current == c {
 		t.current = nil
 		t.generation++
 	}

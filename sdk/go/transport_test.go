@@ -66,18 +66,18 @@ func TestDelaysGrowUntilAnAttemptLasts(t *testing.T) {
 	lost := newError(ReasonDisconnected, "")
 	for i := range 40 {
 		delay, ok := r.after(lost, 0, false)
-		if !ok || delay > longestDelay || i == 0 && delay > firstDelay || i > 7 && delay < longestDelay/2 {
+		if !ok || delay > maxDelay || i == 0 && delay > initialDelay || i > 7 && delay < maxDelay/2 {
 			t.Fatalf("delay %d is %s, %t", i, delay, ok)
 		}
 	}
-	if delay, _ := r.after(lost, stableAfter, true); delay > firstDelay {
+	if delay, _ := r.after(lost, stableAfter, true); delay > initialDelay {
 		t.Errorf("the delay stayed at %s", delay)
 	}
-	if delay, _ := r.after(&failure{passing: true, retryAfter: time.Hour}, 0, false); delay < time.Hour {
+	if delay, _ := r.after(&failure{retryable: true, retryAfter: time.Hour}, 0, false); delay < time.Hour {
 		t.Errorf("%s is sooner than advised", delay)
 	}
 	if _, ok := r.after(newError(ReasonForbidden, ""), 0, false); ok {
-		t.Error("a refusal was retried")
+		t.Error("a permanent error was retried")
 	}
 }
 

@@ -36,7 +36,7 @@ func (c *Client) Events(ctx context.Context, q Query) iter.Seq[Event] {
 func (c *Client) follow(ctx context.Context, query *resolved, emit func(Event)) {
 	m := newMirror(query, emit)
 	cursor, waitForKind := "", query.WaitForKind
-	err := c.transport.persist(ctx, func(call *call) error {
+	err := c.transport.withRetry(ctx, func(call *call) error {
 		stream, err := call.stub.Watch(call.ctx, &pb.WatchRequest{Query: query.wire, Cursor: cursor, WaitForKind: waitForKind})
 		if err != nil {
 			return err
@@ -53,7 +53,7 @@ func (c *Client) follow(ctx context.Context, query *resolved, emit func(Event)) 
 			for _, event := range response.Events {
 				m.apply(event)
 			}
-			// A kind that has been served is waited for if it goes away.
+			// Once the kind has been seen, a reconnect waits for it rather than fail with UNKNOWN_KIND.
 			cursor, waitForKind = response.Cursor, waitForKind || m.snapshots > 0
 		}
 	}, func(f *failure) bool {
@@ -67,7 +67,7 @@ func (c *Client) follow(ctx context.Context, query *resolved, emit func(Event)) 
 
 // Watch is [Client.Events] as Kubernetes' own interface: Added for each object, then every change.
 //
-// The error is for a query that cannot be sent. A refusal by the gateway, or an object that does
+// The error is for a query that cannot be sent. An error from the gateway, or an object that does
 // not decode, is an Error event with a *metav1.Status, after which the channel closes. Conditions
 // go to the context's logger.
 func (c *Client) Watch(ctx context.Context, q Query) (watch.Interface, error) {

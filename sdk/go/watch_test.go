@@ -31,7 +31,7 @@ func expectClosed(t *testing.T, w watch.Interface) {
 		if open {
 			t.Fatalf("got %+v", event)
 		}
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatal("the channel stayed open")
 	}
 }
@@ -114,7 +114,7 @@ func TestAReconnectReplaysWhatWasMissed(t *testing.T) {
 	events := follow(t, Connect(t, proxy.Address), configMaps(cluster))
 	Expect(t, events, "SYNCED")
 
-	proxy.Cut()
+	proxy.Disconnect()
 	Expect(t, events, "STALE DISCONNECTED")
 	cluster.Create("a", "1")
 	cluster.Delete("a")
@@ -149,7 +149,7 @@ func TestASilentConnectionIsReplaced(t *testing.T) {
 	caughtUp(t, gateway, cluster.Create("a", "1"))
 	proxy := StartProxy(t, gateway.Address)
 	client := Connect(t, proxy.Address)
-	client.SetSilenceLimit(2 * time.Second)
+	client.SetHeartbeatTimeout(2 * time.Second)
 	w, err := client.Watch(t.Context(), configMaps(cluster))
 	Check(t, err)
 	expectWatch(t, w, "ADDED a=1")

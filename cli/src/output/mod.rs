@@ -134,7 +134,7 @@ pub fn notice(text: &str) {
     writeln!(io::stderr().lock(), "{}", printable(text)).ok();
 }
 
-/// Some kinds take any name, and none of it may steer the terminal.
+/// Escapes control characters: some kinds allow them in names, and a terminal would obey them.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {

@@ -1,7 +1,7 @@
 //! Aligns rows that arrive over time.
 
-/// So many rows are enough to size the columns.
-const MOST_HELD: usize = 1000;
+/// Rows are buffered to size the columns, but no more than this many.
+const MAX_BUFFERED_ROWS: usize = 1000;
 
 pub struct Table {
     widths: Vec<usize>,
@@ -26,7 +26,7 @@ impl Table {
         }
         let Some(held) = &mut self.held else { return vec![self.render(&row)] };
         held.push(row);
-        if held.len() < MOST_HELD { Vec::new() } else { self.release() }
+        if held.len() < MAX_BUFFERED_ROWS { Vec::new() } else { self.release() }
     }
 
     pub fn release(&mut self) -> Vec<String> {

@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use tracing::Metadata;
 use tracing_subscriber::{Layer, Registry, filter::filter_fn};
 
-const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Exporter(SdkTracerProvider);
 
@@ -57,7 +57,7 @@ impl Exporter {
     }
 
     pub async fn flush(self) {
-        spawn_blocking(move || self.0.shutdown_with_timeout(FLUSH_LIMIT)).await.ok();
+        spawn_blocking(move || self.0.shutdown_with_timeout(FLUSH_TIMEOUT)).await.ok();
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Security {
     /// Token audiences to accept besides the apiserver's own
     #[arg(long, env = "WATCHGATE_AUDIENCE", value_delimiter = ',')]
     audience: Vec<String>,
-    /// How soon a lost right or an expired token ends a stream
+    /// How soon a revoked permission or an expired token ends a stream
     #[arg(long, env = "WATCHGATE_AUTH_RECHECK", default_value_t = Period(Config::default().auth_recheck), value_parser = Period::whole_seconds, value_name = "DURATION")]
     auth_recheck: Period,
     /// The server's certificate chain in PEM; it is reloaded when it changes
@@ -32,7 +32,7 @@ pub struct Security {
     /// The server's private key in PEM
     #[arg(long, env = "WATCHGATE_TLS_KEY", requires = "tls_cert", value_name = "PATH")]
     tls_key: Option<PathBuf>,
-    /// The authorities of client certificates; with --auth none, each caller must have one
+    /// The CAs of client certificates; with --auth none, each caller must have one
     #[arg(long, env = "WATCHGATE_CLIENT_CA", requires = "tls_cert", value_name = "PATH")]
     client_ca: Option<PathBuf>,
     /// Listen beyond loopback without TLS, as behind a mesh that encrypts

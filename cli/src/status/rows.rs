@@ -38,7 +38,7 @@ pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
             "relists": informer.relists,
             "version": informer.resource_version,
             "silentSeconds": seconds(informer.since_answer),
-            "trouble": trouble(informer.condition.as_ref()),
+            "trouble": error_message(informer.condition.as_ref()),
         })
     });
     let entries = status.registrars.iter().flat_map(|registrar| {
@@ -96,13 +96,13 @@ pub fn references(found: &pb::ListReferencesResponse) -> Section {
             "leaseSeconds": seconds(status.lease),
             "user": status.stream.as_ref().map(|stream| &stream.user),
             "peer": status.stream.as_ref().map(|stream| &stream.peer),
-            "trouble": trouble(status.condition.as_ref()),
+            "trouble": error_message(status.condition.as_ref()),
         })
     });
     section("references", "References", rows)
 }
 
-/// As the command line would take it.
+/// A query in the syntax of the command line.
 fn describe(query: &pb::Query) -> String {
     let view = (query.view != 0)
         .then(|| query.view().as_str_name().trim_start_matches("VIEW_").to_lowercase());
@@ -131,7 +131,7 @@ fn state(state: Option<pb::State>) -> Option<&'static str> {
     state.map(|state| state.as_str_name().trim_start_matches("STATE_"))
 }
 
-fn trouble(condition: Option<&pb::Condition>) -> Option<&str> {
+fn error_message(condition: Option<&pb::Condition>) -> Option<&str> {
     condition
         .filter(|condition| condition.state() != pb::State::Live)
         .map(|condition| &*condition.message)

@@ -94,7 +94,7 @@ impl Goal {
                 let mut conditions =
                     object["status"]["conditions"].as_array().into_iter().flatten();
                 conditions.find(|condition| is(&condition["type"], name)).is_some_and(|condition| {
-                    // A condition about an older spec says nothing about this one.
+                    // As in kubectl, a condition whose observedGeneration is behind does not count.
                     let observed =
                         [condition, &object["status"]].map(|at| at["observedGeneration"].as_i64());
                     let generation = object["metadata"]["generation"].as_i64();

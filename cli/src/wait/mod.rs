@@ -44,7 +44,7 @@ pub struct Wait {
     connection: Connection,
 }
 
-/// One object to wait for. It goes by name, so that leaving a selector is no deletion.
+/// One object to wait for. It is watched by name, so that leaving a selector is not a deletion.
 struct Awaited {
     query: Query,
     name: String,
@@ -55,7 +55,7 @@ struct Awaited {
 
 impl Wait {
     /// With a timeout of zero, the one check gets this long.
-    const ONE_CHECK: Duration = Duration::from_secs(30);
+    const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
     pub async fn run(self) -> Result<()> {
         let (client, queries) =
@@ -73,7 +73,7 @@ impl Wait {
             }
         }
         let (limit, mut subject) = (
-            if self.timeout.is_zero() { Self::ONE_CHECK } else { self.timeout },
+            if self.timeout.is_zero() { Self::SINGLE_CHECK_TIMEOUT } else { self.timeout },
             "the gateway".to_owned(),
         );
         match timeout(limit, self.wait(&client, queries, &mut subject)).await {
@@ -86,7 +86,8 @@ impl Wait {
         }
     }
 
-    /// Keeps `subject` at what it is waiting for. Returns false if it may not wait, and would have to.
+    /// Returns false if the timeout is zero and the goal is not met. It keeps `subject` set to what
+    /// it is waiting for, for the timeout message.
     async fn wait(
         &self,
         client: &Client,

@@ -10,14 +10,14 @@ use watchgate_proto::v1::{
 
 use crate::{
     Error, Event, Object, Query,
-    conversation::{Acknowledged, Backlog, InFlight, Party},
+    bidi::{Acknowledged, Backlog, Handler, InFlight},
     decode::Decoder,
     mirror::{Change, Mirror},
     transport::Stub,
     watch::BUFFER,
 };
 
-const MOST_UNREAD: usize = 1 << 16;
+const MAX_UNREAD: usize = 1 << 16;
 
 #[derive(Default)]
 struct Entry {
@@ -25,14 +25,14 @@ struct Entry {
     cursor: String,
     mirror: Mirror,
     decoder: Decoder,
-    /// Its removal is under way, and can no longer be held off.
+    /// A request that removes it was sent and has released its lock, so `if_watching` must say no.
     leaving: bool,
 }
 
 pub(super) struct Entries<K> {
     registrar: String,
     entries: BTreeMap<String, Entry>,
-    /// Those whose request met an outage before its Ack.
+    /// Entries that were being added when the connection was lost, kept to report their condition.
     unanswered: HashMap<String, Entry>,
     events: VecDeque<(String, Event<K>)>,
 }
@@ -124,7 +124,7 @@ impl Entry {
     }
 }
 
-impl<K: Object> Party for Entries<K> {
+impl<K: Object> Handler for Entries<K> {
     type Request = pb::ReplaceWatchesRequest;
     type Response = pb::ReplaceWatchesResponse;
     type Event = (String, Event<K>);
@@ -204,7 +204,7 @@ impl<K: Object> Party for Entries<K> {
     fn backlog(&self) -> Backlog {
         match self.events.len() {
             ..BUFFER => Backlog::Short,
-            BUFFER..MOST_UNREAD => Backlog::Long,
+            BUFFER..MAX_UNREAD => Backlog::Long,
             _ => Backlog::Full,
         }
     }

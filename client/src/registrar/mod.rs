@@ -18,7 +18,7 @@ use watchgate_proto::v1 as pb;
 
 use crate::{
     Client, Error, Event, Object, Query, RawObject, Reason,
-    conversation::{Conversation, MAX_REQUEST_BYTES, SMALLEST_ITEM},
+    bidi::{BidiStream, MAX_REQUEST_BYTES, MIN_ITEM_BYTES},
 };
 
 /// Changes a set of watches, each under an id of your choice. Cheap to clone.
@@ -35,7 +35,7 @@ pub struct Registrar<K: Object = RawObject>(Arc<Inner<K>>);
 pub struct RegistrarEvents<K: Object = RawObject>(Arc<Inner<K>>);
 
 struct Inner<K: Object> {
-    conversation: Conversation<Entries<K>>,
+    stream: BidiStream<Entries<K>>,
     name: String,
     names_in_use: Arc<Mutex<HashSet<String>>>,
     changing: Arc<RwLock<()>>,
@@ -55,7 +55,7 @@ impl Client {
             ));
         }
         let inner = Arc::new(Inner {
-            conversation: Conversation::start(self.clone(), Entries::new(name)),
+            stream: BidiStream::start(self.clone(), Entries::new(name)),
             name: name.into(),
             names_in_use: self.registrars.clone(),
             changing: Arc::default(),
@@ -79,7 +79,7 @@ impl<K: Object> Registrar<K> {
     }
 
     /// Makes these the whole set. Unchanged entries are not disturbed. Returns the entries that
-    /// were refused, and so are absent; the others apply.
+    /// were rejected, and so are absent; the others apply.
     pub async fn replace_watches<I: Into<String>>(
         &self,
         watches: impl IntoIterator<Item = (I, Query)>,
@@ -90,10 +90,10 @@ impl<K: Object> Registrar<K> {
 
     /// The present entries, by id.
     pub fn watched(&self) -> BTreeMap<String, Query> {
-        self.0.conversation.party().queries()
+        self.0.stream.handler().queries()
     }
 
-    /// Runs `work` if the entry exists, and holds off every change to the set until it is done.
+    /// Runs `work` if the entry exists, and blocks every change to the set until it is done.
     /// `work` must therefore not call this registrar.
     pub async fn if_watching<F: Future>(
         &self,
@@ -101,7 +101,7 @@ impl<K: Object> Registrar<K> {
         work: impl FnOnce() -> F,
     ) -> Option<F::Output> {
         let _unchanging = self.0.changing.read().await;
-        let watching = self.0.conversation.party().contains(id);
+        let watching = self.0.stream.handler().contains(id);
         if watching { Some(work().await) } else { None }
     }
 
@@ -125,14 +125,14 @@ impl<K: Object> Registrar<K> {
         if ids.iter().any(String::is_empty) {
             return Err(Error::new(Reason::InvalidQuery, "id: is required"));
         }
-        if request.encoded_len().max(ids.len() * SMALLEST_ITEM) > MAX_REQUEST_BYTES {
+        if request.encoded_len().max(ids.len() * MIN_ITEM_BYTES) > MAX_REQUEST_BYTES {
             return Err(Error::new(
                 Reason::LimitExceeded,
                 "the watches are over 2 MiB; add them in parts",
             ));
         }
         let changing = self.0.changing.clone().write_owned().await;
-        let rejections = self.0.conversation.request(request, Some(changing)).await?;
+        let rejections = self.0.stream.request(request, Some(changing)).await?;
         Ok(rejections
             .into_iter()
             .filter_map(|(index, error)| Some((ids.get(index)?.clone(), error)))
@@ -150,13 +150,13 @@ impl<K: Object> Stream for RegistrarEvents<K> {
     type Item = (String, Event<K>);
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.conversation.poll_event(cx)
+        self.0.stream.poll_event(cx)
     }
 }
 
 impl<K: Object> Drop for RegistrarEvents<K> {
     fn drop(&mut self) {
-        self.0.conversation.discard_events();
+        self.0.stream.discard_events();
     }
 }
 

@@ -1,4 +1,4 @@
-//! Observers, and what a tracker tells of them.
+//! Observers, and a tracker's events.
 
 use std::fmt;
 
@@ -128,9 +128,9 @@ pub enum TrackEvent {
     Expired(Observer, Query),
     /// A reference's kind is pending or stale, or live again.
     Condition(Observer, Query, Condition),
-    /// A reference was refused after it had been accepted, and is gone.
+    /// A reference failed after it had been accepted, and is gone.
     Failed(Observer, Query, Error),
-    /// The gateway is lost (stale), or back (live). Catch-up triggers then close the gap.
+    /// The tracker disconnected (stale), or reconnected (live). Each reference then fires a catch-up.
     Connection(Condition),
     /// The whole tracker has failed. This is its last event.
     Error(Error),

@@ -23,9 +23,9 @@ use references::References;
 use tokio::time::sleep;
 use watchgate_proto::v1 as pb;
 
-use crate::{Client, Error, Query, State, conversation::Conversation};
+use crate::{Client, Error, Query, State, bidi::BidiStream};
 
-const FAILURE_PAUSE: Duration = Duration::from_secs(10);
+const FAILED_REFERENCE_DELAY: Duration = Duration::from_secs(10);
 
 /// Registers what observers refer to. Cheap to clone.
 ///
@@ -36,13 +36,13 @@ const FAILURE_PAUSE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Tracker {
     client: Client,
-    conversation: Arc<Conversation<References>>,
+    stream: Arc<BidiStream<References>>,
     lease: Option<Duration>,
 }
 
 /// A [`Tracker`]'s events. While they go unread, those of one observer and reference merge.
 #[must_use = "events are discarded once this is dropped"]
-pub struct Triggers(Arc<Conversation<References>>);
+pub struct Triggers(Arc<BidiStream<References>>);
 
 impl Client {
     /// Starts a tracker, which runs until both halves are dropped.
@@ -51,11 +51,8 @@ impl Client {
     /// renews one by itself: reconciling does, so reconcile more often than that. Without one, a
     /// reference lasts until it is untracked or its observer forgotten.
     pub fn tracker(&self, lease: Option<Duration>) -> (Tracker, Triggers) {
-        let conversation = Arc::new(Conversation::start(self.clone(), References::default()));
-        (
-            Tracker { client: self.clone(), conversation: conversation.clone(), lease },
-            Triggers(conversation),
-        )
+        let stream = Arc::new(BidiStream::start(self.clone(), References::default()));
+        (Tracker { client: self.clone(), stream: stream.clone(), lease }, Triggers(stream))
     }
 }
 
@@ -71,7 +68,7 @@ impl Tracker {
         self.change(observer, pb::Mode::Remove, vec![reference]).await.map(drop)
     }
 
-    /// Makes these the observer's only references. Returns those that were refused; the others apply.
+    /// Makes these the observer's only references. Returns the rejected ones; the others apply.
     pub async fn replace(
         &self,
         observer: &Observer,
@@ -81,8 +78,9 @@ impl Tracker {
         if references::fit_one_request(references.iter().map(|reference| &reference.wire)) {
             return self.change(observer, pb::Mode::Replace, references).await;
         }
-        // Replacing with a first part would drop the rest, which would then fire as new.
-        let unlisted = self.conversation.party().all_except(observer, &references);
+        // A replace cannot be split: its first request would remove the other references, which
+        // would then fire as new. So remove the unlisted ones, and add the rest.
+        let unlisted = self.stream.handler().all_except(observer, &references);
         self.change(observer, pb::Mode::Remove, unlisted).await?;
         self.change(observer, pb::Mode::Add, references).await
     }
@@ -102,7 +100,7 @@ impl Tracker {
         let (mut rejected, mut offset) = (Vec::new(), 0);
         for request in references::requests(observer, mode, wire, self.lease) {
             let count = request.references.len();
-            for (index, error) in self.conversation.request(request, None).await? {
+            for (index, error) in self.stream.request(request, None).await? {
                 rejected.extend(
                     references.get(offset + index).map(|reference| (reference.clone(), error)),
                 );
@@ -114,11 +112,11 @@ impl Tracker {
 }
 
 impl Triggers {
-    /// Only who to reconcile. An observer whose reference failed comes ten seconds later, so that it
-    /// tracks that again, but not in a tight loop.
+    /// The observers to reconcile. One whose reference failed is yielded ten seconds later, so that
+    /// its reconcile tracks the reference again without a busy loop.
     pub fn observers(self) -> impl Stream<Item = Observer> + Send + Unpin {
         let (mut events, mut failed, mut due) = (self, HashSet::new(), Vec::new());
-        let mut retry = Box::pin(sleep(FAILURE_PAUSE));
+        let mut retry = Box::pin(sleep(FAILED_REFERENCE_DELAY));
         stream::poll_fn(move |cx| {
             loop {
                 if !failed.is_empty() && retry.poll_unpin(cx).is_ready() {
@@ -134,12 +132,15 @@ impl Triggers {
                     Some(TrackEvent::Failed(observer, _, error)) => {
                         tracing::warn!(%error, observer = ?observer.to_string(), "a reference has failed");
                         if failed.is_empty() {
-                            retry.set(sleep(FAILURE_PAUSE));
+                            retry.set(sleep(FAILED_REFERENCE_DELAY));
                         }
                         failed.insert(observer);
                     }
-                    Some(TrackEvent::Connection(trouble)) if trouble.state != State::Live => {
-                        tracing::warn!(error = trouble.message, "the tracker has lost the gateway");
+                    Some(TrackEvent::Connection(condition)) if condition.state != State::Live => {
+                        tracing::warn!(
+                            error = condition.message,
+                            "the tracker has lost the gateway"
+                        );
                     }
                     Some(TrackEvent::Error(error)) => {
                         tracing::error!(%error, "the tracker has failed")

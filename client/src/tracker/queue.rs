@@ -1,5 +1,7 @@
-//! Unread tracker events. A tracker never stops reading its stream, as the reader of these may be
-//! waiting for an Ack; so past a point they merge, which bounds them by the number of references.
+//! Unread tracker events.
+//!
+//! A tracker cannot apply backpressure, because the task that reads events may be waiting for an Ack
+//! on the same stream. So a long queue keeps only the newest event per observer and reference.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -11,7 +13,7 @@ use indexmap::IndexMap;
 use super::{Observer, TrackEvent};
 use crate::Query;
 
-const MOST_UNMERGED: usize = 1024;
+const MAX_UNMERGED: usize = 1024;
 
 type Newest = IndexMap<(Discriminant<TrackEvent>, Option<Query>), TrackEvent>;
 
@@ -20,17 +22,18 @@ pub(super) struct Queue {
     front: VecDeque<TrackEvent>,
     /// What came while `front` was full. Events about the tracker itself have no observer.
     merged: HashMap<Option<Observer>, Newest>,
-    turns: VecDeque<Option<Observer>>,
+    /// The keys of `merged`, oldest first. A forgotten observer may remain here.
+    order: VecDeque<Option<Observer>>,
 }
 
 impl Queue {
     pub fn push(&mut self, event: TrackEvent) {
-        if self.merged.is_empty() && self.front.len() < MOST_UNMERGED {
+        if self.merged.is_empty() && self.front.len() < MAX_UNMERGED {
             return self.front.push_back(event);
         }
         let (observer, reference) = event.subject().map(|(o, r)| (o.clone(), r.cloned())).unzip();
         let newest = self.merged.entry(observer).or_insert_with_key(|observer| {
-            self.turns.push_back(observer.clone());
+            self.order.push_back(observer.clone());
             Newest::default()
         });
         newest.insert((discriminant(&event), reference.flatten()), event);
@@ -40,7 +43,7 @@ impl Queue {
         while self.front.is_empty() {
             self.front.extend(
                 self.merged
-                    .remove(&self.turns.pop_front()?)
+                    .remove(&self.order.pop_front()?)
                     .into_iter()
                     .flat_map(Newest::into_values),
             );
@@ -51,9 +54,9 @@ impl Queue {
     pub fn forget(&mut self, observer: &Observer) {
         self.front.retain(|event| event.subject().is_none_or(|(subject, _)| subject != observer));
         self.merged.remove(&Some(observer.clone()));
-        if self.turns.len() > 2 * self.merged.len() {
+        if self.order.len() > 2 * self.merged.len() {
             let mut seen = std::collections::HashSet::new();
-            self.turns.retain(|turn| self.merged.contains_key(turn) && seen.insert(turn.clone()));
+            self.order.retain(|key| self.merged.contains_key(key) && seen.insert(key.clone()));
         }
     }
 }
@@ -79,7 +82,7 @@ mod tests {
         queue.forget(&observers[1]);
 
         let read: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
-        assert!(read.len() <= MOST_UNMERGED);
+        assert!(read.len() <= MAX_UNMERGED);
         assert!(
             read.contains(&event(&observers[0], 9999))
                 && read.contains(&event(&observers[2], 9999))

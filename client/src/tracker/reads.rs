@@ -34,7 +34,7 @@ pub struct Reconcile {
 impl Tracker {
     /// A lister and event stream for a reference. `None` unless the observer has it, as written.
     pub fn tracked(&self, observer: &Observer, reference: Query) -> Option<Tracked> {
-        let is_tracked = self.conversation.party().contains(observer, &reference.wire);
+        let is_tracked = self.stream.handler().contains(observer, &reference.wire);
         is_tracked.then(|| Tracked::new(self, observer, reference))
     }
 
@@ -68,17 +68,16 @@ impl Tracked {
     }
 
     fn fresh_query(&self) -> Query {
-        let triggered =
-            self.tracker.conversation.party().version_for(&self.observer, &self.query.wire);
+        let triggered = self.tracker.stream.handler().version_for(&self.observer, &self.query.wire);
         self.query.clone().min_resource_version(newer(&self.query.min_resource_version, &triggered))
     }
 
     fn failed(&self, error: &Error) {
         if error.reason() == Reason::NotCaughtUp {
             self.tracker
-                .conversation
-                .party()
-                .settle_for_last_version(&self.observer, &self.query.wire);
+                .stream
+                .handler()
+                .fall_back_to_last_version(&self.observer, &self.query.wire);
         }
     }
 }

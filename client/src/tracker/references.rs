@@ -14,19 +14,20 @@ use watchgate_proto::v1::{self as pb, track_event::Event as Case};
 use super::{Observer, TrackEvent, Trigger, queue::Queue};
 use crate::{
     Condition, Error, Query, State,
-    conversation::{Acknowledged, Backlog, InFlight, MAX_REQUEST_BYTES, Party, SMALLEST_ITEM},
+    bidi::{Acknowledged, Backlog, Handler, InFlight, MAX_REQUEST_BYTES, MIN_ITEM_BYTES},
     transport::Stub,
 };
 
 #[derive(Default)]
-struct Held {
-    /// With when each expires.
+struct ObserverState {
+    /// Each reference, and when its lease ends.
     references: HashMap<pb::Query, Option<Instant>>,
-    /// By kind as written.
+    /// Keyed by the kind as the caller wrote it: `cm` and `configmaps` differ.
     versions: HashMap<String, Versions>,
 }
 
-/// They differ after a move to a replica that lags, or to a cluster that was restored.
+/// The highest and the latest resourceVersion that triggers of one kind have carried. They differ
+/// after a failover to a lagging replica, or after etcd was restored.
 #[derive(Default)]
 struct Versions {
     highest: String,
@@ -40,13 +41,13 @@ pub(super) fn newer<'a>(a: &'a str, b: &'a str) -> &'a str {
 
 #[derive(Default)]
 pub(super) struct References {
-    observers: HashMap<Observer, Held>,
+    observers: HashMap<Observer, ObserverState>,
     queue: Queue,
     disconnected: bool,
 }
 
 fn size(reference: &pb::Query) -> usize {
-    reference.encoded_len().max(SMALLEST_ITEM)
+    reference.encoded_len().max(MIN_ITEM_BYTES)
 }
 
 pub(super) fn fit_one_request<'a>(references: impl Iterator<Item = &'a pb::Query>) -> bool {
@@ -104,8 +105,8 @@ impl References {
             .unwrap_or_default()
     }
 
-    /// Gives up a version that the cluster may not reach again.
-    pub fn settle_for_last_version(&mut self, observer: &Observer, query: &pb::Query) {
+    /// Forgets the highest version, which a restored cluster may never reach.
+    pub fn fall_back_to_last_version(&mut self, observer: &Observer, query: &pb::Query) {
         let held = self.observers.get_mut(observer);
         if let Some(Versions { highest, last }) =
             held.and_then(|held| held.versions.get_mut(&kind_as_written(query)))
@@ -171,9 +172,9 @@ impl References {
         }
     }
 
-    fn take_condition(&mut self, news: pb::ReferenceCondition) -> Option<TrackEvent> {
+    fn take_condition(&mut self, update: pb::ReferenceCondition) -> Option<TrackEvent> {
         let (observer, reference, condition) =
-            (Observer::from_wire(news.observer), news.reference?, news.condition?);
+            (Observer::from_wire(update.observer), update.reference?, update.condition?);
         if condition.state() == pb::State::Failed {
             self.remove(&observer, &reference);
             return Some(TrackEvent::Failed(
@@ -182,17 +183,17 @@ impl References {
                 Error::named(&condition.reason, condition.message),
             ));
         }
-        if !news.resource_version.is_empty() {
-            self.note_version(&observer, &reference, &news.resource_version);
+        if !update.resource_version.is_empty() {
+            self.note_version(&observer, &reference, &update.resource_version);
         }
         if condition.reason == "RELISTED" {
-            self.settle_for_last_version(&observer, &reference);
+            self.fall_back_to_last_version(&observer, &reference);
         }
         Some(TrackEvent::Condition(observer, reference.into(), Condition::from_wire(condition)?))
     }
 }
 
-impl Party for References {
+impl Handler for References {
     type Request = pb::TrackRequest;
     type Response = pb::TrackResponse;
     type Event = TrackEvent;
@@ -261,7 +262,7 @@ impl Party for References {
                     self.remove(&observer, &reference);
                     Some(TrackEvent::Expired(observer, reference.into()))
                 }
-                Case::Condition(news) => self.take_condition(news),
+                Case::Condition(update) => self.take_condition(update),
             };
             event.into_iter().for_each(|event| self.queue.push(event));
         }

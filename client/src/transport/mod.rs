@@ -17,11 +17,11 @@ use watchgate_proto::v1::watch_service_client::WatchServiceClient;
 use crate::{Error, Reason};
 
 /// The gateway sends something every 15 seconds.
-const SILENCE_LIMIT: Duration = Duration::from_secs(25);
-/// It answers a streaming call before it looks for any data.
-const OPEN_LIMIT: Duration = Duration::from_secs(10);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(25);
+/// The gateway sends its response headers before it loads any data, so they come quickly.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A credential plugin may have to ask a person.
-const TOKEN_LIMIT: Duration = Duration::from_secs(120);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) type Stub = WatchServiceClient<Channel>;
 
@@ -86,7 +86,7 @@ impl Transport {
         if let Some(token) = &self.token {
             let slow =
                 |_| Error::new(Reason::Disconnected, "the token's file or plugin does not answer");
-            let header = timeout(TOKEN_LIMIT, token.header()).await.map_err(slow)??;
+            let header = timeout(TOKEN_TIMEOUT, token.header()).await.map_err(slow)??;
             request.metadata_mut().as_mut().insert(http::header::AUTHORIZATION, header);
         }
         let (channel, link) = self.connection();
@@ -103,7 +103,7 @@ impl Transport {
     where
         F: Future<Output = Result<Response<Streaming<Res>>, Status>>,
     {
-        let (stream, link) = self.call(message, OPEN_LIMIT, method).await?;
+        let (stream, link) = self.call(message, OPEN_TIMEOUT, method).await?;
         Ok(Responses { stream, link, deadline: None })
     }
 
@@ -149,7 +149,7 @@ impl Link<'_> {
         self.failed(Error::new(Reason::Disconnected, message))
     }
 
-    /// If another replica may do better, later calls go there. Streams that still work stay.
+    /// After a retryable error, later calls go to the next replica. Streams that still work stay.
     fn failed(&self, error: Error) -> Error {
         let mut current = self.transport.current.lock();
         // A new connection also presents a renewed certificate.
@@ -169,9 +169,9 @@ pub(crate) struct Responses<'a, T> {
 }
 
 impl<T> Responses<'_, T> {
-    /// The next response of a stream that has more to say, so that its end is an error. Cancel-safe.
+    /// The next response. The end of the stream is an error. Cancel-safe.
     pub async fn next(&mut self) -> Result<T, Error> {
-        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + SILENCE_LIMIT);
+        let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + HEARTBEAT_TIMEOUT);
         let response = self
             .link
             .until(deadline, self.stream.message())
@@ -181,8 +181,8 @@ impl<T> Responses<'_, T> {
         response.ok_or_else(|| self.link.lost("it ended the stream"))
     }
 
-    /// Reads to the end of a stream that has said it all, which spares both sides a reset.
+    /// Reads a finished stream to its end, so that it closes without an `RST_STREAM`.
     pub async fn finish(mut self) {
-        timeout(OPEN_LIMIT, self.stream.trailers()).await.ok();
+        timeout(OPEN_TIMEOUT, self.stream.trailers()).await.ok();
     }
 }

@@ -21,7 +21,7 @@ use super::Tls;
 use crate::{Error, Reason};
 
 const DEFAULT_PORT: u16 = 7443;
-const DIAL_LIMIT: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most that a stream which nobody reads can buffer.
 const STREAM_WINDOW: u32 = 1 << 20;
 /// As large as HTTP/2 allows, so that streams which nobody reads cannot block the others.
@@ -126,12 +126,12 @@ impl Target {
 }
 
 async fn dial_any(mut addresses: Vec<SocketAddr>, nth: usize) -> io::Result<TcpStream> {
-    // DNS shuffles its answers, which would defeat taking them in turn.
+    // DNS shuffles its answers, so they are sorted for round-robin.
     addresses.sort();
     let mut failure = io::Error::other("the host has no address");
     for address in addresses.iter().cycle().skip(nth % addresses.len().max(1)).take(addresses.len())
     {
-        match timeout(DIAL_LIMIT, TcpStream::connect(address)).await {
+        match timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
             Ok(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Err(error)) => failure = error,
             Err(_) => failure = io::ErrorKind::TimedOut.into(),

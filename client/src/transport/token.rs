@@ -45,7 +45,7 @@ impl Token {
         Ok(layer.map(|layer| Self::Kubeconfig(layer.into())))
     }
 
-    /// A failure may pass, as when a file is being rewritten.
+    /// An error may be transient, as when a file is being rewritten.
     pub async fn header(&self) -> Result<HeaderValue, Error> {
         let found = match self {
             Self::Fixed(header) => Ok(header.clone()),
@@ -56,7 +56,8 @@ impl Token {
     }
 }
 
-/// kube offers its token only as a layer, so this sends a request through that to nowhere.
+/// kube exposes its token only as a tower layer, so this runs a dummy request through the layer
+/// and reads the header that it added.
 async fn from_layer(layer: &AuthLayer) -> Result<HeaderValue, String> {
     let capture = service_fn(|request: Request<Body>| {
         std::future::ready(Ok::<_, BoxError>(http::Response::new(

@@ -14,7 +14,7 @@ import requests
 import yaml
 
 SDK = Path(__file__).parents[1]
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def setting(name):
@@ -31,7 +31,7 @@ def unique(prefix):
 
 
 def eventually(check):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := check()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
@@ -48,7 +48,7 @@ def until(stream, last):
     """The events of a watch in brief, up to the first that starts with `last`."""
     seen = []
     while not seen or not seen[-1].startswith(last):
-        seen.append(brief(stream.next(PATIENCE)))
+        seen.append(brief(stream.next(TIMEOUT)))
     return seen
 
 
@@ -73,7 +73,7 @@ class Api:
     def call(self, method, path, body=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         response = self.session.request(
-            method, self.url + path, json=body, headers={"content-type": kind}, timeout=PATIENCE
+            method, self.url + path, json=body, headers={"content-type": kind}, timeout=TIMEOUT
         )
         assert response.ok, response.text
         return response.json()
@@ -124,20 +124,20 @@ class Gateway:
 
 
 class Relay:
-    """Forwards TCP. It can go deaf on its open connections, or drop them and refuse new ones."""
+    """Forwards TCP. It can blackhole its open connections, or drop them and refuse new ones."""
 
     def __init__(self, address):
         host, port = address.rsplit(":", 1)
         self.upstream = host, int(port)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
-        self.sockets, self.deaf, self.refusing = [], set(), False
+        self.sockets, self.blackholed, self.refusing = [], set(), False
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def go_deaf(self):
-        self.deaf.update(self.sockets)
+    def blackhole(self):
+        self.blackholed.update(self.sockets)
 
-    def cut(self):
+    def disconnect(self):
         self.refusing = True
         for connection in self.sockets:
             with suppress(OSError):
@@ -147,7 +147,7 @@ class Relay:
         self.refusing = False
 
     def close(self):
-        self.cut()
+        self.disconnect()
         self.listener.shutdown(socket.SHUT_RDWR)
         for connection in [self.listener, *self.sockets]:
             connection.close()
@@ -167,6 +167,6 @@ class Relay:
     def _copy(self, source, sink):
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                if source not in self.deaf:
+                if source not in self.blackholed:
                     sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)

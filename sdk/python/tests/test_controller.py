@@ -4,7 +4,7 @@ import sys
 import threading
 
 import pytest
-from support import PATIENCE, SDK, eventually
+from support import SDK, TIMEOUT, eventually
 
 import watchgate
 from watchgate._controller import Controller
@@ -21,7 +21,7 @@ def test_reads_become_dependencies_and_failures_are_retried(api, client, caplog)
         seen.put((target, (reads.get("cm", name=target) or {}).get("data")))
 
     def sees(*expected):
-        eventually(lambda: seen.get(timeout=PATIENCE) == expected)
+        eventually(lambda: seen.get(timeout=TIMEOUT) == expected)
 
     query = watchgate.Query("cm", namespace=api.namespace, label_selector="role=owner")
     thread = threading.Thread(target=client.run_controller, args=(query, reconcile), daemon=True)
@@ -35,7 +35,7 @@ def test_reads_become_dependencies_and_failures_are_retried(api, client, caplog)
     api.delete("second")
     sees("second", None)
     client.close()
-    thread.join(PATIENCE)
+    thread.join(TIMEOUT)
     assert not thread.is_alive()
 
 

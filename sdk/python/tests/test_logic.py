@@ -7,7 +7,7 @@ import pytest
 
 from watchgate import Client, Condition, Error, Observer, Query, TrackEvent
 from watchgate._address import parse_addresses
-from watchgate._inbox import MergingInbox
+from watchgate._buffer import MergingBuffer
 from watchgate._mirror import Mirror
 from watchgate._query import from_wire, to_wire
 from watchgate._queue import WorkQueue
@@ -183,7 +183,7 @@ def test_a_reconnect_restores_what_is_left_of_each_lease():
     now = 3
     [request] = references.restore()
     assert ([r.name for r in request.references], request.lease.seconds) == (["long"], 7)
-    assert references.inbox.pop() == TrackEvent("EXPIRED", observer, (Query(name="short"),))
+    assert references.buffer.pop() == TrackEvent("EXPIRED", observer, (Query(name="short"),))
 
 
 def test_reads_need_the_highest_version_until_a_relist():
@@ -206,14 +206,14 @@ def test_reads_need_the_highest_version_until_a_relist():
 
 
 def test_unread_tracker_events_merge_to_the_newest():
-    inbox, observers = MergingInbox(), [Observer("", name) for name in "abc"]
+    buffer, observers = MergingBuffer(), [Observer("", name) for name in "abc"]
 
     def event(observer, n):
         return TrackEvent("CONDITION", observer, condition=Condition("LIVE", str(n)))
 
-    inbox.put(event(observer, n) for n in range(3000) for observer in observers)
-    inbox.forget(observers[1])
-    read = list(iter(inbox.pop, None))
+    buffer.put(event(observer, n) for n in range(3000) for observer in observers)
+    buffer.forget(observers[1])
+    read = list(iter(buffer.pop, None))
     assert len(read) < 1024
     assert read[-2:] == [event(observers[2], 2999), event(observers[0], 2999)]
     assert observers[1] not in {event.observer for event in read}

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, SDK, pki, setting, unique
+from support import SDK, TIMEOUT, pki, setting, unique
 
 PRELUDE = """
 import asyncio, signal, threading, watchgate
@@ -96,7 +96,7 @@ def test_the_wheel_works_in_a_new_venv(python, tmp_path):
         "print(watchgate.__file__, watchgate.Observer.of(found).name)\n"
     )
     program = python("app.py", interpreter=interpreter)
-    output, errors = program.communicate(timeout=PATIENCE)
+    output, errors = program.communicate(timeout=TIMEOUT)
     assert (program.returncode, errors) == (0, "")
     assert output.startswith(str(tmp_path / "venv"))
     assert output.endswith(" default\n")
@@ -127,7 +127,7 @@ def test_the_conformance_driver_answers(api, gateway, python):
     assert types(2) == ["STOPPED", "STOPPED"]
     send(op="watch", id="bad", query={"resource": "nonesuch"})
     assert types(1) == ["ERROR"]
-    assert (driver.communicate(timeout=PATIENCE), driver.returncode) == (("", ""), 0)
+    assert (driver.communicate(timeout=TIMEOUT), driver.returncode) == (("", ""), 0)
 
 
 @pytest.mark.parametrize("mode", ["gateway", "direct"])
@@ -141,4 +141,4 @@ def test_the_benchmark_client_counts_modifications(api, start_gateway, python, m
     assert program.stdout.readline() == "synced\n", program.stderr.read()
     for value in "12":
         api.call("PATCH", f"{pods}/{name}", {"metadata": {"labels": {"step": value}}})
-    assert (program.communicate(timeout=PATIENCE)[0], program.returncode) == ("done\n", 0)
+    assert (program.communicate(timeout=TIMEOUT)[0], program.returncode) == ("done\n", 0)

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, Relay, changes, eventually, pki, unique, until
+from support import TIMEOUT, Relay, changes, eventually, pki, unique, until
 
 import watchgate
 
@@ -99,7 +99,7 @@ def test_a_revoked_right_ends_a_watch_an_entry_and_a_reference(api, start_gatewa
 
     account.revoke()
     with pytest.raises(watchgate.Error) as raised:
-        watch.next(PATIENCE)
-    errors = [raised.value, tracker.next(PATIENCE).error, registrar.next(PATIENCE)[1].error]
+        watch.next(TIMEOUT)
+    errors = [raised.value, tracker.next(TIMEOUT).error, registrar.next(TIMEOUT)[1].error]
     assert [error.reason for error in errors] == ["FORBIDDEN"] * 3
     assert (tracker.tracked(observer), registrar.watched()) == (set(), {})

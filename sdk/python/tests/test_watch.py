@@ -4,10 +4,10 @@ import json
 import weakref
 
 import pytest
-from support import PATIENCE, brief, changes, eventually, until
+from support import TIMEOUT, brief, changes, eventually, until
 
 import watchgate
-from watchgate import _inbox, _transport
+from watchgate import _buffer, _transport
 
 
 def test_a_watch_yields_the_objects_as_the_apiserver_has_them(api, client):
@@ -56,7 +56,7 @@ def test_errors_name_their_cause(client):
 def test_a_lost_connection_resumes_without_a_gap(api, relay, connect):
     watch = connect(relay.address).watch("cm", namespace=api.namespace)
     until(watch, "SYNCED")
-    relay.cut()
+    relay.disconnect()
     assert until(watch, "STALE") == ["STALE DISCONNECTED"]
     api.create("a"), api.update("a", "2"), api.delete("a")
     relay.mend()
@@ -88,10 +88,10 @@ def test_a_restart_yields_exact_differences(api, start_gateway, connect):
 def test_a_silent_connection_is_replaced(api, relay, connect, monkeypatch):
     watch = connect(relay.address).watch("cm", namespace=api.namespace)
     until(watch, "SYNCED")
-    monkeypatch.setattr(_transport, "SILENCE_LIMIT", 1)
+    monkeypatch.setattr(_transport, "HEARTBEAT_TIMEOUT", 1)
     api.create("heard")
     until(watch, "ADDED heard")
-    relay.go_deaf()
+    relay.blackhole()
     api.create("missed")
     assert "went silent" in next(watch).condition.message
     assert changes(until(watch, "ADDED")) == ["ADDED missed"]
@@ -110,7 +110,7 @@ def test_clients_fail_over_to_a_unix_socket(api, start_gateway, connect, tmp_pat
 
 
 def test_a_read_gives_up_but_a_watch_is_pending(relay, connect):
-    relay.cut()
+    relay.disconnect()
     client = connect(relay.address)
     with pytest.raises(watchgate.Error, match=relay.address) as raised:
         client.get("namespace", name="default")
@@ -119,13 +119,13 @@ def test_a_read_gives_up_but_a_watch_is_pending(relay, connect):
 
 
 def test_an_unread_watch_stops_receiving_and_loses_nothing(api, client, monkeypatch):
-    monkeypatch.setattr(_inbox, "BUFFER", 1)
+    monkeypatch.setattr(_buffer, "CAPACITY", 1)
     unread, read = (client.watch("cm", namespace=api.namespace) for _ in range(2))
     until(unread, "SYNCED")
     for name in "abcde":
         api.create(name)
         until(read, f"ADDED {name}")
-    assert len(unread._stream._inbox) < 5
+    assert len(unread._stream._buffer) < 5
     assert until(unread, "ADDED e") == [f"ADDED {name}" for name in "abcde"]
 
 
@@ -168,7 +168,7 @@ async def test_a_cancelled_wait_loses_nothing(api, gateway):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(anext(watch), 0.01)
         created = api.create("a")
-        assert (await asyncio.wait_for(anext(watch), PATIENCE)).object == created
+        assert (await asyncio.wait_for(anext(watch), TIMEOUT)).object == created
     # gRPC's own task for the cancelled call ends a moment later.
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
     assert [event async for event in watch] == []

@@ -20,8 +20,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// Patience is how long a test waits for something that must happen.
-const Patience = time.Minute
+// Timeout is how long a test waits for something that must happen.
+const Timeout = time.Minute
 
 // Cluster is a new namespace in the real cluster.
 type Cluster struct {
@@ -125,7 +125,7 @@ func Check(t *testing.T, err error) {
 func Eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	condition := func(context.Context) (bool, error) { return holds(), nil }
-	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, Patience, true, condition) != nil {
+	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, Timeout, true, condition) != nil {
 		t.Fatalf("timed out waiting until %s", what)
 	}
 }
@@ -139,7 +139,7 @@ func Next[T any](t *testing.T, values <-chan T) T {
 			return value
 		}
 		t.Fatal("the channel closed")
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		t.Fatal("timed out waiting on a channel")
 	}
 	panic("unreachable")

@@ -24,7 +24,7 @@ func StartProxy(t *testing.T, target string) *Proxy {
 	p := &Proxy{Address: listener.Addr().String(), target: target}
 	t.Cleanup(func() {
 		listener.Close()
-		p.Cut()
+		p.Disconnect()
 	})
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
@@ -60,8 +60,8 @@ func (p *Proxy) Silence() {
 	}
 }
 
-// Cut closes the present connections, and refuses new ones.
-func (p *Proxy) Cut() {
+// Disconnect closes the present connections, and refuses new ones.
+func (p *Proxy) Disconnect() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, conn := range append(p.clients, p.servers...) {

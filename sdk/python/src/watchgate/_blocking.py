@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Stream(Generic[T]):
     """An iterator of events that reconnects by itself.
 
-    It raises `Error` for trouble that will not pass, and ends when it or its client is closed.
+    It raises `Error` on a permanent failure, and ends when it or its client is closed.
     """
 
     def __init__(self, stream: AsyncStream[T]) -> None:
@@ -35,7 +35,7 @@ class Stream(Generic[T]):
 
     def next(self, timeout: float | None = None) -> T:
         """The next event, or `TimeoutError` after that many seconds, which loses nothing."""
-        if (event := self._stream._inbox.take(timeout)) is None:
+        if (event := self._stream._buffer.take(timeout)) is None:
             raise StopIteration
         return event
 
@@ -66,7 +66,7 @@ class Registrar(Stream[tuple[str, Event]]):
         run(self._registrar.remove(id), self._timeout)
 
     def replace(self, watches: Mapping[str, Query | str], /) -> dict[str, Error]:
-        """Makes these the whole set, leaving unchanged ones undisturbed. Returns those refused."""
+        """Makes these the whole set, leaving unchanged ones undisturbed. Returns those rejected."""
         return run(self._registrar.replace(dict(watches)), self._timeout)
 
     def watched(self) -> dict[str, Query]:
@@ -109,7 +109,7 @@ class Tracker(Stream[TrackEvent]):
         run(self._tracker.untrack(observer, reference, **fields), self._timeout)
 
     def replace(self, observer: Observer, references: Iterable[Query], /) -> dict[Query, Error]:
-        """Makes these the observer's only references. Returns those refused; the others apply."""
+        """Makes these the observer's only references. Returns those rejected; the others apply."""
         # A generator that itself calls the client would deadlock on the loop's thread.
         return run(self._tracker.replace(observer, list(references)), self._timeout)
 

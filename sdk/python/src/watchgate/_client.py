@@ -58,8 +58,8 @@ class AsyncClient:
         """Reads one object from the gateway's cache, or None if it does not exist.
 
         The answer is no older than `min_resource_version`, such as that of your own write.
-        Without `allow_stale`, it is an error if the gateway has lost the apiserver. Trouble that
-        may pass is retried a few times, on each address, and then raised.
+        Without `allow_stale`, it is an error if the gateway has lost the apiserver. A transient
+        error is retried a few times, on each address, and then raised.
         """
         query = as_query(query, fields)
         return await _watch.get(self._transport, query, min_resource_version, allow_stale)
@@ -101,7 +101,7 @@ class AsyncClient:
         logged and retried with backoff. Returning a number asks for another run that many seconds
         later. `confined` keeps reads in the object's namespace.
 
-        It runs until cancelled or the client is closed, and raises an `Error` that will not pass.
+        It runs until cancelled or the client is closed, and raises any permanent `Error`.
         """
         if workers < 1:
             raise Error("INVALID_CONFIG", f"workers must be at least 1: {workers}")

@@ -85,7 +85,7 @@ class Controller:
                 self._queue.succeeded(key)
 
     async def _handle(self, key: Observer) -> None:
-        # Going through the queue, this comes after any reconcile that could still add references.
+        # Done by a worker, so that no reconcile of this key can still be adding references.
         if key not in self._objects:
             await self._tracker.forget(key)
             return

@@ -7,9 +7,9 @@ from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
-_PASSING = {"NOT_CAUGHT_UP", "UPSTREAM_UNAVAILABLE", "DRAINING", "DISCONNECTED"}
-# For a status that a proxy or the connection wrote. The rest are DISCONNECTED.
-_FOREIGN_REASONS = {
+_RETRYABLE = {"NOT_CAUGHT_UP", "UPSTREAM_UNAVAILABLE", "DRAINING", "DISCONNECTED"}
+# For a status from a proxy or the transport, not the gateway. The rest are DISCONNECTED.
+_TRANSPORT_REASONS = {
     StatusCode.UNAUTHENTICATED: "UNAUTHENTICATED",
     StatusCode.PERMISSION_DENIED: "FORBIDDEN",
     StatusCode.UNIMPLEMENTED: "OTHER",
@@ -32,7 +32,7 @@ class Error(Exception):
         super().__init__(reason, message)
         self.reason = reason
         self.message = message or reason
-        self.retry_after = 0.0 if retry_after is None and reason in _PASSING else retry_after
+        self.retry_after = 0.0 if retry_after is None and reason in _RETRYABLE else retry_after
 
     def __str__(self) -> str:
         return self.message
@@ -48,5 +48,5 @@ def from_status(status: AioRpcError, address: str) -> Error:
             retry_after = advice.retry_delay.ToTimedelta().total_seconds()
     if info.domain == "watchgate":
         return Error(info.reason, status.details() or "", retry_after)
-    reason = _FOREIGN_REASONS.get(status.code(), "DISCONNECTED")
+    reason = _TRANSPORT_REASONS.get(status.code(), "DISCONNECTED")
     return Error(reason, f"cannot reach the gateway at {address}: {status.details()}")

@@ -88,7 +88,7 @@ class TrackEvent:
     """One step of a tracker.
 
     `TRIGGER`: reconcile the observer. `EXPIRED` and `ERROR`: the reference is gone, because its
-    lease ran out or it was refused. `CONDITION`: the reference's health has changed or, with no
+    lease ran out or it was rejected. `CONDITION`: the reference's health has changed or, with no
     observer, that of the connection.
     """
 

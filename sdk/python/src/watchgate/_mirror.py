@@ -1,4 +1,4 @@
-"""Turns what any number of connections deliver into one exact series of events."""
+"""Diffs each new snapshot against what was delivered, so that callers see only real changes."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -34,22 +34,22 @@ class _Held(NamedTuple):
 
 
 class Mirror:
-    """What the caller has been told of one query, and where to resume."""
+    """A local copy of the objects delivered for one query, and the cursor to resume from."""
 
     def __init__(self, query: Query) -> None:
         self.query = query
         self.cursor = ""
         self.was_served = False
         self._held: dict[tuple[str, str], _Held] = {}
-        # Inside a snapshot: what is held and has not come again yet.
+        # During a snapshot: the cached keys that it has not included yet.
         self._unseen: set[tuple[str, str]] | None = None
         self._fragments = Fragments()
         self._loaded = False
-        # The caller's latest condition, unless that was live.
-        self._trouble: Condition | None = None
-        self._gateway_troubled = False
-        # The caller got a snapshot's differences, and no live condition has said so yet.
-        self._owes_resynced = False
+        # The last condition delivered to the caller, or None if that was LIVE.
+        self._unhealthy: Condition | None = None
+        self._gateway_unhealthy = False
+        # A snapshot was diffed, and the caller has not had the reason RESYNCED yet.
+        self._resync_unreported = False
 
     def apply(self, events: Iterable[event_pb2.Event], cursor: str) -> list[Event]:
         changes = [change for event in events for change in self._apply(event)]
@@ -61,12 +61,12 @@ class Mirror:
         return list(self._report(Condition("PENDING", error.reason, error.message)))
 
     def switch_to(self, query: Query) -> None:
-        """Makes the next snapshot a first one, to be compared with what the old query left."""
+        """Changes the query. Its snapshot is diffed against the old query's objects."""
         self._forget_stream()
         self.query, self.cursor, self._loaded = query, "", False
 
     def _forget_stream(self) -> None:
-        self._unseen, self._gateway_troubled = None, False
+        self._unseen, self._gateway_unhealthy = None, False
         self._fragments.clear()
 
     def _apply(self, event: event_pb2.Event) -> Iterator[Event]:
@@ -88,9 +88,9 @@ class Mirror:
             case "synced":
                 yield from self._sync()
             case "condition" if condition := condition_from_wire(event.condition):
-                self._gateway_troubled = condition.state != "LIVE"
-                # Inside a snapshot the caller is not live until its deletions, at `synced`.
-                if self._gateway_troubled or self._unseen is None:
+                self._gateway_unhealthy = condition.state != "LIVE"
+                # LIVE is held back during a snapshot, whose deletions are only known at `synced`.
+                if self._gateway_unhealthy or self._unseen is None:
                     yield from self._report(condition)
 
     def _put(self, wire: event_pb2.KubeObject) -> Iterator[Event]:
@@ -110,7 +110,8 @@ class Mirror:
     def _differ(self, old: str, new: str) -> bool:
         if old == new:
             return False
-        # The gateway keeps quiet about changes to what was cut away, so a snapshot must too.
+        # With a view or fields, the gateway sends no event when only the resourceVersion changes,
+        # so a snapshot must not yield one either.
         if self._unseen is not None and (self.query.fields or self.query.view != "full"):
             return _unversioned(old) != _unversioned(new)
         return True
@@ -118,8 +119,8 @@ class Mirror:
     def _sync(self) -> Iterator[Event]:
         unseen, self._unseen = self._unseen, None
         yield from self._remove(unseen or (), "MISSING")
-        self._owes_resynced |= unseen is not None and self._loaded
-        if not self._gateway_troubled and (self._trouble or self._owes_resynced):
+        self._resync_unreported |= unseen is not None and self._loaded
+        if not self._gateway_unhealthy and (self._unhealthy or self._resync_unreported):
             yield from self._report(Condition("LIVE", "LOADED", "following the cluster"))
         if not self._loaded:
             self._loaded = True
@@ -127,16 +128,16 @@ class Mirror:
 
     def _report(self, condition: Condition) -> Iterator[Event]:
         unserved = condition.reason == "UNKNOWN_KIND"
-        # A cold replica has nothing loaded, but the caller still does.
+        # A replica that has not loaded the kind says PENDING, but the caller has data: it is STALE.
         if condition.state == "PENDING" and self._loaded and not unserved:
             condition = replace(condition, state="STALE")
-        if condition.state == "LIVE" and self._owes_resynced:
-            self._owes_resynced = False
+        if condition.state == "LIVE" and self._resync_unreported:
+            self._resync_unreported = False
             if condition.reason == "LOADED":
                 condition = _RESYNCED
-        last = self._trouble
+        last = self._unhealthy
         if not last or (last.state, last.reason) != (condition.state, condition.reason):
-            self._trouble = None if condition.state == "LIVE" else condition
+            self._unhealthy = None if condition.state == "LIVE" else condition
             yield Event("CONDITION", condition=condition)
         if unserved:
             self._loaded = False

@@ -29,7 +29,7 @@ _TEXTS = (
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Selects objects of one kind. The gateway checks it, and reports all its faults at once."""
+    """Selects objects of one kind. The gateway checks it, and lists every invalid field."""
 
     resource: str = ""
     """The kind as kubectl takes it: `deploy`, `deployments.v1.apps`."""
@@ -46,7 +46,7 @@ class Query:
     """A CEL expression, such as `object.spec.replicas > 3`."""
     view: View = "full"
     fields: Sequence[str] = ()
-    """Keep only these paths, such as `status.phase`, and hear only of changes to them."""
+    """Keep only these paths, such as `status.phase`, and get events only for changes to them."""
     shard: tuple[int, int] | None = None
     """`(index, count)`: one of `count` disjoint parts of the objects."""
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from ._retry import backoff
 
-_LONGEST_BACKOFF = 300.0
+_MAX_BACKOFF = 300.0
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -49,7 +49,7 @@ class WorkQueue(Generic[Key]):
         """Returns the seconds until the next attempt."""
         failures = self._failures.get(key, 0)
         self._failures[key] = failures + 1
-        delay = backoff(failures, _LONGEST_BACKOFF)
+        delay = backoff(failures, _MAX_BACKOFF)
         self.add_after(key, delay)
         self._release(key)
         return delay

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ._conversation import Rejections
+from ._bidi import Rejections
+from ._buffer import MergingBuffer
 from ._errors import Error
 from ._events import Condition, Observer, TrackEvent, TriggerCause, condition_from_wire
-from ._inbox import MergingInbox
 from ._query import Query, from_wire, to_wire
 from .v1 import track_pb2
 from .v1.ack_pb2 import MODE_ADD, MODE_REMOVE, MODE_REPLACE, Ack, Mode
@@ -19,7 +19,7 @@ from .v1.track_pb2 import TrackRequest
 
 _SPLIT_AT_BYTES = 2 << 20
 # Counting each as at least this big keeps a request under the limit of 120,000 items.
-_LEAST_REFERENCE_BYTES = 18
+_MIN_REFERENCE_BYTES = 18
 _CAUSES: dict[int, TriggerCause] = {
     track_pb2.TRIGGER_CAUSE_ADDED: "ADDED",
     track_pb2.TRIGGER_CAUSE_MODIFIED: "MODIFIED",
@@ -38,7 +38,7 @@ def requests(
             parts.append(TrackRequest(observer=key, mode=mode))
             size = 0
         parts[-1].references.append(wire)
-        size += max(wire.ByteSize(), _LEAST_REFERENCE_BYTES)
+        size += max(wire.ByteSize(), _MIN_REFERENCE_BYTES)
     if lease < math.inf:
         for part in parts:
             part.lease.FromNanoseconds(math.ceil(lease * 1e9))
@@ -46,7 +46,10 @@ def requests(
 
 
 class _Versions(NamedTuple):
-    """They differ after a move to a replica that lags, or to a cluster that was restored."""
+    """The highest and the latest resourceVersion that triggers of one kind have carried.
+
+    They differ after a failover to a lagging replica, or after etcd was restored.
+    """
 
     highest: str = ""
     last: str = ""
@@ -55,7 +58,7 @@ class _Versions(NamedTuple):
 @dataclass
 class _Held:
     expiries: dict[Query, float] = field(default_factory=dict)
-    # By kind as written.
+    # Keyed by the kind as the caller wrote it: `cm` and `configmaps` differ.
     versions: dict[tuple[str, str, str], _Versions] = field(default_factory=dict)
 
 
@@ -63,7 +66,7 @@ class References:
     method = "Track"
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.inbox = MergingInbox()
+        self.buffer = MergingBuffer()
         self._clock = clock
         self._observers: dict[Observer, _Held] = {}
         self._disconnected = False
@@ -76,11 +79,11 @@ class References:
         held = self._observers.get(observer, _Held())
         return held.versions.get(_kind(query), _Versions()).highest
 
-    def settle_for_last_version(self, observer: Observer, query: Query) -> None:
-        """Gives up a version that the cluster may not reach again."""
+    def fall_back_to_last_version(self, observer: Observer, query: Query) -> None:
+        """Forgets the highest version, which a restored cluster may never reach."""
         held = self._observers.get(observer, _Held())
-        if heard := held.versions.get(_kind(query)):
-            held.versions[_kind(query)] = _Versions(heard.last, heard.last)
+        if versions := held.versions.get(_kind(query)):
+            held.versions[_kind(query)] = _Versions(versions.last, versions.last)
 
     def restore(self) -> list[TrackRequest]:
         """Each reference gets what is left of its lease, so that a reconnect renews nothing."""
@@ -125,7 +128,7 @@ class References:
         if request.mode == MODE_REPLACE:
             held.expiries = {}
             if not references:
-                self.inbox.forget(observer)
+                self.buffer.forget(observer)
         for index, reference in enumerate(references):
             if index in rejections or request.mode == MODE_REMOVE:
                 held.expiries.pop(reference, None)
@@ -143,7 +146,7 @@ class References:
 
     def _report_connection(self, condition: Condition) -> None:
         self._disconnected = condition.state != "LIVE"
-        self.inbox.put([TrackEvent("CONDITION", condition=condition)])
+        self.buffer.put([TrackEvent("CONDITION", condition=condition)])
 
     def _take_trigger(self, trigger: track_pb2.Trigger) -> None:
         observer, references = (
@@ -162,7 +165,7 @@ class References:
             object={"apiVersion": changed.api_version, "kind": changed.kind, "metadata": metadata},
             resource_version=trigger.resource_version,
         )
-        self.inbox.put([event])
+        self.buffer.put([event])
 
     def _take_condition(self, news: track_pb2.ReferenceCondition) -> None:
         observer, reference = _observer(news.observer), from_wire(news.reference)
@@ -172,9 +175,9 @@ class References:
         if news.resource_version:
             self._note_version(observer, reference, news.resource_version)
         if news.condition.reason == "RELISTED":
-            self.settle_for_last_version(observer, reference)
+            self.fall_back_to_last_version(observer, reference)
         if condition := condition_from_wire(news.condition):
-            self.inbox.put([TrackEvent("CONDITION", observer, (reference,), condition=condition)])
+            self.buffer.put([TrackEvent("CONDITION", observer, (reference,), condition=condition)])
 
     def _note_version(self, observer: Observer, reference: Query, version: str) -> None:
         if held := self._observers.get(observer):
@@ -188,7 +191,7 @@ class References:
             if not held.expiries:
                 del self._observers[observer]
         event = TrackEvent("ERROR" if error else "EXPIRED", observer, (reference,), error=error)
-        self.inbox.put([event])
+        self.buffer.put([event])
 
 
 def _observer(wire: track_pb2.Observer) -> Observer:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Unpack
 
-from ._conversation import Conversation, Rejections
+from ._bidi import BidiStream, Rejections
+from ._buffer import EventBuffer
 from ._errors import Error
 from ._events import Event
-from ._inbox import Inbox
 from ._mirror import Mirror
 from ._query import Query, QueryFields, as_query, from_wire, to_wire
 from ._stream import AsyncStream
@@ -24,7 +24,7 @@ class Entries:
     def __init__(self, name: str) -> None:
         self.name = name
         self.mirrors: dict[str, Mirror] = {}
-        self.inbox = Inbox[tuple[str, Event]]()
+        self.buffer = EventBuffer[tuple[str, Event]]()
 
     def restore(self) -> list[ReplaceWatchesRequest]:
         watches = (
@@ -62,25 +62,25 @@ class Entries:
 
         if removed or request.mode == MODE_REPLACE:
             self.mirrors = {id: mirror for id, mirror in self.mirrors.items() if stays(id)}
-            self.inbox.keep(lambda item: stays(item[0]))
+            self.buffer.keep(lambda item: stays(item[0]))
 
     def disconnect(self, error: Error) -> None:
         for id, mirror in self.mirrors.items():
-            self.inbox.put((id, event) for event in mirror.disconnect(error))
+            self.buffer.put((id, event) for event in mirror.disconnect(error))
 
     def clear(self) -> None:
         self.mirrors = {}
 
     def _take(self, batch: Batch) -> None:
         events = self.mirrors[batch.id].apply(batch.events, batch.cursor)
-        self.inbox.put((batch.id, event) for event in events)
+        self.buffer.put((batch.id, event) for event in events)
         for wire in batch.events:
             if wire.condition.state == STATE_FAILED:
                 self._fail(batch.id, Error(wire.condition.reason, wire.condition.message))
 
     def _fail(self, id: str, error: Error) -> None:
         self.mirrors.pop(id, None)
-        self.inbox.put([(id, Event("ERROR", error=error))])
+        self.buffer.put([(id, Event("ERROR", error=error))])
 
 
 class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
@@ -92,8 +92,8 @@ class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
 
     def __init__(self, transport: Transport, name: str) -> None:
         self._entries = Entries(name)
-        self._conversation = Conversation(transport, self._entries)
-        super().__init__(self._entries.inbox, self._conversation.task)
+        self._bidi = BidiStream(transport, self._entries)
+        super().__init__(self._entries.buffer, self._bidi.task)
 
     async def add(self, id: str, query: Query | str = "", /, **fields: Unpack[QueryFields]) -> None:
         """Starts a watch. Another query under an id in use yields the differences and `SYNCED`."""
@@ -105,7 +105,7 @@ class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
         await self._change(MODE_REMOVE, {id: Query()})
 
     async def replace(self, watches: Mapping[str, Query | str], /) -> dict[str, Error]:
-        """Makes these the whole set, leaving unchanged ones undisturbed. Returns those refused."""
+        """Makes these the whole set, leaving unchanged ones undisturbed. Returns those rejected."""
         return await self._change(MODE_REPLACE, watches)
 
     def watched(self) -> dict[str, Query]:
@@ -119,5 +119,5 @@ class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
             raise Error("INVALID_QUERY", "id: is required")
         named = [NamedWatch(id=id, query=to_wire(as_query(query))) for id, query in watches.items()]
         request = ReplaceWatchesRequest(registrar=self._entries.name, mode=mode, watches=named)
-        rejections = await self._conversation.request(request)
+        rejections = await self._bidi.request(request)
         return {named[index].id: error for index, error in rejections.items()}

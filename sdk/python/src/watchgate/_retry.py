@@ -5,13 +5,13 @@ import time
 
 from ._errors import Error
 
-# An attempt that lasted this many seconds ends a run of failures.
+# An attempt that lasted this many seconds resets the backoff.
 _STABLE_AFTER = 2.0
 
 
-def backoff(failures: int, longest: float) -> float:
+def backoff(failures: int, maximum: float) -> float:
     """Seconds to wait after that many earlier failures: doubling from 50 ms, with jitter."""
-    return min(0.05 * (1 << min(failures, 30)), longest) * random.uniform(0.5, 1.0)
+    return min(0.05 * (1 << min(failures, 30)), maximum) * random.uniform(0.5, 1.0)
 
 
 class Retry:
@@ -30,7 +30,7 @@ class Retry:
             raise error
         if time.monotonic() - self._attempt_began >= _STABLE_AFTER:
             self._failures = 0
-        delay = (error.retry_after or 0.0) + backoff(self._failures, longest=5.0)
+        delay = (error.retry_after or 0.0) + backoff(self._failures, maximum=5.0)
         self._failures += 1
         self._attempt_began = time.monotonic() + delay
         return delay

@@ -5,7 +5,7 @@ import weakref
 from contextlib import suppress
 from typing import Generic, Self, TypeVar
 
-from ._inbox import Inbox
+from ._buffer import EventBuffer
 
 T = TypeVar("T")
 
@@ -13,14 +13,14 @@ T = TypeVar("T")
 class AsyncStream(Generic[T]):
     """An async iterator of events that reconnects by itself.
 
-    It raises `Error` for trouble that will not pass, and ends when it or its client is closed.
+    It raises `Error` on a permanent failure, and ends when it or its client is closed.
     Cancelling a wait for an event, as `asyncio.timeout` does, loses nothing.
     """
 
-    def __init__(self, inbox: Inbox[T], task: asyncio.Task[None]) -> None:
-        self._inbox, self._task = inbox, task
-        task.add_done_callback(lambda _: inbox.end(None if task.cancelled() else task.exception()))
-        # Leaving a loop over a nameless stream must free the gateway's side.
+    def __init__(self, buffer: EventBuffer[T], task: asyncio.Task[None]) -> None:
+        self._buffer, self._task = buffer, task
+        task.add_done_callback(lambda _: buffer.end(None if task.cancelled() else task.exception()))
+        # Cancels the call when the stream is garbage collected, as after `break` in a `for` loop.
         finalizer = weakref.finalize(self, _cancel, task)
         # A failed task's traceback leads back to the stream, which the finalizer would then keep.
         task.add_done_callback(lambda _: finalizer.detach())
@@ -29,8 +29,8 @@ class AsyncStream(Generic[T]):
         return self
 
     async def __anext__(self) -> T:
-        while (event := self._inbox.pop()) is None:
-            if not await self._inbox.wait():
+        while (event := self._buffer.pop()) is None:
+            if not await self._buffer.wait():
                 raise StopAsyncIteration
         return event
 
@@ -38,7 +38,7 @@ class AsyncStream(Generic[T]):
         """Ends the stream and drops its unread events. Safe at any time, and more than once."""
         self._task.cancel()
         await asyncio.wait([self._task])
-        self._inbox.end(None)
+        self._buffer.end(None)
 
     async def __aenter__(self) -> Self:
         return self

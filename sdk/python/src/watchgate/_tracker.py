@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Unpack
 
 from . import _watch
-from ._conversation import Conversation
+from ._bidi import BidiStream
 from ._errors import Error
 from ._events import Object, ObjectList, Observer, TrackEvent
 from ._query import Query, QueryFields, as_query
@@ -33,8 +33,8 @@ class AsyncTracker(AsyncStream[TrackEvent]):
             raise Error("INVALID_CONFIG", f"lease must be a positive number of seconds: {lease}")
         self._transport, self._lease = transport, lease or math.inf
         self._references = References()
-        self._conversation = Conversation(transport, self._references)
-        super().__init__(self._references.inbox, self._conversation.task)
+        self._bidi = BidiStream(transport, self._references)
+        super().__init__(self._references.buffer, self._bidi.task)
 
     async def track(
         self, observer: Observer, reference: Query | str = "", /, **fields: Unpack[QueryFields]
@@ -51,7 +51,7 @@ class AsyncTracker(AsyncStream[TrackEvent]):
     async def replace(
         self, observer: Observer, references: Iterable[Query], /
     ) -> dict[Query, Error]:
-        """Makes these the observer's only references. Returns those refused; the others apply."""
+        """Makes these the observer's only references. Returns those rejected; the others apply."""
         return await self._change(observer, MODE_REPLACE, list(references))
 
     async def forget(self, observer: Observer, /) -> None:
@@ -80,12 +80,12 @@ class AsyncTracker(AsyncStream[TrackEvent]):
     ) -> dict[Query, Error]:
         parts = requests(observer, mode, references, self._lease)
         if mode == MODE_REPLACE and len(parts) > 1:
-            # Replacing with a first part would drop the rest, which would then fire as new.
+            # A REPLACE cannot be split: its first request would remove the other references.
             await self._change(observer, MODE_REMOVE, [*self.tracked(observer) - set(references)])
             return await self._change(observer, MODE_ADD, references)
         rejected, offset = {}, 0
         for request in parts:
-            for index, error in (await self._conversation.request(request)).items():
+            for index, error in (await self._bidi.request(request)).items():
                 rejected[references[offset + index]] = error
             offset += len(request.references)
         return rejected
@@ -127,7 +127,7 @@ class AsyncReads:
             yield query, references.version_for(self._observer, query)
         except Error as error:
             if error.reason == "NOT_CAUGHT_UP":
-                references.settle_for_last_version(self._observer, query)
+                references.fall_back_to_last_version(self._observer, query)
             raise
 
     async def _finish(self) -> None:

@@ -15,9 +15,9 @@ from ._settings import Settings
 from .v1.watch_service_pb2_grpc import WatchServiceStub
 
 # The gateway sends something every 15 seconds.
-SILENCE_LIMIT = 25.0
-# It answers a streaming call before it looks for any data.
-OPEN_LIMIT = 10.0
+HEARTBEAT_TIMEOUT = 25.0
+# The gateway sends its response headers before it loads any data, so they come quickly.
+OPEN_TIMEOUT = 10.0
 
 _CHANNEL_OPTIONS = (
     # With the shared pool, a new channel would be handed the dead connection that it replaces.
@@ -53,12 +53,12 @@ class _Connection:
 
 
 class _EndedError(Exception):
-    """A stream ended that had more to say."""
+    """A stream ended unexpectedly."""
 
 
 async def receive(call: grpc.aio.UnaryStreamCall[Any, T] | grpc.aio.StreamStreamCall[Any, T]) -> T:
-    """The next response. The clock runs only here, so a slow reader is not taken for silence."""
-    async with asyncio.timeout(SILENCE_LIMIT):
+    """The next response. The timeout runs only here, so a slow reader does not trip it."""
+    async with asyncio.timeout(HEARTBEAT_TIMEOUT):
         response: Any = await call.read()
     if response is grpc.aio.EOF:
         raise _EndedError
@@ -66,9 +66,9 @@ async def receive(call: grpc.aio.UnaryStreamCall[Any, T] | grpc.aio.StreamStream
 
 
 async def finish(call: grpc.aio.UnaryStreamCall[Any, Any]) -> None:
-    """Reads to the end of a stream that has said it all, which spares both sides a reset."""
+    """Reads a finished stream to EOF, so that it closes without an RST_STREAM."""
     with suppress(TimeoutError, grpc.aio.AioRpcError):
-        await asyncio.wait_for(call.read(), OPEN_LIMIT)
+        await asyncio.wait_for(call.read(), OPEN_TIMEOUT)
 
 
 class Transport:
@@ -86,7 +86,7 @@ class Transport:
         call = getattr(connection.stub, method)(*request, metadata=self._settings.metadata())
         connection.calls += 1
         try:
-            async with asyncio.timeout(limit or OPEN_LIMIT):
+            async with asyncio.timeout(limit or OPEN_TIMEOUT):
                 await call.initial_metadata()
             yield call
         except (grpc.aio.AioRpcError, TimeoutError, _EndedError) as cause:
@@ -149,7 +149,7 @@ class Transport:
 async def keep_connected(
     attempt: Callable[[Retry], Awaitable[NoReturn]], lost: Callable[[Error], None]
 ) -> NoReturn:
-    """Runs one stream after another, until an error that will not pass."""
+    """Runs one stream after another, until a permanent error."""
     retry = Retry()
     while True:
         try:

@@ -4,9 +4,9 @@ import asyncio
 import json
 from typing import NoReturn
 
+from ._buffer import EventBuffer
 from ._errors import Error
 from ._events import Event, Object, ObjectList
-from ._inbox import Inbox
 from ._mirror import Fragments, Mirror
 from ._query import Query, to_wire
 from ._retry import Retry
@@ -20,24 +20,24 @@ _GET_LIMIT = 40.0
 
 
 def watch(transport: Transport, query: Query, wait_for_kind: bool) -> AsyncStream[Event]:
-    mirror, inbox = Mirror(query), Inbox[Event]()
+    mirror, buffer = Mirror(query), EventBuffer[Event]()
 
     async def follow(retry: Retry) -> NoReturn:
         # A kind that has been served is waited for if it goes away.
         wait = wait_for_kind or mirror.was_served
         request = WatchRequest(query=to_wire(query), cursor=mirror.cursor, wait_for_kind=wait)
-        await inbox.wait_for_room()
+        await buffer.wait_for_room()
         async with transport.call("Watch", request) as call:
             while True:
                 response = await receive(call)
                 retry.worked()
-                inbox.put(mirror.apply(response.events, response.cursor))
-                await inbox.wait_for_room()
+                buffer.put(mirror.apply(response.events, response.cursor))
+                await buffer.wait_for_room()
 
     def lost(error: Error) -> None:
-        inbox.put(mirror.disconnect(error))
+        buffer.put(mirror.disconnect(error))
 
-    return AsyncStream(inbox, transport.spawn(lambda: keep_connected(follow, lost)))
+    return AsyncStream(buffer, transport.spawn(lambda: keep_connected(follow, lost)))
 
 
 async def get(transport: Transport, query: Query, version: str, allow_stale: bool) -> Object | None:

@@ -11,25 +11,27 @@ import (
 	pb "watchgate/watchgatev1"
 )
 
-// relay passes on the changes after a version.
-type relay struct {
+// retryWatcher watches from a resourceVersion and resumes after a disconnect, like client-go's
+// RetryWatcher.
+type retryWatcher struct {
 	*watcher
 	query     *resolved
 	version   string
 	bookmarks bool
-	trouble   Reason
-	cursor    string
-	// unverified is set from the loss of a connection until the cursor is known to hold.
+	// lastReason is the reason of the last condition, or empty if that was Live.
+	lastReason Reason
+	cursor     string
+	// unverified is set after a disconnect, until verify has checked the cursor.
 	unverified bool
 }
 
-func (r *relay) run(t *transport, timeoutSeconds *int64) {
+func (r *retryWatcher) run(t *transport, timeoutSeconds *int64) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	if timeoutSeconds != nil && *timeoutSeconds > 0 {
 		defer time.AfterFunc(time.Duration(*timeoutSeconds)*time.Second, cancel).Stop()
 	}
-	err := t.persist(ctx, r.follow, func(f *failure) bool {
+	err := t.withRetry(ctx, r.follow, func(f *failure) bool {
 		r.report(Condition{State: Stale, Reason: f.reason, Message: f.message})
 		r.unverified = r.cursor != ""
 		return true
@@ -37,18 +39,18 @@ func (r *relay) run(t *transport, timeoutSeconds *int64) {
 	if f, ok := errors.AsType[*failure](err); ok {
 		r.fail(f)
 	} else if r.unverified {
-		// After a clean end, the next watch would trust the version.
+		// Closing without an error would let the reflector resume from an unchecked version.
 		r.fail(r.expired())
 	}
 }
 
-func (r *relay) expired() error {
+func (r *retryWatcher) expired() error {
 	return newError(ReasonExpired, "the changes after version %s may not all be known: list again", r.version)
 }
 
-// verify asks whether the cluster still has the past that was passed on. A cluster that was restored
-// during an outage reuses versions, which only a cursor reveals.
-func (r *relay) verify(call *call) error {
+// verify checks that etcd was not restored from a backup during the disconnect. A restored cluster
+// reuses resourceVersions, so it asks by cursor: a snapshot in reply means that the history differs.
+func (r *retryWatcher) verify(call *call) error {
 	ctx, cancel := context.WithCancel(call.ctx)
 	defer cancel()
 	stream, err := call.stub.Watch(ctx, &pb.WatchRequest{Query: r.query.wire, Cursor: r.cursor})
@@ -67,14 +69,14 @@ func (r *relay) verify(call *call) error {
 				return r.expired()
 			case *pb.Event_Synced:
 				r.unverified = false
-				call.watchdog.Reset(openLimit)
+				call.watchdog.Reset(openTimeout)
 				return nil
 			}
 		}
 	}
 }
 
-func (r *relay) follow(call *call) error {
+func (r *retryWatcher) follow(call *call) error {
 	if r.unverified {
 		if err := r.verify(call); err != nil {
 			return err
@@ -86,7 +88,7 @@ func (r *relay) follow(call *call) error {
 	}
 	call.opened(stream)
 	var pieces fragments
-	troubled := false
+	unhealthy := false
 	change := func(kind watch.EventType, raw *pb.KubeObject) {
 		r.sendObject(kind, pieces.join(raw))
 		r.version = raw.GetResourceVersion()
@@ -108,11 +110,11 @@ func (r *relay) follow(call *call) error {
 				change(watch.Deleted, event.Deleted.GetObject())
 			case *pb.Event_Condition:
 				if condition, known := conditionOf(event.Condition); known {
-					troubled = condition.State != Live
+					unhealthy = condition.State != Live
 					r.report(condition)
 				}
 			case *pb.Event_Synced:
-				if !troubled {
+				if !unhealthy {
 					r.report(Condition{State: Live, Reason: ReasonLoaded})
 				}
 			}
@@ -124,7 +126,7 @@ func (r *relay) follow(call *call) error {
 	}
 }
 
-func (r *relay) sendObject(kind watch.EventType, raw *pb.KubeObject) {
+func (r *retryWatcher) sendObject(kind watch.EventType, raw *pb.KubeObject) {
 	if r.ctx.Err() != nil {
 		return
 	}
@@ -136,13 +138,13 @@ func (r *relay) sendObject(kind watch.EventType, raw *pb.KubeObject) {
 }
 
 // report logs a condition unless it repeats the last.
-func (r *relay) report(condition Condition) {
-	trouble := condition.Reason
+func (r *retryWatcher) report(condition Condition) {
+	reason := condition.Reason
 	if condition.State == Live {
-		trouble = ""
+		reason = ""
 	}
-	if trouble != r.trouble {
-		r.trouble = trouble
+	if reason != r.lastReason {
+		r.lastReason = reason
 		logCondition(r.ctx, r.query, condition)
 	}
 }

@@ -10,7 +10,7 @@ use watchgate_client::{Condition, Reason};
 use crate::{output, units};
 
 #[derive(Args)]
-pub struct Patience {
+pub struct Reconnect {
     /// How long to keep reconnecting to a gateway that was lost
     #[arg(long, default_value = "5m", value_parser = units::duration, value_name = "DURATION")]
     retry_timeout: Duration,
@@ -23,11 +23,11 @@ pub struct Patience {
     lost: Option<(Instant, String)>,
 }
 
-impl Patience {
+impl Reconnect {
     /// With several replicas, the first may be down while another works.
-    const FIRST_CONNECTION: Duration = Duration::from_secs(5);
+    const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-    pub fn heard_from_gateway(&mut self) {
+    pub fn mark_connected(&mut self) {
         (self.ever_connected, self.lost) = (true, None);
     }
 
@@ -45,14 +45,15 @@ impl Patience {
                 .1
                 .clone_from(&condition.message);
         } else {
-            self.heard_from_gateway();
+            self.mark_connected();
         }
         output::notice(&format!("{:?}: {}", condition.state, condition.message));
     }
 
-    pub async fn run_out(&self) -> anyhow::Error {
+    /// Completes when the gateway has been unreachable for too long.
+    pub async fn timed_out(&self) -> anyhow::Error {
         let Some((since, how)) = &self.lost else { return std::future::pending().await };
-        let first = if self.ever_connected { Duration::MAX } else { Self::FIRST_CONNECTION };
+        let first = if self.ever_connected { Duration::MAX } else { Self::FIRST_CONNECT_TIMEOUT };
         sleep_until(*since + self.retry_timeout.min(first)).await;
         anyhow!("gave up: {how}")
     }

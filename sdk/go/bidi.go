@@ -13,50 +13,51 @@ import (
 
 const (
 	// Callers wait once this many requests are unanswered.
-	mostInFlight = 1024
-	// Beyond this backlog a stream is read only to reach an Ack, for which the reader of the events
-	// may be waiting.
-	shortBacklog = 64
-	// At this backlog it is not read at all.
-	fullBacklog = 1 << 16
+	maxInFlight = 1024
+	// With this many unread events, the stream is read only while a caller waits for an Ack. That
+	// caller may be the goroutine that reads the events, so not reading would deadlock.
+	softBacklogLimit = 64
+	// With this many unread events, waiting callers get an error and the stream is not read.
+	hardBacklogLimit = 1 << 16
 )
 
-// party is the client's side of Track or ReplaceWatches. It holds what the gateway has
-// acknowledged, does no I/O, and is called only under its conversation's lock.
-type party[Request, Response any] interface {
-	// restore returns the commands that give a new stream what the last one had.
+// handler is the client-side state of a Track or ReplaceWatches stream: the references or watches
+// that the gateway has acknowledged. It does no I/O, and is called only under its bidiStream's lock.
+type handler[Request, Response any] interface {
+	// restore returns the commands that register the acknowledged state again after a reconnect.
 	restore() []*command[Request]
 	receive(response *Response, acknowledge func(*pb.Ack))
 	disconnected(*failure)
 	failed(*failure)
-	// backlog is how many unread events hold up the stream.
+	// backlog is the number of unread events, for backpressure.
 	backlog() int
 }
 
-// rejections are the items of a request that the gateway refused, by their position in it.
+// rejections are the items of a request that the gateway rejected, by their position in it.
 type rejections map[int]error
 
 type command[Request any] struct {
 	request *Request
-	// apply records the request in the party, at its Ack.
+	// apply updates the handler when the Ack arrives.
 	apply func(rejections)
-	// answer is nil for a command that restores.
+	// answer is nil for a command from handler.restore, which has no caller.
 	answer chan error
 	// awaited is set while a caller waits for the answer.
 	awaited bool
 }
 
-// conversation is a bidirectional stream of acknowledged requests that outlives its connections. A
-// new connection first restores the party, then repeats the requests that were still unanswered.
-type conversation[Request, Response any] struct {
-	party party[Request, Response]
-	// slots holds a token for each caller's command that is in flight.
+// bidiStream is a bidirectional stream that reconnects. The gateway answers each request with an
+// Ack. After a reconnect it sends the handler's state again, then the requests that had no Ack.
+type bidiStream[Request, Response any] struct {
+	handler handler[Request, Response]
+	// slots is a semaphore that bounds the callers' commands in flight.
 	slots chan struct{}
 	ended chan struct{}
 
 	sync.Mutex
 	changed sync.Cond
-	// inFlight is the commands without an Ack, oldest first. This connection has sent the first few.
+	// inFlight is the commands without an Ack, oldest first. The first sent of them
+	// have been written to the current connection.
 	inFlight []*command[Request]
 	sent     int
 	awaited  int
@@ -65,13 +66,13 @@ type conversation[Request, Response any] struct {
 
 type opener[Request, Response any] func(pb.WatchServiceClient, context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[Request, Response], error)
 
-func startConversation[Request, Response any](ctx context.Context, t *transport, p party[Request, Response], open opener[Request, Response]) *conversation[Request, Response] {
-	c := &conversation[Request, Response]{party: p, slots: make(chan struct{}, mostInFlight), ended: make(chan struct{})}
+func startBidiStream[Request, Response any](ctx context.Context, t *transport, p handler[Request, Response], open opener[Request, Response]) *bidiStream[Request, Response] {
+	c := &bidiStream[Request, Response]{handler: p, slots: make(chan struct{}, maxInFlight), ended: make(chan struct{})}
 	c.changed.L = c
 	go func() {
 		ctx, cancel := t.bind(ctx)
 		defer cancel()
-		err := t.persist(ctx, func(call *call) error { return c.converse(call, open) }, func(f *failure) bool {
+		err := t.withRetry(ctx, func(call *call) error { return c.runConnection(call, open) }, func(f *failure) bool {
 			c.update(func() { p.disconnected(f) })
 			return true
 		})
@@ -86,20 +87,20 @@ func startConversation[Request, Response any](ctx context.Context, t *transport,
 	return c
 }
 
-func (c *conversation[Request, Response]) update(change func()) {
+func (c *bidiStream[Request, Response]) update(change func()) {
 	c.Lock()
 	defer c.Unlock()
 	change()
 	c.changed.Broadcast()
 }
 
-// wakeOn makes await notice the end of a context, until the result is called.
-func (c *conversation[Request, Response]) wakeOn(ctx context.Context) (stop func() bool) {
+// wakeOn wakes calls to await when ctx is done, until stop is called.
+func (c *bidiStream[Request, Response]) wakeOn(ctx context.Context) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { c.update(func() {}) })
 }
 
-// await calls ready under the lock until it holds. It is false if the context ends first.
-func (c *conversation[Request, Response]) await(ctx context.Context, ready func() bool) bool {
+// await calls ready under the lock until it returns true. It returns false if the context ends first.
+func (c *bidiStream[Request, Response]) await(ctx context.Context, ready func() bool) bool {
 	c.Lock()
 	defer c.Unlock()
 	for ctx.Err() == nil {
@@ -111,7 +112,7 @@ func (c *conversation[Request, Response]) await(ctx context.Context, ready func(
 	return false
 }
 
-func (c *conversation[Request, Response]) converse(call *call, open opener[Request, Response]) error {
+func (c *bidiStream[Request, Response]) runConnection(call *call, open opener[Request, Response]) error {
 	ctx, cancel := context.WithCancel(call.ctx)
 	var sender sync.WaitGroup
 	defer sender.Wait()
@@ -124,7 +125,7 @@ func (c *conversation[Request, Response]) converse(call *call, open opener[Reque
 	call.opened(stream)
 	c.update(func() {
 		callers := slices.DeleteFunc(c.inFlight, func(cmd *command[Request]) bool { return cmd.answer == nil })
-		c.inFlight, c.sent = append(c.party.restore(), callers...), 0
+		c.inFlight, c.sent = append(c.handler.restore(), callers...), 0
 	})
 	sender.Go(func() { c.send(ctx, stream) })
 	for c.await(ctx, c.mayRead) {
@@ -132,12 +133,12 @@ func (c *conversation[Request, Response]) converse(call *call, open opener[Reque
 		if err != nil {
 			return err
 		}
-		c.update(func() { c.party.receive(response, c.acknowledge) })
+		c.update(func() { c.handler.receive(response, c.acknowledge) })
 	}
 	return ctx.Err()
 }
 
-func (c *conversation[Request, Response]) send(ctx context.Context, stream grpc.BidiStreamingClient[Request, Response]) {
+func (c *bidiStream[Request, Response]) send(ctx context.Context, stream grpc.BidiStreamingClient[Request, Response]) {
 	var request *Request
 	next := func() bool {
 		if c.sent == len(c.inFlight) {
@@ -147,40 +148,40 @@ func (c *conversation[Request, Response]) send(ctx context.Context, stream grpc.
 		c.sent++
 		return true
 	}
-	// If sending fails, receiving says why.
+	// If Send fails, Recv returns the cause.
 	for c.await(ctx, next) && stream.Send(request) == nil {
 	}
 }
 
-func (c *conversation[Request, Response]) mayRead() bool {
-	backlog := c.party.backlog()
-	if backlog >= fullBacklog {
+func (c *bidiStream[Request, Response]) mayRead() bool {
+	backlog := c.handler.backlog()
+	if backlog >= hardBacklogLimit {
 		for _, cmd := range c.inFlight {
 			c.answer(cmd, newError(ReasonLimitExceeded, "the request will apply, but only after its stream's unread events are read"))
 		}
 	}
-	return backlog < shortBacklog || c.awaited > 0
+	return backlog < softBacklogLimit || c.awaited > 0
 }
 
-func (c *conversation[Request, Response]) acknowledge(ack *pb.Ack) {
+func (c *bidiStream[Request, Response]) acknowledge(ack *pb.Ack) {
 	if c.sent == 0 {
 		return
 	}
 	cmd := c.inFlight[0]
 	c.inFlight[0] = nil
 	c.inFlight, c.sent = c.inFlight[1:], c.sent-1
-	refused := rejections{}
+	rejected := rejections{}
 	for _, rejection := range ack.GetRejections() {
-		refused[int(rejection.GetIndex())] = refusal(rejection.GetReason(), rejection.GetMessage())
+		rejected[int(rejection.GetIndex())] = rejectionError(rejection.GetReason(), rejection.GetMessage())
 	}
-	cmd.apply(refused)
+	cmd.apply(rejected)
 	if cmd.answer != nil {
 		<-c.slots
 		c.answer(cmd, nil)
 	}
 }
 
-func (c *conversation[Request, Response]) answer(cmd *command[Request], err error) {
+func (c *bidiStream[Request, Response]) answer(cmd *command[Request], err error) {
 	if cmd.awaited {
 		cmd.awaited = false
 		c.awaited--
@@ -190,7 +191,7 @@ func (c *conversation[Request, Response]) answer(cmd *command[Request], err erro
 
 // request waits for the Ack, across reconnects. A request that was queued applies even if the
 // context ends.
-func (c *conversation[Request, Response]) request(ctx context.Context, request *Request, apply func(rejections)) (rejections, error) {
+func (c *bidiStream[Request, Response]) request(ctx context.Context, request *Request, apply func(rejections)) (rejections, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -201,9 +202,9 @@ func (c *conversation[Request, Response]) request(ctx context.Context, request *
 	case <-c.ended:
 		return nil, c.err
 	}
-	var refused rejections
+	var rejected rejections
 	cmd := &command[Request]{request: request, answer: make(chan error, 1), awaited: true, apply: func(r rejections) {
-		refused = r
+		rejected = r
 		apply(r)
 	}}
 	c.update(func() {
@@ -215,7 +216,7 @@ func (c *conversation[Request, Response]) request(ctx context.Context, request *
 		if err != nil {
 			return nil, err
 		}
-		return refused, nil
+		return rejected, nil
 	case <-ctx.Done():
 		c.update(func() { c.answer(cmd, nil) })
 		return nil, context.Cause(ctx)
@@ -225,12 +226,12 @@ func (c *conversation[Request, Response]) request(ctx context.Context, request *
 }
 
 // drain calls take under the lock and, whenever that finds an event, deliver outside it. It returns
-// when deliver says so, the context ends, or the conversation has ended and no event is left.
-func (c *conversation[Request, Response]) drain(ctx context.Context, take, deliver func() bool) {
+// when deliver returns false, the context ends, or the bidiStream has ended and no event is left.
+func (c *bidiStream[Request, Response]) drain(ctx context.Context, take, deliver func() bool) {
 	defer c.wakeOn(ctx)()
 	var found bool
 	ready := func() bool {
-		if found = take(); found && c.party.backlog() < shortBacklog {
+		if found = take(); found && c.handler.backlog() < softBacklogLimit {
 			c.changed.Broadcast()
 		}
 		return found || c.err != nil
@@ -239,7 +240,7 @@ func (c *conversation[Request, Response]) drain(ctx context.Context, take, deliv
 	}
 }
 
-func (c *conversation[Request, Response]) failure() error {
+func (c *bidiStream[Request, Response]) failure() error {
 	c.Lock()
 	defer c.Unlock()
 	return c.err

@@ -1,7 +1,7 @@
-"""A bidirectional stream of acknowledged requests that outlives its connections.
+"""A bidirectional stream that reconnects, for Track and ReplaceWatches.
 
-A party holds what the gateway has acknowledged, and changes only on an Ack. A new connection
-first restores that, then repeats the requests that were still unanswered.
+The gateway answers each request with an Ack, and a handler holds the acknowledged state. After a
+reconnect the stream sends that state again, then the requests that had no Ack.
 """
 
 import asyncio
@@ -14,8 +14,8 @@ from typing import Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from ._buffer import EventBuffer
 from ._errors import Error
-from ._inbox import Inbox
 from ._retry import Retry
 from ._transport import Transport, keep_connected, receive
 from .v1.ack_pb2 import Ack
@@ -23,30 +23,31 @@ from .v1.ack_pb2 import Ack
 # The gateway ends a stream whose request is over 4 MiB.
 _MAX_REQUEST_BYTES = 3 << 20
 # Callers wait once this many requests are unanswered.
-_MOST_IN_FLIGHT = 1024
-# How far to read ahead of the events' reader, for the sake of an Ack that it may be waiting for.
-_MOST_UNREAD = 1 << 16
+_MAX_IN_FLIGHT = 1024
+# While a caller waits for an Ack, the stream is read even if events go unread, as that caller may
+# be their reader. At this many unread events, waiting callers get an error instead.
+_MAX_UNREAD = 1 << 16
 
 Request = TypeVar("Request", bound=Message)
 Rejections: TypeAlias = dict[int, Error]
-"""The items of a request that the gateway refused, by their position in it."""
+"""The items of a request that the gateway rejected, by their position in it."""
 
 
-class Party(Protocol[Request]):
-    """The client's side of Track or ReplaceWatches. It does no I/O."""
+class Handler(Protocol[Request]):
+    """The client-side state of a Track or ReplaceWatches stream. It does no I/O."""
 
     method: str
 
     @property
-    def inbox(self) -> Inbox[Any]: ...
+    def buffer(self) -> EventBuffer[Any]: ...
 
     def restore(self) -> list[Request]:
-        """The requests that give a new stream what the last one had."""
+        """The requests that register the acknowledged state again after a reconnect."""
 
     def receive(self, response: Any, acknowledge: Callable[[Ack], None]) -> None: ...
 
     def apply(self, request: Request, rejections: Rejections, restoring: bool) -> None:
-        """No caller hears of the rejections when restoring, so they have to become events."""
+        """Records an Ack. A request from `restore` has no caller: its rejections become events."""
 
     def disconnect(self, error: Error) -> None: ...
 
@@ -56,19 +57,21 @@ class Party(Protocol[Request]):
 @dataclass
 class _Command(Generic[Request]):
     request: Request
-    # None for a request that restores.
+    # None for a request from `Handler.restore`, which has no caller.
     answer: asyncio.Future[Rejections] | None = None
 
 
-class Conversation(Generic[Request]):
-    def __init__(self, transport: Transport, party: Party[Request]) -> None:
-        self._transport, self._party = transport, party
+class BidiStream(Generic[Request]):
+    def __init__(self, transport: Transport, handler: Handler[Request]) -> None:
+        self._transport, self._handler = transport, handler
         self._sent: deque[_Command[Request]] = deque()
         self._unsent: deque[_Command[Request]] = deque()
         self._queued = asyncio.Event()
-        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._ended: BaseException | None = None
-        self.task = transport.spawn(lambda: keep_connected(self._converse, party.disconnect))
+        self.task = transport.spawn(
+            lambda: keep_connected(self._run_connection, handler.disconnect)
+        )
         self.task.add_done_callback(self._end)
 
     async def request(self, request: Request) -> Rejections:
@@ -82,21 +85,21 @@ class Conversation(Generic[Request]):
         answer: asyncio.Future[Rejections] = asyncio.Future()
         self._unsent.append(_Command(request, answer))
         self._queued.set()
-        self._party.inbox.recheck_room()
+        self._handler.buffer.recheck_room()
         return await answer
 
-    async def _converse(self, retry: Retry) -> NoReturn:
-        await self._party.inbox.wait_for_room(self._must_read_on)
-        async with self._transport.call(self._party.method) as call:
+    async def _run_connection(self, retry: Retry) -> NoReturn:
+        await self._handler.buffer.wait_for_room(self._awaits_ack)
+        async with self._transport.call(self._handler.method) as call:
             unanswered = [command for command in self._sent + self._unsent if command.answer]
             self._sent.clear()
-            self._unsent = deque([*map(_Command, self._party.restore()), *unanswered])
+            self._unsent = deque([*map(_Command, self._handler.restore()), *unanswered])
             sender = asyncio.create_task(self._send(call))
             try:
                 while True:
-                    self._party.receive(await receive(call), self._acknowledge)
+                    self._handler.receive(await receive(call), self._acknowledge)
                     retry.worked()
-                    await self._party.inbox.wait_for_room(self._must_read_on)
+                    await self._handler.buffer.wait_for_room(self._awaits_ack)
             finally:
                 sender.cancel()
 
@@ -113,14 +116,14 @@ class Conversation(Generic[Request]):
     def _acknowledge(self, ack: Ack) -> None:
         command = self._sent.popleft()
         rejections = {item.index: Error(item.reason, item.message) for item in ack.rejections}
-        self._party.apply(command.request, rejections, restoring=not command.answer)
+        self._handler.apply(command.request, rejections, restoring=not command.answer)
         if command.answer:
             self._slots.release()
             if not command.answer.done():
                 command.answer.set_result(rejections)
 
-    def _must_read_on(self) -> bool:
-        if len(self._party.inbox) >= _MOST_UNREAD:
+    def _awaits_ack(self) -> bool:
+        if len(self._handler.buffer) >= _MAX_UNREAD:
             message = "the request will apply, but only after its stream's unread events are read"
             self._fail_callers(Error("LIMIT_EXCEEDED", message))
         commands = self._sent + self._unsent
@@ -134,7 +137,7 @@ class Conversation(Generic[Request]):
     def _end(self, task: asyncio.Task[None]) -> None:
         cause = None if task.cancelled() else task.exception()
         self._ended = cause or Error("CLOSED", "the stream is closed")
-        self._party.clear()
+        self._handler.clear()
         self._fail_callers(self._ended)
-        # Each caller that waits for a slot passes this one on.
+        # Wakes one caller that waits for a slot, which releases it again and so wakes the next.
         self._slots.release()

@@ -1,7 +1,9 @@
-//! A bidirectional stream of acknowledged requests that outlives its connections.
+//! A bidirectional stream that reconnects, for Track and ReplaceWatches.
 //!
-//! A [`Party`] holds what the gateway has acknowledged, and changes only on an Ack. A new connection
-//! first restores that, then repeats the requests that were still unanswered.
+//! The gateway answers each request with an Ack, and a [`Handler`] holds the acknowledged state.
+//! After a reconnect the stream sends that state again, then the requests that had no Ack.
+//!
+//! Lock order: `Shared::handler`, then `Shared::reader` or `Shared::ended`.
 
 use std::{
     collections::VecDeque,
@@ -23,26 +25,29 @@ use watchgate_proto::v1 as pb;
 use crate::{Client, Error, Reason, retry::Retry, transport::Stub};
 
 /// Callers wait once this many requests are unanswered.
-const MOST_IN_FLIGHT: usize = 1024;
+const MAX_IN_FLIGHT: usize = 1024;
 /// Under the gateway's limit of 4 MiB.
 pub(crate) const MAX_REQUEST_BYTES: usize = 2 << 20;
 /// Counting an item as at least this keeps a request under the limit of 120,000 items too.
-pub(crate) const SMALLEST_ITEM: usize = 18;
+pub(crate) const MIN_ITEM_BYTES: usize = 18;
 
-/// The items of a request that the gateway refused, by their position in it.
+/// The items of a request that the gateway rejected, by their position in it.
 pub(crate) type Rejections = Vec<(usize, Error)>;
 
-/// How many unread events a party holds.
+/// How many unread events a handler holds, which decides whether the stream is read.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Backlog {
+    /// The stream is read.
     Short,
-    /// Read on only to reach an Ack, for which the reader of the events may be waiting.
+    /// The stream is read only while a caller waits for an Ack. That caller may be the task that
+    /// reads the events, so not reading would deadlock.
     Long,
+    /// Waiting callers get an error, and the stream is not read.
     Full,
 }
 
-/// The client's side of Track or ReplaceWatches. It does no I/O.
-pub(crate) trait Party: Send + 'static {
+/// The client-side state of a Track or ReplaceWatches stream. It does no I/O.
+pub(crate) trait Handler: Send + 'static {
     type Request: Clone + Send + 'static;
     type Response: Send + 'static;
     type Event;
@@ -52,7 +57,7 @@ pub(crate) trait Party: Send + 'static {
         request: Request<ReceiverStream<Self::Request>>,
     ) -> impl Future<Output = Result<Response<Streaming<Self::Response>>, Status>> + Send;
 
-    /// The requests that give a new stream what the last one had.
+    /// The requests that register the acknowledged state again after a reconnect.
     fn restore(&mut self) -> Vec<Self::Request>;
     fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>);
     fn disconnected<'a>(
@@ -60,7 +65,7 @@ pub(crate) trait Party: Send + 'static {
         error: &Error,
         unanswered: impl Iterator<Item = &'a Self::Request>,
     );
-    /// A request will apply, but its caller and its lock have been let go.
+    /// The request's caller got an error and its lock was released, but it will still apply.
     fn abandoned(&mut self, _request: &Self::Request) {}
     fn failed(&mut self, error: &Error);
     fn next_event(&mut self) -> Option<Self::Event>;
@@ -83,13 +88,14 @@ enum Caller {
 /// Requests without an Ack yet, oldest first.
 pub(crate) struct InFlight<R> {
     commands: VecDeque<Command<R>>,
+    /// How many of them have been written to the current connection.
     sent: usize,
 }
 
 pub(crate) struct Acknowledged<R> {
     pub request: R,
     pub rejections: Rejections,
-    /// No caller hears of its rejections, so they have to become events.
+    /// The request is from [`Handler::restore`] and has no caller, so its rejections become events.
     pub restoring: bool,
 }
 
@@ -109,6 +115,14 @@ impl<R> InFlight<R> {
         Some(Acknowledged { request, rejections, restoring })
     }
 
+    fn next_unsent(&mut self) -> R
+    where
+        R: Clone,
+    {
+        self.sent += 1;
+        self.commands[self.sent - 1].request.clone()
+    }
+
     fn fail_callers(&mut self, error: &Error, mut abandoned: impl FnMut(&R)) {
         for command in self.commands.iter_mut().filter(|c| matches!(c.caller, Caller::Waiting(_))) {
             if let Caller::Waiting(caller) = std::mem::replace(&mut command.caller, Caller::Gone) {
@@ -120,8 +134,8 @@ impl<R> InFlight<R> {
     }
 }
 
-struct Shared<P> {
-    party: Mutex<P>,
+struct Shared<H> {
+    handler: Mutex<H>,
     reader: Mutex<Reader>,
     event_taken: Notify,
     ended: Mutex<Option<Error>>,
@@ -133,51 +147,56 @@ enum Reader {
     Gone,
 }
 
-impl<P: Party> Shared<P> {
-    fn update(&self, change: impl FnOnce(&mut P)) {
-        let mut party = self.party.lock();
-        change(&mut party);
+impl<H: Handler> Shared<H> {
+    fn receive(&self, response: H::Response, in_flight: &mut InFlight<H::Request>) {
+        self.update(|handler| handler.receive(response, in_flight));
+    }
+
+    /// Changes the handler, and wakes the reader of its events.
+    fn update(&self, change: impl FnOnce(&mut H)) {
+        let mut handler = self.handler.lock();
+        change(&mut handler);
         let mut reader = self.reader.lock();
         match std::mem::replace(&mut *reader, Reader::Busy) {
             Reader::Busy => {}
             Reader::Waiting(waker) => waker.wake(),
             Reader::Gone => {
                 *reader = Reader::Gone;
-                while party.next_event().is_some() {}
+                while handler.next_event().is_some() {}
             }
         }
     }
 }
 
-/// It ends when it is dropped.
-pub(crate) struct Conversation<P: Party> {
-    shared: Arc<Shared<P>>,
-    commands: mpsc::Sender<Command<P::Request>>,
+/// Dropping it cancels the call.
+pub(crate) struct BidiStream<H: Handler> {
+    shared: Arc<Shared<H>>,
+    commands: mpsc::Sender<Command<H::Request>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl<P: Party> Conversation<P> {
-    pub fn start(client: Client, party: P) -> Self {
+impl<H: Handler> BidiStream<H> {
+    pub fn start(client: Client, handler: H) -> Self {
         let shared = Arc::new(Shared {
-            party: Mutex::new(party),
+            handler: Mutex::new(handler),
             reader: Mutex::new(Reader::Busy),
             event_taken: Notify::new(),
             ended: Mutex::new(None),
         });
-        let (commands, receiver) = mpsc::channel(MOST_IN_FLIGHT);
+        let (commands, receiver) = mpsc::channel(MAX_IN_FLIGHT);
         let in_flight = InFlight { commands: VecDeque::new(), sent: 0 };
-        let pump = Pump { shared: shared.clone(), commands: receiver, in_flight };
-        Self { shared, commands, _task: AbortOnDropHandle::new(tokio::spawn(pump.run(client))) }
+        let task = StreamTask { shared: shared.clone(), commands: receiver, in_flight };
+        Self { shared, commands, _task: AbortOnDropHandle::new(tokio::spawn(task.run(client))) }
     }
 
-    pub fn party(&self) -> MutexGuard<'_, P> {
-        self.shared.party.lock()
+    pub fn handler(&self) -> MutexGuard<'_, H> {
+        self.shared.handler.lock()
     }
 
     /// Waits for the Ack, across reconnects. A request that was queued applies even if this is dropped.
     pub async fn request(
         &self,
-        request: P::Request,
+        request: H::Request,
         lock: Option<OwnedRwLockWriteGuard<()>>,
     ) -> Result<Rejections, Error> {
         let (caller, answer) = oneshot::channel();
@@ -192,9 +211,9 @@ impl<P: Party> Conversation<P> {
         })
     }
 
-    pub fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Option<P::Event>> {
-        let mut party = self.party();
-        if let Some(event) = party.next_event() {
+    pub fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Option<H::Event>> {
+        let mut handler = self.handler();
+        if let Some(event) = handler.next_event() {
             self.shared.event_taken.notify_one();
             return Poll::Ready(Some(event));
         }
@@ -213,44 +232,44 @@ impl<P: Party> Conversation<P> {
     }
 }
 
-struct Pump<P: Party> {
-    shared: Arc<Shared<P>>,
-    commands: mpsc::Receiver<Command<P::Request>>,
-    in_flight: InFlight<P::Request>,
+struct StreamTask<H: Handler> {
+    shared: Arc<Shared<H>>,
+    commands: mpsc::Receiver<Command<H::Request>>,
+    in_flight: InFlight<H::Request>,
 }
 
-impl<P: Party> Pump<P> {
+impl<H: Handler> StreamTask<H> {
     async fn run(mut self, client: Client) {
         let mut retry = Retry::new();
         loop {
-            let Err(error) = self.converse(&client).await;
+            let Err(error) = self.run_connection(&client).await;
             let Some(delay) = retry.delay_after(&error) else {
-                return self.shared.update(|party| {
-                    party.failed(&error);
+                return self.shared.update(|handler| {
+                    handler.failed(&error);
                     *self.shared.ended.lock() = Some(error);
                 });
             };
             tracing::debug!(%error, ?delay, "reconnecting a stream");
-            while self.in_flight.commands.len() < MOST_IN_FLIGHT
+            while self.in_flight.commands.len() < MAX_IN_FLIGHT
                 && let Ok(command) = self.commands.try_recv()
             {
                 self.in_flight.commands.push_back(command);
             }
             let unanswered = self.in_flight.commands.iter().map(|command| &command.request);
-            self.shared.update(|party| party.disconnected(&error, unanswered));
+            self.shared.update(|handler| handler.disconnected(&error, unanswered));
             sleep(delay).await;
         }
     }
 
-    async fn converse(&mut self, client: &Client) -> Result<Infallible, Error> {
+    async fn run_connection(&mut self, client: &Client) -> Result<Infallible, Error> {
         let (wire, requests) = mpsc::channel(16);
-        let mut responses = client.transport.open(ReceiverStream::new(requests), P::call).await?;
+        let mut responses = client.transport.open(ReceiverStream::new(requests), H::call).await?;
 
         let Self { shared, commands, in_flight } = self;
         in_flight.sent = 0;
         in_flight.commands.retain(|command| !matches!(command.caller, Caller::Restore));
-        shared.update(|party| {
-            for request in party.restore().into_iter().rev() {
+        shared.update(|handler| {
+            for request in handler.restore().into_iter().rev() {
                 in_flight.commands.push_front(Command {
                     request,
                     caller: Caller::Restore,
@@ -259,12 +278,12 @@ impl<P: Party> Pump<P> {
             }
         });
         loop {
-            let backlog = shared.party.lock().backlog();
+            let backlog = shared.handler.lock().backlog();
             if backlog == Backlog::Full {
                 let message =
                     "the request will apply, but only after its stream's unread events are read";
                 in_flight.fail_callers(&Error::new(Reason::LimitExceeded, message), |request| {
-                    shared.party.lock().abandoned(request)
+                    shared.handler.lock().abandoned(request)
                 });
             }
             let awaited = matches!(
@@ -272,18 +291,12 @@ impl<P: Party> Pump<P> {
                 Some(Command { caller: Caller::Waiting(_), .. })
             );
             let may_read = backlog == Backlog::Short || awaited;
+            let has_unsent = in_flight.sent < in_flight.commands.len();
+            let has_room = in_flight.commands.len() < MAX_IN_FLIGHT;
             tokio::select! {
-                Ok(permit) = wire.reserve(), if in_flight.sent < in_flight.commands.len() => {
-                    permit.send(in_flight.commands[in_flight.sent].request.clone());
-                    in_flight.sent += 1;
-                }
-                Some(command) = commands.recv(), if in_flight.commands.len() < MOST_IN_FLIGHT => {
-                    in_flight.commands.push_back(command);
-                }
-                response = responses.next(), if may_read => {
-                    let response = response?;
-                    shared.update(|party| party.receive(response, in_flight));
-                }
+                Ok(permit) = wire.reserve(), if has_unsent => permit.send(in_flight.next_unsent()),
+                Some(command) = commands.recv(), if has_room => in_flight.commands.push_back(command),
+                response = responses.next(), if may_read => shared.receive(response?, in_flight),
                 () = shared.event_taken.notified(), if !may_read => {}
             }
         }

@@ -3,15 +3,15 @@
 import asyncio
 
 import pytest
-from support import PATIENCE, brief, changes
+from support import TIMEOUT, brief, changes
 
 import watchgate
-from watchgate import Observer, Query, _conversation, _inbox
+from watchgate import Observer, Query, _bidi, _buffer
 from watchgate._transport import Transport
 
 
 def trigger(tracker):
-    while (event := tracker.next(PATIENCE)).type != "TRIGGER":
+    while (event := tracker.next(TIMEOUT)).type != "TRIGGER":
         pass
     return event.cause, event.object["metadata"]["name"]
 
@@ -19,7 +19,7 @@ def trigger(tracker):
 def until(registrar, last):
     seen = []
     while last not in seen:
-        id, event = registrar.next(PATIENCE)
+        id, event = registrar.next(TIMEOUT)
         seen.append(f"{brief(event)} in {id}")
     return seen
 
@@ -120,7 +120,7 @@ def test_both_register_again_after_a_restart(api, start_gateway, connect):
 
 
 def test_a_request_made_in_an_outage_applies_after_it(api, relay, connect):
-    relay.cut()
+    relay.disconnect()
     registrar = connect(relay.address).registrar("test", timeout=0.2)
     with pytest.raises(TimeoutError):
         registrar.add("maps", "cm", namespace=api.namespace)
@@ -149,9 +149,9 @@ def test_a_registrar_changes_its_set(api, client):
 
 
 def test_unread_events_delay_no_answer_until_there_are_too_many(api, client, monkeypatch):
-    monkeypatch.setattr(_inbox, "BUFFER", 1)
-    monkeypatch.setattr(_conversation, "_MOST_UNREAD", 5)
-    registrar = client.registrar("test", timeout=PATIENCE)
+    monkeypatch.setattr(_buffer, "CAPACITY", 1)
+    monkeypatch.setattr(_bidi, "_MAX_UNREAD", 5)
+    registrar = client.registrar("test", timeout=TIMEOUT)
 
     def add_until_refused():
         for id in range(10_000):
@@ -165,7 +165,7 @@ def test_unread_events_delay_no_answer_until_there_are_too_many(api, client, mon
 
 
 async def test_closing_releases_every_caller(relay):
-    relay.cut()
+    relay.disconnect()
     async with watchgate.AsyncClient(relay.address) as client:
         tracker = client.tracker()
         forgets = (tracker.forget(Observer("", str(n))) for n in range(2000))

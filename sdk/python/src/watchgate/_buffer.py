@@ -8,14 +8,14 @@ from typing import Generic, TypeVar
 
 from ._events import Observer, TrackEvent
 
-# With this many unread events, a watch leaves the rest to the gateway.
-BUFFER = 64
-_MOST_UNMERGED = 1024
+# With this many unread events, a watch stops receiving, so that the gateway holds the rest.
+CAPACITY = 64
+_MAX_UNMERGED = 1024
 
 T = TypeVar("T")
 
 
-class Inbox(Generic[T]):
+class EventBuffer(Generic[T]):
     """Only `pop` and `take` may be called from outside the event loop's thread."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Inbox(Generic[T]):
             return self._events.popleft() if self._events else None
 
     def take(self, timeout: float | None) -> T | None:
-        """Blocks for an event, or None at the end. It leaves the loop asleep if it can."""
+        """Blocks for an event, or None at the end. It wakes the event loop only when empty."""
         with self._lock:
             if not self._lock.wait_for(self._ready_for_thread, timeout):
                 raise TimeoutError
@@ -78,7 +78,7 @@ class Inbox(Generic[T]):
     async def wait_for_room(self, urgent: Callable[[], bool] = lambda: False) -> None:
         while True:
             with self._lock:
-                if len(self) < BUFFER or urgent():
+                if len(self) < CAPACITY or urgent():
                     return
                 self._wanted.clear()
                 self._paused_on = asyncio.get_running_loop()
@@ -99,10 +99,11 @@ class Inbox(Generic[T]):
         return False
 
 
-class MergingInbox(Inbox[TrackEvent]):
-    """A tracker never stops receiving, as the reader of its events may be waiting for an Ack.
+class MergingBuffer(EventBuffer[TrackEvent]):
+    """A long queue keeps only the newest event per observer and reference.
 
-    So past a point they merge, which bounds them by the number of references.
+    A tracker cannot apply backpressure: the reader of its events may be waiting for an Ack on the
+    same stream. Merging bounds the events by the number of references.
     """
 
     def __init__(self) -> None:
@@ -129,7 +130,7 @@ class MergingInbox(Inbox[TrackEvent]):
 
     def _store(self, events: Iterable[TrackEvent]) -> None:
         for event in events:
-            if self._merged or len(self._events) >= _MOST_UNMERGED:
+            if self._merged or len(self._events) >= _MAX_UNMERGED:
                 newest = self._merged.setdefault(event.observer, {})
                 newest.pop((event.type, event.references[:1]), None)
                 newest[event.type, event.references[:1]] = event
