@@ -6,11 +6,11 @@ use watchgate_tests::Gateway;
 use crate::{
     load::{Delivery, Endpoint, Load, Server, Subscribers, Subscription, Written},
     meter::{Stopwatch, settle},
-    report::{Measure, Table, Target, median},
+    report::{Measure, Table, median},
     testbed::Testbed,
 };
 
-const LOST: Measure = Measure("Streams lost", "", Target::Zero);
+const LOST: Measure = Measure("Streams lost", "");
 
 /// One window of writes. CPU is in microseconds.
 pub struct Window {

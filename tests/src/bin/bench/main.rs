@@ -60,6 +60,10 @@ struct Arguments {
     #[arg(long, value_name = "DIR")]
     write: Option<PathBuf>,
 
+    /// Measure nothing: rebuild the page and the chart from performance.json
+    #[arg(long, requires = "write", conflicts_with_all = ["rows", "rounds", "tiny", "shrink"])]
+    render: bool,
+
     /// Act as a client of the `sdks` row
     #[arg(long, hide = true, num_args = 5, exclusive = true)]
     client: Vec<String>,
@@ -74,6 +78,9 @@ async fn main() -> Result<ExitCode> {
     let mut size = if arguments.tiny { Size::TINY } else { Size::shrunk_by(arguments.shrink) };
     size.rounds = arguments.rounds.unwrap_or(size.rounds);
     let mut results = arguments.write.as_deref().map(Results::open).transpose()?;
+    if let Some(results) = results.as_ref().filter(|_| arguments.render) {
+        return results.write().map(|()| ExitCode::SUCCESS);
+    }
     raise_open_file_limit(&size)?;
 
     let started = Instant::now();

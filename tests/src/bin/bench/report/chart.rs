@@ -1,7 +1,7 @@
-//! A pair of bars for every measure that has a target.
+//! A pair of bars for the first measure of each row that compares the gateway with the apiserver.
 
 use super::{
-    figures::{Line, Table, Target},
+    figures::{Line, Table},
     numbers::percentile,
 };
 
@@ -13,8 +13,6 @@ const BAR_HEIGHT: f64 = 13.0;
 const LINE_HEIGHT: f64 = 38.0;
 const INK: &str = "#1f2328";
 const FAINT: &str = "#59636e";
-const MET: &str = "#1a7f37";
-const MISSED: &str = "#cf222e";
 const BARS: [&str; 2] = ["#afb8c1", "#2f81f7"];
 
 /// It brings its own background, so it reads the same on a light page and on a dark one.
@@ -23,12 +21,11 @@ pub fn svg(tables: &[Table]) -> String {
     let caption = "Shorter is better. Each pair has its own scale; a thin line spans the rounds.";
     chart.text(MARGIN, 10.0, FAINT, "", caption);
     chart.top += 20.0;
-    for table in tables {
-        let lines: Vec<_> = table.lines.iter().filter(|line| is_charted(line)).collect();
-        if !lines.is_empty() {
+    for table in tables.iter().filter(|table| table.is_beside_apiserver()) {
+        if let Some(line) = table.lines.first() {
             chart.text(MARGIN, 20.0, INK, r#"font-weight="bold""#, &table.workload);
             chart.top += 28.0;
-            lines.into_iter().for_each(|line| chart.pair(line, &table.columns));
+            chart.pair(line, &table.columns);
         }
     }
     let (elements, height) = (chart.elements, chart.top + MARGIN / 2.0);
@@ -41,10 +38,6 @@ pub fn svg(tables: &[Table]) -> String {
     )
 }
 
-fn is_charted(line: &Line) -> bool {
-    line.is_met().is_some() && line.target != Target::Zero
-}
-
 struct Chart {
     elements: String,
     top: f64,
@@ -53,17 +46,9 @@ struct Chart {
 impl Chart {
     fn pair(&mut self, line: &Line, columns: &[String; 2]) {
         self.text(MARGIN, 18.0, INK, "", &line.label);
-        let mut sides = [0, 1].map(|side| (columns[side].as_str(), line.samples[side].clone()));
-        if let (Target::AtMost(limit), true) = (line.target, sides[0].1.is_empty()) {
-            sides[0] = ("the target", vec![limit]);
-        }
-        let highest = sides
-            .iter()
-            .flat_map(|(_, samples)| samples)
-            .copied()
-            .fold(f64::MIN_POSITIVE, f64::max);
+        let highest = line.samples.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
         let length = |value: f64| (value.max(0.0) / highest * MAX_BAR_WIDTH).max(1.0);
-        for (side, (name, samples)) in sides.iter().enumerate() {
+        for (side, (name, samples)) in columns.iter().zip(&line.samples).enumerate() {
             let [low, median, high] = [0.0, 0.5, 1.0].map(|share| percentile(samples, share));
             let y = side as f64 * (BAR_HEIGHT + 2.0);
             self.rectangle(BARS_LEFT, y, length(median), BAR_HEIGHT, BARS[side]);
@@ -71,10 +56,8 @@ impl Chart {
             let label = format!("{}, {name}", line.quantity(median));
             self.text(BARS_LEFT + length(high) + 6.0, y + 11.0, FAINT, "", &label);
         }
-        let colour = if line.is_met() == Some(true) { MET } else { MISSED };
-        let (right, end) = (WIDTH - MARGIN, r#"text-anchor="end""#);
-        self.text(right, 11.0, INK, &format!(r#"{end} font-weight="bold""#), &line.ratio());
-        self.text(right, 26.0, colour, end, line.verdict());
+        let attributes = r#"text-anchor="end" font-weight="bold""#;
+        self.text(WIDTH - MARGIN, 18.0, INK, attributes, &line.ratio());
         self.top += LINE_HEIGHT;
     }
 

@@ -1,9 +1,11 @@
-//! What a row measured, and whether that meets its targets.
+//! What a row measured.
 
 use serde::{Deserialize, Serialize};
 
 use super::numbers::{median, percentile, rounded};
 use crate::{load::Server, rows::Row};
+
+const SERVERS: [&str; 2] = ["kube-apiserver", "Watchgate"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Column {
@@ -21,24 +23,9 @@ impl From<Server> for Column {
     }
 }
 
-/// What the subject's median should be.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    None,
-    /// Not a cost, so it has no ratio either.
-    Context,
-    TimesLess(f64),
-    AtMostTimes(f64),
-    AtMostAbove(f64),
-    AtMost(f64),
-    /// In every round.
-    Zero,
-}
-
-/// A label, a unit and a target.
+/// A label and a unit.
 #[derive(Clone, Copy)]
-pub struct Measure(pub &'static str, pub &'static str, pub Target);
+pub struct Measure(pub &'static str, pub &'static str);
 
 #[derive(Serialize, Deserialize)]
 pub struct Table {
@@ -60,15 +47,19 @@ impl Table {
     }
 
     pub fn beside_apiserver(&mut self, workload: String) {
-        self.describe(workload, ["kube-apiserver", "Watchgate"]);
+        self.describe(workload, SERVERS);
+    }
+
+    pub fn is_beside_apiserver(&self) -> bool {
+        self.columns == SERVERS
     }
 
     /// Adds one round's figure.
     pub fn record(&mut self, measure: Measure, column: impl Into<Column>, value: f64) {
-        let Measure(label, unit, target) = measure;
+        let Measure(label, unit) = measure;
         let index = self.lines.iter().position(|line| line.label == label).unwrap_or_else(|| {
             let (label, unit) = (label.into(), unit.into());
-            self.lines.push(Line { label, unit, target, samples: Default::default() });
+            self.lines.push(Line { label, unit, samples: Default::default() });
             self.lines.len() - 1
         });
         // JSON has no notation for the others.
@@ -82,32 +73,13 @@ impl Table {
 pub struct Line {
     pub label: String,
     pub unit: String,
-    pub target: Target,
     /// The rounds of the reference and of the subject.
     pub samples: [Vec<f64>; 2],
 }
 
 impl Line {
-    pub fn medians(&self) -> [f64; 2] {
+    fn medians(&self) -> [f64; 2] {
         self.samples.each_ref().map(|samples| median(samples))
-    }
-
-    /// `None` without a target.
-    pub fn is_met(&self) -> Option<bool> {
-        let [reference, subject] = self.medians();
-        match self.target {
-            Target::None | Target::Context => None,
-            // A cost that drowned in the noise of the subtraction shows nothing.
-            Target::TimesLess(factor) => Some(subject > 0.0 && subject * factor <= reference),
-            Target::AtMostTimes(factor) => Some(subject <= reference * factor),
-            Target::AtMostAbove(margin) => Some(subject <= reference + margin),
-            Target::AtMost(limit) => Some(subject <= limit),
-            Target::Zero => Some(percentile(&self.samples[1], 1.0) == 0.0),
-        }
-    }
-
-    pub fn verdict(&self) -> &'static str {
-        self.is_met().map_or("", |met| if met { "met" } else { "missed" })
     }
 
     /// Each column's median, with the lowest and the highest round if they differ.
@@ -122,29 +94,15 @@ impl Line {
         })
     }
 
+    /// Empty if a side is missing, or is not positive, as when noise exceeds a subtracted cost.
     pub fn ratio(&self) -> String {
         let [reference, subject] = self.medians();
-        match self.target {
-            Target::Context | Target::Zero => String::new(),
-            Target::AtMostAbove(_) if subject >= reference => {
-                format!("{} above", self.quantity(subject - reference))
-            }
-            _ if !(reference > 0.0 && subject > 0.0) => String::new(),
-            Target::AtMostTimes(_) => format!("{}×", rounded(subject / reference)),
-            _ if subject <= reference => format!("{}× less", rounded(reference / subject)),
-            _ => format!("{}× more", rounded(subject / reference)),
-        }
-    }
-
-    pub fn goal(&self) -> String {
-        match self.target {
-            Target::None | Target::Context => String::new(),
-            Target::TimesLess(1.0) => "no more".into(),
-            Target::TimesLess(factor) => format!("{factor}× less"),
-            Target::AtMostTimes(factor) => format!("at most {factor}×"),
-            Target::AtMostAbove(margin) => format!("at most {} above", self.quantity(margin)),
-            Target::AtMost(limit) => format!("at most {}", self.quantity(limit)),
-            Target::Zero => "none".into(),
+        if !(reference > 0.0 && subject > 0.0) {
+            String::new()
+        } else if subject <= reference {
+            format!("{}× less", rounded(reference / subject))
+        } else {
+            format!("{}× more", rounded(subject / reference))
         }
     }
 
@@ -158,25 +116,15 @@ impl Line {
 mod tests {
     use super::*;
 
-    fn judge(target: Target, reference: &[f64], subject: &[f64]) -> String {
-        let samples = [reference.into(), subject.into()];
-        let line = Line { label: String::new(), unit: "ms".into(), target, samples };
-        format!("{}, {}", line.ratio(), line.verdict())
-    }
-
     #[test]
-    fn medians_decide() {
-        assert_eq!(judge(Target::TimesLess(5.0), &[10.0], &[1.0, 2.0, 9.0]), "5× less, met");
-        assert_eq!(judge(Target::TimesLess(1.0), &[10.0], &[20.0]), "2× more, missed");
-        assert_eq!(judge(Target::AtMostTimes(1.5), &[10.0], &[16.0]), "1.60×, missed");
-        assert_eq!(judge(Target::AtMostAbove(1.0), &[4.0], &[4.5]), "0.50 ms above, met");
-        assert_eq!(judge(Target::AtMost(500.0), &[], &[501.0]), ", missed");
-    }
-
-    #[test]
-    fn one_bad_round_or_no_evidence_is_a_miss() {
-        assert_eq!(judge(Target::Zero, &[0.0], &[0.0, 0.0, 1.0]), ", missed");
-        assert_eq!(judge(Target::TimesLess(1.0), &[10.0], &[-1.0]), ", missed");
-        assert_eq!(judge(Target::TimesLess(1.0), &[10.0], &[]), ", missed");
+    fn a_ratio_compares_medians_that_are_both_positive() {
+        let ratio = |reference: &[f64], subject: &[f64]| {
+            let samples = [reference.into(), subject.into()];
+            Line { label: String::new(), unit: "ms".into(), samples }.ratio()
+        };
+        assert_eq!(ratio(&[10.0], &[1.0, 2.0, 9.0]), "5× less");
+        assert_eq!(ratio(&[10.0], &[16.0]), "1.60× more");
+        assert_eq!(ratio(&[10.0], &[-1.0]), "");
+        assert_eq!(ratio(&[], &[501.0]), "");
     }
 }

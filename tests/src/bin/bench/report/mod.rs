@@ -8,7 +8,7 @@ mod results;
 mod text;
 
 pub use conditions::conditions;
-pub use figures::{Column, Measure, Table, Target};
+pub use figures::{Column, Measure, Table};
 pub use numbers::{grouped, median, percentile};
 pub use results::Results;
 pub use text::plain;

@@ -21,7 +21,7 @@ pub struct Results {
 }
 
 impl Results {
-    /// Finds any fault now, rather than after minutes of measuring.
+    /// Fails now, rather than after minutes of measuring.
     pub fn open(folder: &Path) -> Result<Self> {
         let stem = folder.join("performance");
         let path = stem.with_extension("json");
@@ -39,6 +39,10 @@ impl Results {
         self.tables.retain(|old| old.row != table.row);
         self.tables.push(table);
         self.tables.sort_by_key(|table| Row::AS_PRESENTED.iter().position(|row| *row == table.row));
+        self.write()
+    }
+
+    pub fn write(&self) -> Result<()> {
         let rows = self.tables.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
         let json = format!("[\n{}\n]\n", rows.join(",\n"));
         for (extension, content) in

@@ -10,15 +10,15 @@ use tokio::time::sleep;
 use crate::{
     load::{Load, Selection, Subscribers, Subscription},
     meter::{KIB, Stopwatch, memory},
-    report::{Column, Measure, Table, Target, grouped},
+    report::{Column, Measure, Table, grouped},
     testbed::Testbed,
 };
 
-const OPEN: Measure = Measure("CPU of both servers per stream opened", "µs", Target::None);
-const TIME: Measure = Measure("Time to open all", "s", Target::None);
-const MEMORY: Measure = Measure("Memory per stream", "KiB", Target::None);
+const OPEN: Measure = Measure("CPU of both servers per stream opened", "µs");
+const TIME: Measure = Measure("Time to open all", "s");
+const MEMORY: Measure = Measure("Memory per stream", "KiB");
 const RECHECK: Measure =
-    Measure("CPU of both servers per caller and `--auth-recheck` period", "µs", Target::None);
+    Measure("CPU of both servers per caller and `--auth-recheck` period", "µs");
 
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let callers = testbed.size.of(1_000);

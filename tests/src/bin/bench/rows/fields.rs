@@ -6,16 +6,16 @@ use super::snapshot::CLIENTS;
 use crate::{
     load::{Load, STAMP_PATH, Selection, Subscribers, Subscription},
     meter::Stopwatch,
-    report::{Column, Measure, Table, Target, grouped},
+    report::{Column, Measure, Table, grouped},
     testbed::Testbed,
 };
 
 /// The last is what the writes change, so both sides deliver every write.
 const FIELDS: &[&str] = &["spec.nodeName", "status.phase", STAMP_PATH];
 
-const BYTES: Measure = Measure("Sent per object", "B", Target::None);
-const SNAPSHOT: Measure = Measure("Gateway CPU per object of a snapshot", "µs", Target::None);
-const DELIVERY: Measure = Measure("Gateway CPU per delivery, 50 writes/s", "µs", Target::None);
+const BYTES: Measure = Measure("Sent per object", "B");
+const SNAPSHOT: Measure = Measure("Gateway CPU per object of a snapshot", "µs");
+const DELIVERY: Measure = Measure("Gateway CPU per delivery, 50 writes/s", "µs");
 
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let workload = format!("{CLIENTS} subscribers × {} Pods", grouped(testbed.pods));

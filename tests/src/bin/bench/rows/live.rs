@@ -5,15 +5,15 @@ use anyhow::{Result, ensure};
 use crate::{
     comparison::{Comparison, Window},
     load::{Load, Selection, Server},
-    report::{Measure, Table, Target, grouped, median, percentile},
+    report::{Measure, Table, grouped, median, percentile},
     testbed::Testbed,
 };
 
 const SUBSCRIBERS: usize = 1_000;
 
 pub async fn latency(testbed: &Testbed, table: &mut Table) -> Result<()> {
-    const MEDIAN: Measure = Measure("Median latency", "ms", Target::AtMostAbove(1.0));
-    const P99: Measure = Measure("p99 latency", "ms", Target::None);
+    const MEDIAN: Measure = Measure("Median latency", "ms");
+    const P99: Measure = Measure("p99 latency", "ms");
 
     table.beside_apiserver("One subscriber, 50 writes/s".into());
     let load = Load::new(50, testbed.size.window(2));
@@ -29,9 +29,9 @@ pub async fn latency(testbed: &Testbed, table: &mut Table) -> Result<()> {
 }
 
 pub async fn fanout(testbed: &Testbed, table: &mut Table) -> Result<()> {
-    const CPU: Measure = Measure("CPU per delivery", "µs", Target::TimesLess(5.0));
-    const P99: Measure = Measure("p99 latency", "ms", Target::TimesLess(1.0));
-    const RATE: Measure = Measure("Write rate reached", "/s", Target::Context);
+    const CPU: Measure = Measure("CPU per delivery", "µs");
+    const P99: Measure = Measure("p99 latency", "ms");
+    const RATE: Measure = Measure("Write rate reached", "/s");
 
     let comparison = broadcast(testbed, table, 100).await;
     comparison
@@ -44,8 +44,8 @@ pub async fn fanout(testbed: &Testbed, table: &mut Table) -> Result<()> {
 }
 
 pub async fn trickle(testbed: &Testbed, table: &mut Table) -> Result<()> {
-    const CPU: Measure = Measure("CPU per delivery", "µs", Target::TimesLess(1.5));
-    const P99: Measure = Measure("p99 latency", "ms", Target::None);
+    const CPU: Measure = Measure("CPU per delivery", "µs");
+    const P99: Measure = Measure("p99 latency", "ms");
 
     let comparison = broadcast(testbed, table, 10).await;
     comparison
@@ -68,7 +68,7 @@ fn cpu_per_delivery(window: &Window, baseline: &Window) -> f64 {
 }
 
 pub async fn labels(testbed: &Testbed, table: &mut Table) -> Result<()> {
-    selectors(testbed, table, "label selectors", Selection::Label, 20, 15.0).await
+    selectors(testbed, table, "label selectors", Selection::Label, 20).await
 }
 
 /// The apiserver indexes these fields, so it has time for more writes, which steadies the figure.
@@ -78,7 +78,7 @@ pub async fn indexed(
     field: &str,
     select: fn(usize) -> Selection,
 ) -> Result<()> {
-    selectors(testbed, table, &format!("selectors on `{field}`"), select, 50, 1.0).await
+    selectors(testbed, table, &format!("selectors on `{field}`"), select, 50).await
 }
 
 /// Each Pod has a subscriber of its own, so every write matches once.
@@ -88,9 +88,8 @@ async fn selectors(
     what: &str,
     select: fn(usize) -> Selection,
     rate: u32,
-    times_less: f64,
 ) -> Result<()> {
-    let cpu = Measure("CPU per write", "µs", Target::TimesLess(times_less));
+    let cpu = Measure("CPU per write", "µs");
     table.beside_apiserver(format!("{} {what}, {rate} writes/s", grouped(testbed.pods)));
     let subscriptions = (0..testbed.pods).map(|pod| select(pod).into()).collect();
     let comparison =

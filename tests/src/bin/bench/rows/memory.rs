@@ -5,15 +5,14 @@ use anyhow::Result;
 use crate::{
     load::{Endpoint, Selection, Server, Subscribers},
     meter::{KIB, MIB, memory, settle},
-    report::{Column, Measure, Table, Target, grouped},
+    report::{Column, Measure, Table, grouped},
     testbed::Testbed,
 };
 
 /// Each round has new processes, as memory freed earlier would hide the growth.
 pub async fn idle(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
-    const RESIDENT: Measure = Measure("Memory per subscriber", "KiB", Target::TimesLess(2.5));
-    const LIVE: Measure =
-        Measure("The same, less the apiserver's garbage and free heap", "KiB", Target::None);
+    const RESIDENT: Measure = Measure("Memory per subscriber", "KiB");
+    const LIVE: Measure = Measure("The same, less the apiserver's garbage and free heap", "KiB");
 
     let (subscribers, pods) = (testbed.size.of(1_000), testbed.pods);
     let workload = format!("{} idle subscribers, after {pods} Pods each", grouped(subscribers));
@@ -63,7 +62,7 @@ async fn join(
 }
 
 pub async fn cache(testbed: &Testbed, table: &mut Table) -> Result<()> {
-    const MEMORY: Measure = Measure("Memory", "MiB", Target::AtMostTimes(1.3));
+    const MEMORY: Measure = Measure("Memory", "MiB");
 
     let workload = format!("{} cached Pods, history empty", grouped(testbed.pods));
     table.describe(workload, ["Their JSON", "Watchgate"]);

@@ -7,7 +7,7 @@ use crate::{
     load::{Selection, Subscribers, pods},
     meter::{KIB, Stopwatch, memory, settle},
     replay::Replay,
-    report::{Column, Measure, Table, Target, grouped},
+    report::{Column, Measure, Table, grouped},
     testbed::Testbed,
 };
 
@@ -16,13 +16,12 @@ pub const STREAMS: usize = 10_000;
 const WRITES: usize = 5;
 const SNAPSHOTS: usize = 2;
 
-const LINEAR: Target = Target::AtMostTimes(1.5);
-const LOAD: Measure = Measure("CPU per object loaded", "µs", LINEAR);
-const OBJECT: Measure = Measure("Memory per object", "KiB", LINEAR);
-const OPEN: Measure = Measure("CPU per stream opened", "µs", LINEAR);
-const STREAM: Measure = Measure("Memory per stream", "KiB", LINEAR);
-const DELIVERY: Measure = Measure("CPU per delivery", "µs", LINEAR);
-const SNAPSHOT: Measure = Measure("CPU per object of a snapshot", "µs", LINEAR);
+const LOAD: Measure = Measure("CPU per object loaded", "µs");
+const OBJECT: Measure = Measure("Memory per object", "KiB");
+const OPEN: Measure = Measure("CPU per stream opened", "µs");
+const STREAM: Measure = Measure("Memory per stream", "KiB");
+const DELIVERY: Measure = Measure("CPU per delivery", "µs");
+const SNAPSHOT: Measure = Measure("CPU per object of a snapshot", "µs");
 
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let sides = [(Column::Reference, 10), (Column::Subject, 1)].map(|(column, divisor)| Run {

@@ -17,7 +17,7 @@ use watchgate_tests::command;
 use crate::{
     load::Load,
     meter::{Stopwatch, settle},
-    report::{Column, Measure, Table, Target},
+    report::{Column, Measure, Table},
     testbed::Testbed,
 };
 
@@ -33,9 +33,9 @@ enum Language {
 impl Language {
     fn measure(self) -> Measure {
         match self {
-            Self::Rust => Measure("Rust, beside kube's `watcher`", "µs", Target::TimesLess(1.0)),
-            Self::Go => Measure("Go, beside client-go", "µs", Target::None),
-            Self::Python => Measure("Python, beside the official client", "µs", Target::None),
+            Self::Rust => Measure("Rust, beside kube's `watcher`", "µs"),
+            Self::Go => Measure("Go, beside client-go", "µs"),
+            Self::Python => Measure("Python, beside the official client", "µs"),
         }
     }
 

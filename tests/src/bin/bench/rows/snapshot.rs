@@ -10,15 +10,15 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     load::{Endpoint, Selection, Server, Subscribers, pods, wire},
     meter::{MIB, Stopwatch, settle},
-    report::{Measure, Table, Target, grouped},
+    report::{Measure, Table, grouped},
     testbed::Testbed,
 };
 
 pub const CLIENTS: usize = 20;
 
-const CPU: Measure = Measure("CPU per object", "µs", Target::TimesLess(12.0));
-const GROWTH: Measure = Measure("Peak memory growth", "MiB", Target::AtMost(32.0));
-const TIME: Measure = Measure("Time until all have all", "s", Target::None);
+const CPU: Measure = Measure("CPU per object", "µs");
+const GROWTH: Measure = Measure("Peak memory growth", "MiB");
+const TIME: Measure = Measure("Time until all have all", "s");
 
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     table.beside_apiserver(format!("{CLIENTS} clients × {} Pods at once", grouped(testbed.pods)));

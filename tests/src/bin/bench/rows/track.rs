@@ -13,15 +13,15 @@ use crate::{
         wire::{self, Messages},
     },
     meter::{Stopwatch, memory, settle},
-    report::{Column, Measure, Table, Target, grouped},
+    report::{Column, Measure, Table, grouped},
     testbed::Testbed,
 };
 
 const PER_OBSERVER: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-const MEMORY: Measure = Measure("Memory per reference", "B", Target::AtMost(500.0));
-const CPU: Measure = Measure("Gateway CPU per write", "µs", Target::AtMostTimes(1.5));
+const MEMORY: Measure = Measure("Memory per reference", "B");
+const CPU: Measure = Measure("Gateway CPU per write", "µs");
 
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let [few, many] = [1_000, 100_000].map(|count| testbed.size.of(count).max(testbed.pods));
