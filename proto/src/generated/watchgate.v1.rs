@@ -47,8 +47,8 @@ pub struct Query {
     /// are kubectl's: "status.phase", ".spec.containers\[*\].image",
     /// "metadata.annotations\['a.b/c'\]" or "metadata.annotations.a\.b/c".
     ///
-    /// With `fields` or a `view`, a change that alters nothing kept, the
-    /// resourceVersion aside, sends and fires nothing.
+    /// With `fields` or a `view`, a change that leaves the selected part as it
+    /// was, apart from the resourceVersion, causes no event and no trigger.
     #[prost(string, repeated, tag = "10")]
     pub fields: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
     /// One part of the objects. Unset means all.
@@ -67,7 +67,7 @@ pub struct Shard {
     #[prost(uint32, tag = "2")]
     pub count: u32,
 }
-/// View is a standard cut of an object. A value that the gateway does not know
+/// View is a predefined subset of an object. A value that the gateway does not know
 /// is INVALID_QUERY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -106,8 +106,8 @@ impl View {
     }
 }
 /// Ack says that a request has been applied. Each request gets exactly one, in
-/// order. It is a barrier: what the request added comes after it, and nothing
-/// comes after it from what the request removed.
+/// order. It is a barrier: events of the items that the request added come after
+/// it, and no event of an item that it removed does.
 ///
 /// A request is at most 4 MiB and lists at most 120,000 items.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -115,12 +115,12 @@ pub struct Ack {
     /// The request's `request_id`.
     #[prost(uint32, tag = "1")]
     pub request_id: u32,
-    /// The items that were refused, in order. The rest of the request applied.
+    /// The items that were rejected, in order. The rest of the request applied.
     #[prost(message, repeated, tag = "2")]
     pub rejections: ::prost::alloc::vec::Vec<Rejection>,
 }
-/// Rejection refuses one item, which is then absent from the set. If very many
-/// are refused at once, the later ones have only `index` and `reason`.
+/// Rejection reports one item that is not in the set, and why. If very many are
+/// rejected at once, the later ones have only `index` and `reason`.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Rejection {
     /// The item's position in the request, from 0.
@@ -194,8 +194,8 @@ pub struct KubeObject {
     /// change `json` and leave this as it was.
     #[prost(string, tag = "4")]
     pub resource_version: ::prost::alloc::string::String,
-    /// The object as the apiserver serves it, with `apiVersion` and `kind`, cut
-    /// down to the query's `view` and `fields`.
+    /// The object as the apiserver serves it, with `apiVersion` and `kind`,
+    /// reduced to the query's `view` and `fields`.
     /// Empty when the text came ahead of this event, in fragments.
     #[prost(string, tag = "5")]
     pub json: ::prost::alloc::string::String,
@@ -232,7 +232,7 @@ pub mod event {
         /// An object is gone, or stopped matching.
         #[prost(message, tag = "5")]
         Deleted(super::Deletion),
-        /// How far the stream can be trusted has changed.
+        /// The stream became pending, live, stale or failed.
         #[prost(message, tag = "6")]
         Condition(super::Condition),
         /// A piece of the next object's JSON.
@@ -274,7 +274,7 @@ pub struct Deletion {
     #[prost(enumeration = "DeletionCause", tag = "2")]
     pub cause: i32,
 }
-/// Condition says how far a stream can be trusted, until the next one.
+/// Condition reports the health of a stream's data. It holds until the next one.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Condition {
     /// The new state.
@@ -296,7 +296,7 @@ pub struct Condition {
 /// when a stream ends.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Fragment {
-    /// The next piece, cut at a UTF-8 boundary.
+    /// The next piece, split at a UTF-8 boundary.
     #[prost(string, tag = "1")]
     pub json: ::prost::alloc::string::String,
 }
@@ -401,7 +401,7 @@ pub struct TrackRequest {
     #[prost(enumeration = "Mode", tag = "3")]
     pub mode: i32,
     /// Each needs a name, a selector or a filter. On a namespaced kind, an empty
-    /// namespace means the observer's, and is refused if that is empty too; "*"
+    /// namespace means the observer's, and is rejected if that is empty too; "*"
     /// means all.
     /// Neither the object nor its kind need exist yet. Two references are the
     /// same if their fields are equal as written.
@@ -438,7 +438,7 @@ pub struct TrackResponse {
 }
 /// TrackEvent is one step of a Track stream. While a client reads slowly, its
 /// triggers and conditions merge: it gets the newest of each per observer and
-/// reference, and never none.
+/// reference. The last one is never dropped.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct TrackEvent {
     /// What happened. Skip an event whose case you do not know.
@@ -459,7 +459,7 @@ pub mod track_event {
         /// A reference's lease ran out.
         #[prost(message, tag = "3")]
         Expired(super::Expiry),
-        /// How far a reference's triggers can be trusted has changed.
+        /// A reference became pending, live, stale or failed.
         #[prost(message, tag = "4")]
         Condition(super::ReferenceCondition),
     }
@@ -477,7 +477,7 @@ pub struct Trigger {
     /// To which object. For a catch-up, the reference's namespace and name.
     #[prost(message, optional, tag = "3")]
     pub object: ::core::option::Option<ObjectRef>,
-    /// How far the gateway's cache of that kind had come. As the
+    /// The resourceVersion of the gateway's cache of that kind. As the
     /// `min_resource_version` of a read of that kind, it makes the read at least
     /// as new as this trigger, on any replica. Keep the highest, as the catch-up
     /// from a lagging replica has a lower one; if a read with that is
@@ -618,7 +618,8 @@ pub struct InformerStatus {
     /// Its health.
     #[prost(message, optional, tag = "3")]
     pub condition: ::core::option::Option<Condition>,
-    /// The watches, entries and references that hold it. With none, it lingers.
+    /// How many watches, ReplaceWatches entries and Track references use it. With
+    /// none, it stops after the gateway's `--linger`.
     #[prost(uint64, tag = "4")]
     pub users: u64,
     /// How many objects it holds.
@@ -678,19 +679,19 @@ pub struct SubscriberStatus {
     /// An entry's id.
     #[prost(string, tag = "2")]
     pub id: ::prost::alloc::string::String,
-    /// What it asks for, in words for people.
+    /// Its query, as human-readable text.
     #[prost(string, tag = "3")]
     pub query: ::prost::alloc::string::String,
     /// The health of its data.
     #[prost(enumeration = "State", tag = "4")]
     pub state: i32,
-    /// How many of its informer's changes came since the oldest one that it has
-    /// yet to read.
+    /// Its lag: how many changes its informer has had since the oldest one that it
+    /// has not read.
     #[prost(uint64, tag = "5")]
     pub behind: u64,
 }
-/// FilterStatus describes a filter that fails on some objects, which so do not
-/// match.
+/// FilterStatus describes a filter that fails on some objects, which therefore do
+/// not match.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FilterStatus {
     /// The filter's text.
@@ -1218,9 +1219,10 @@ pub struct WatchRequest {
     pub cursor: ::prost::alloc::string::String,
     /// Resumes by Kubernetes' rules instead of by cursor; setting both is an
     /// error. The stream has the changes after this version and `synced`, and
-    /// ends with EXPIRED wherever another would get a snapshot or a relist's
-    /// differences. Take the version from this gateway's List, as a newly
-    /// started informer has no history. "" and "0" start a fresh watch.
+    /// ends with EXPIRED (Kubernetes' 410 Gone) where a watch by cursor would get a
+    /// snapshot or a relist's differences. Take the version from this gateway's
+    /// List, as a newly started informer has no history. "" and "0" start a fresh
+    /// watch.
     #[prost(string, tag = "3")]
     pub resource_version: ::prost::alloc::string::String,
     /// If the kind is not served, send STATE_PENDING and wait for it, rather than
@@ -1238,7 +1240,7 @@ pub struct WatchResponse {
     #[prost(string, tag = "2")]
     pub cursor: ::prost::alloc::string::String,
     /// A bookmark for `WatchRequest.resource_version`. Set only where resuming
-    /// from it would be right, so never inside a snapshot.
+    /// from it would miss nothing, so never inside a snapshot.
     #[prost(string, tag = "3")]
     pub resource_version: ::prost::alloc::string::String,
 }
@@ -1305,9 +1307,9 @@ pub mod watch_service_client {
     ///
     /// A gateway that authenticates takes a Kubernetes token as the metadata
     /// "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    /// verb "get", List needs "list", and the others "watch". Both are checked again
-    /// while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    /// sends no objects until it can.
+    /// verb "get", List needs "list", and the others "watch". Credentials and
+    /// permissions are checked again while a stream lasts; if that cannot be done,
+    /// the stream is STATE_STALE and sends no objects until it can.
     ///
     /// Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     /// of these reasons:
@@ -1320,7 +1322,7 @@ pub mod watch_service_client {
     ///    known. List again.
     ///  - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
     ///    missing, wrong or expired. Retry once, with a reloaded token.
-    ///  - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+    ///  - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
     ///    objects. Do not retry.
     ///  - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
     ///    rule that the message names. Do not retry.
@@ -1401,8 +1403,8 @@ pub mod watch_service_client {
         }
         /// Watch streams the objects that match a query, then every change to them,
         /// in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-        /// changes. Trouble with the apiserver does not end the stream; it shows as
-        /// a condition.
+        /// changes. An apiserver outage does not end the stream; it shows as a
+        /// condition.
         pub async fn watch(
             &mut self,
             request: impl tonic::IntoRequest<super::WatchRequest>,
@@ -1556,8 +1558,8 @@ pub mod watch_service_server {
     pub trait WatchService: std::marker::Send + std::marker::Sync + 'static {
         /// Watch streams the objects that match a query, then every change to them,
         /// in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-        /// changes. Trouble with the apiserver does not end the stream; it shows as
-        /// a condition.
+        /// changes. An apiserver outage does not end the stream; it shows as a
+        /// condition.
         async fn watch(
             &self,
             request: tonic::Request<super::WatchRequest>,
@@ -1625,9 +1627,9 @@ pub mod watch_service_server {
     ///
     /// A gateway that authenticates takes a Kubernetes token as the metadata
     /// "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    /// verb "get", List needs "list", and the others "watch". Both are checked again
-    /// while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    /// sends no objects until it can.
+    /// verb "get", List needs "list", and the others "watch". Credentials and
+    /// permissions are checked again while a stream lasts; if that cannot be done,
+    /// the stream is STATE_STALE and sends no objects until it can.
     ///
     /// Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     /// of these reasons:
@@ -1640,7 +1642,7 @@ pub mod watch_service_server {
     ///    known. List again.
     ///  - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
     ///    missing, wrong or expired. Retry once, with a reloaded token.
-    ///  - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+    ///  - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
     ///    objects. Do not retry.
     ///  - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
     ///    rule that the message names. Do not retry.

@@ -80,15 +80,15 @@ func (Mode) EnumDescriptor() ([]byte, []int) {
 }
 
 // Ack says that a request has been applied. Each request gets exactly one, in
-// order. It is a barrier: what the request added comes after it, and nothing
-// comes after it from what the request removed.
+// order. It is a barrier: events of the items that the request added come after
+// it, and no event of an item that it removed does.
 //
 // A request is at most 4 MiB and lists at most 120,000 items.
 type Ack struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The request's `request_id`.
 	RequestId uint32 `protobuf:"varint,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// The items that were refused, in order. The rest of the request applied.
+	// The items that were rejected, in order. The rest of the request applied.
 	Rejections    []*Rejection `protobuf:"bytes,2,rep,name=rejections,proto3" json:"rejections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -138,8 +138,8 @@ func (x *Ack) GetRejections() []*Rejection {
 	return nil
 }
 
-// Rejection refuses one item, which is then absent from the set. If very many
-// are refused at once, the later ones have only `index` and `reason`.
+// Rejection reports one item that is not in the set, and why. If very many are
+// rejected at once, the later ones have only `index` and `reason`.
 type Rejection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The item's position in the request, from 0.

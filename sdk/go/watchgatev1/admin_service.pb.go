@@ -177,7 +177,8 @@ type InformerStatus struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Its health.
 	Condition *Condition `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
-	// The watches, entries and references that hold it. With none, it lingers.
+	// How many watches, ReplaceWatches entries and Track references use it. With
+	// none, it stops after the gateway's `--linger`.
 	Users uint64 `protobuf:"varint,4,opt,name=users,proto3" json:"users,omitempty"`
 	// How many objects it holds.
 	Objects uint64 `protobuf:"varint,5,opt,name=objects,proto3" json:"objects,omitempty"`
@@ -439,12 +440,12 @@ type SubscriberStatus struct {
 	Stream *StreamStatus `protobuf:"bytes,1,opt,name=stream,proto3" json:"stream,omitempty"`
 	// An entry's id.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// What it asks for, in words for people.
+	// Its query, as human-readable text.
 	Query string `protobuf:"bytes,3,opt,name=query,proto3" json:"query,omitempty"`
 	// The health of its data.
 	State State `protobuf:"varint,4,opt,name=state,proto3,enum=watchgate.v1.State" json:"state,omitempty"`
-	// How many of its informer's changes came since the oldest one that it has
-	// yet to read.
+	// Its lag: how many changes its informer has had since the oldest one that it
+	// has not read.
 	Behind        uint64 `protobuf:"varint,5,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -515,8 +516,8 @@ func (x *SubscriberStatus) GetBehind() uint64 {
 	return 0
 }
 
-// FilterStatus describes a filter that fails on some objects, which so do not
-// match.
+// FilterStatus describes a filter that fails on some objects, which therefore do
+// not match.
 type FilterStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The filter's text.

@@ -162,8 +162,8 @@ type KubeObject struct {
 	// The object's `metadata.resourceVersion`. A CRD's new schema default can
 	// change `json` and leave this as it was.
 	ResourceVersion string `protobuf:"bytes,4,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
-	// The object as the apiserver serves it, with `apiVersion` and `kind`, cut
-	// down to the query's `view` and `fields`.
+	// The object as the apiserver serves it, with `apiVersion` and `kind`,
+	// reduced to the query's `view` and `fields`.
 	// Empty when the text came ahead of this event, in fragments.
 	Json          string `protobuf:"bytes,5,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -389,7 +389,7 @@ type Event_Deleted struct {
 }
 
 type Event_Condition struct {
-	// How far the stream can be trusted has changed.
+	// The stream became pending, live, stale or failed.
 	Condition *Condition `protobuf:"bytes,6,opt,name=condition,proto3,oneof"`
 }
 
@@ -569,7 +569,7 @@ func (x *Deletion) GetCause() DeletionCause {
 	return DeletionCause_DELETION_CAUSE_UNSPECIFIED
 }
 
-// Condition says how far a stream can be trusted, until the next one.
+// Condition reports the health of a stream's data. It holds until the next one.
 type Condition struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The new state.
@@ -642,7 +642,7 @@ func (x *Condition) GetMessage() string {
 // when a stream ends.
 type Fragment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next piece, cut at a UTF-8 boundary.
+	// The next piece, split at a UTF-8 boundary.
 	Json          string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// View is a standard cut of an object. A value that the gateway does not know
+// View is a predefined subset of an object. A value that the gateway does not know
 // is INVALID_QUERY.
 type View int32
 
@@ -118,8 +118,8 @@ type Query struct {
 	// are kubectl's: "status.phase", ".spec.containers[*].image",
 	// "metadata.annotations['a.b/c']" or "metadata.annotations.a\.b/c".
 	//
-	// With `fields` or a `view`, a change that alters nothing kept, the
-	// resourceVersion aside, sends and fires nothing.
+	// With `fields` or a `view`, a change that leaves the selected part as it
+	// was, apart from the resourceVersion, causes no event and no trigger.
 	Fields []string `protobuf:"bytes,10,rep,name=fields,proto3" json:"fields,omitempty"`
 	// One part of the objects. Unset means all.
 	Shard         *Shard `protobuf:"bytes,11,opt,name=shard,proto3" json:"shard,omitempty"`

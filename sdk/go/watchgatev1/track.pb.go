@@ -94,7 +94,7 @@ type TrackRequest struct {
 	// What to do with `references`. Replacing with none forgets the observer.
 	Mode Mode `protobuf:"varint,3,opt,name=mode,proto3,enum=watchgate.v1.Mode" json:"mode,omitempty"`
 	// Each needs a name, a selector or a filter. On a namespaced kind, an empty
-	// namespace means the observer's, and is refused if that is empty too; "*"
+	// namespace means the observer's, and is rejected if that is empty too; "*"
 	// means all.
 	// Neither the object nor its kind need exist yet. Two references are the
 	// same if their fields are equal as written.
@@ -287,7 +287,7 @@ func (x *TrackResponse) GetEvents() []*TrackEvent {
 
 // TrackEvent is one step of a Track stream. While a client reads slowly, its
 // triggers and conditions merge: it gets the newest of each per observer and
-// reference, and never none.
+// reference. The last one is never dropped.
 type TrackEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What happened. Skip an event whose case you do not know.
@@ -396,7 +396,7 @@ type TrackEvent_Expired struct {
 }
 
 type TrackEvent_Condition struct {
-	// How far a reference's triggers can be trusted has changed.
+	// A reference became pending, live, stale or failed.
 	Condition *ReferenceCondition `protobuf:"bytes,4,opt,name=condition,proto3,oneof"`
 }
 
@@ -418,7 +418,7 @@ type Trigger struct {
 	Cause TriggerCause `protobuf:"varint,2,opt,name=cause,proto3,enum=watchgate.v1.TriggerCause" json:"cause,omitempty"`
 	// To which object. For a catch-up, the reference's namespace and name.
 	Object *ObjectRef `protobuf:"bytes,3,opt,name=object,proto3" json:"object,omitempty"`
-	// How far the gateway's cache of that kind had come. As the
+	// The resourceVersion of the gateway's cache of that kind. As the
 	// `min_resource_version` of a read of that kind, it makes the read at least
 	// as new as this trigger, on any replica. Keep the highest, as the catch-up
 	// from a lagging replica has a lower one; if a read with that is

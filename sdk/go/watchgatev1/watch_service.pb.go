@@ -32,9 +32,10 @@ type WatchRequest struct {
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Resumes by Kubernetes' rules instead of by cursor; setting both is an
 	// error. The stream has the changes after this version and `synced`, and
-	// ends with EXPIRED wherever another would get a snapshot or a relist's
-	// differences. Take the version from this gateway's List, as a newly
-	// started informer has no history. "" and "0" start a fresh watch.
+	// ends with EXPIRED (Kubernetes' 410 Gone) where a watch by cursor would get a
+	// snapshot or a relist's differences. Take the version from this gateway's
+	// List, as a newly started informer has no history. "" and "0" start a fresh
+	// watch.
 	ResourceVersion string `protobuf:"bytes,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	// If the kind is not served, send STATE_PENDING and wait for it, rather than
 	// fail with UNKNOWN_KIND. A kind that goes away later never ends a stream.
@@ -109,7 +110,7 @@ type WatchResponse struct {
 	// Opaque, and always set. After applying `events`, keep it for resuming.
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// A bookmark for `WatchRequest.resource_version`. Set only where resuming
-	// from it would be right, so never inside a snapshot.
+	// from it would miss nothing, so never inside a snapshot.
 	ResourceVersion string `protobuf:"bytes,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache

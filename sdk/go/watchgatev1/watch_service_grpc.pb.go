@@ -38,9 +38,9 @@ const (
 //
 // A gateway that authenticates takes a Kubernetes token as the metadata
 // "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-// verb "get", List needs "list", and the others "watch". Both are checked again
-// while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-// sends no objects until it can.
+// verb "get", List needs "list", and the others "watch". Credentials and
+// permissions are checked again while a stream lasts; if that cannot be done,
+// the stream is STATE_STALE and sends no objects until it can.
 //
 // Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
 // of these reasons:
@@ -53,7 +53,7 @@ const (
 //     known. List again.
 //   - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
 //     missing, wrong or expired. Retry once, with a reloaded token.
-//   - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+//   - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
 //     objects. Do not retry.
 //   - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
 //     rule that the message names. Do not retry.
@@ -66,8 +66,8 @@ const (
 type WatchServiceClient interface {
 	// Watch streams the objects that match a query, then every change to them,
 	// in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-	// changes. Trouble with the apiserver does not end the stream; it shows as
-	// a condition.
+	// changes. An apiserver outage does not end the stream; it shows as a
+	// condition.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// Track tells a client which of its observers to reconcile: it names the
 	// objects that each depends on, and gets a trigger when one changes.
@@ -185,9 +185,9 @@ type WatchService_ListClient = grpc.ServerStreamingClient[ListResponse]
 //
 // A gateway that authenticates takes a Kubernetes token as the metadata
 // "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-// verb "get", List needs "list", and the others "watch". Both are checked again
-// while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-// sends no objects until it can.
+// verb "get", List needs "list", and the others "watch". Credentials and
+// permissions are checked again while a stream lasts; if that cannot be done,
+// the stream is STATE_STALE and sends no objects until it can.
 //
 // Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
 // of these reasons:
@@ -200,7 +200,7 @@ type WatchService_ListClient = grpc.ServerStreamingClient[ListResponse]
 //     known. List again.
 //   - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
 //     missing, wrong or expired. Retry once, with a reloaded token.
-//   - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+//   - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
 //     objects. Do not retry.
 //   - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
 //     rule that the message names. Do not retry.
@@ -213,8 +213,8 @@ type WatchService_ListClient = grpc.ServerStreamingClient[ListResponse]
 type WatchServiceServer interface {
 	// Watch streams the objects that match a query, then every change to them,
 	// in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-	// changes. Trouble with the apiserver does not end the stream; it shows as
-	// a condition.
+	// changes. An apiserver outage does not end the stream; it shows as a
+	// condition.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// Track tells a client which of its observers to reconcile: it names the
 	// objects that each depends on, and gets a trigger when one changes.

@@ -53,8 +53,8 @@ Global___Mode: _TypeAlias = Mode  # noqa: Y015
 @_typing.final
 class Ack(_message.Message):
     """Ack says that a request has been applied. Each request gets exactly one, in
-    order. It is a barrier: what the request added comes after it, and nothing
-    comes after it from what the request removed.
+    order. It is a barrier: events of the items that the request added come after
+    it, and no event of an item that it removed does.
 
     A request is at most 4 MiB and lists at most 120,000 items.
     """
@@ -67,7 +67,7 @@ class Ack(_message.Message):
     """The request's `request_id`."""
     @_builtins.property
     def rejections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rejection]:
-        """The items that were refused, in order. The rest of the request applied."""
+        """The items that were rejected, in order. The rest of the request applied."""
 
     def __init__(
         self,
@@ -85,8 +85,8 @@ Global___Ack: _TypeAlias = Ack  # noqa: Y015
 
 @_typing.final
 class Rejection(_message.Message):
-    """Rejection refuses one item, which is then absent from the set. If very many
-    are refused at once, the later ones have only `index` and `reason`.
+    """Rejection reports one item that is not in the set, and why. If very many are
+    rejected at once, the later ones have only `index` and `reason`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -118,7 +118,9 @@ class InformerStatus(_message.Message):
     namespace: _builtins.str
     """Empty if it covers the whole cluster."""
     users: _builtins.int
-    """The watches, entries and references that hold it. With none, it lingers."""
+    """How many watches, ReplaceWatches entries and Track references use it. With
+    none, it stops after the gateway's `--linger`.
+    """
     objects: _builtins.int
     """How many objects it holds."""
     bytes: _builtins.int
@@ -243,12 +245,12 @@ class SubscriberStatus(_message.Message):
     id: _builtins.str
     """An entry's id."""
     query: _builtins.str
-    """What it asks for, in words for people."""
+    """Its query, as human-readable text."""
     state: _event_pb2.State.ValueType
     """The health of its data."""
     behind: _builtins.int
-    """How many of its informer's changes came since the oldest one that it has
-    yet to read.
+    """Its lag: how many changes its informer has had since the oldest one that it
+    has not read.
     """
     @_builtins.property
     def stream(self) -> Global___StreamStatus:
@@ -273,8 +275,8 @@ Global___SubscriberStatus: _TypeAlias = SubscriberStatus  # noqa: Y015
 
 @_typing.final
 class FilterStatus(_message.Message):
-    """FilterStatus describes a filter that fails on some objects, which so do not
-    match.
+    """FilterStatus describes a filter that fails on some objects, which therefore do
+    not match.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

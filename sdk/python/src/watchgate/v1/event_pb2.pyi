@@ -125,8 +125,8 @@ class KubeObject(_message.Message):
     change `json` and leave this as it was.
     """
     json: _builtins.str
-    """The object as the apiserver serves it, with `apiVersion` and `kind`, cut
-    down to the query's `view` and `fields`.
+    """The object as the apiserver serves it, with `apiVersion` and `kind`,
+    reduced to the query's `view` and `fields`.
     Empty when the text came ahead of this event, in fragments.
     """
     def __init__(
@@ -187,7 +187,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def condition(self) -> Global___Condition:
-        """How far the stream can be trusted has changed."""
+        """The stream became pending, live, stale or failed."""
 
     @_builtins.property
     def fragment(self) -> Global___Fragment:
@@ -301,7 +301,7 @@ Global___Deletion: _TypeAlias = Deletion  # noqa: Y015
 
 @_typing.final
 class Condition(_message.Message):
-    """Condition says how far a stream can be trusted, until the next one."""
+    """Condition reports the health of a stream's data. It holds until the next one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -345,7 +345,7 @@ class Fragment(_message.Message):
 
     JSON_FIELD_NUMBER: _builtins.int
     json: _builtins.str
-    """The next piece, cut at a UTF-8 boundary."""
+    """The next piece, split at a UTF-8 boundary."""
     def __init__(
         self,
         *,

@@ -35,7 +35,7 @@ class _ViewEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_View.ValueType],
     """Only `apiVersion`, `kind` and `metadata`."""
 
 class View(_View, metaclass=_ViewEnumTypeWrapper):
-    """View is a standard cut of an object. A value that the gateway does not know
+    """View is a predefined subset of an object. A value that the gateway does not know
     is INVALID_QUERY.
     """
 
@@ -109,8 +109,8 @@ class Query(_message.Message):
         are kubectl's: "status.phase", ".spec.containers[*].image",
         "metadata.annotations['a.b/c']" or "metadata.annotations.a\\.b/c".
 
-        With `fields` or a `view`, a change that alters nothing kept, the
-        resourceVersion aside, sends and fires nothing.
+        With `fields` or a `view`, a change that leaves the selected part as it
+        was, apart from the resourceVersion, causes no event and no trigger.
         """
 
     @_builtins.property

@@ -81,7 +81,7 @@ class TrackRequest(_message.Message):
     @_builtins.property
     def references(self) -> _containers.RepeatedCompositeFieldContainer[_query_pb2.Query]:
         """Each needs a name, a selector or a filter. On a namespaced kind, an empty
-        namespace means the observer's, and is refused if that is empty too; "*"
+        namespace means the observer's, and is rejected if that is empty too; "*"
         means all.
         Neither the object nor its kind need exist yet. Two references are the
         same if their fields are equal as written.
@@ -173,7 +173,7 @@ Global___TrackResponse: _TypeAlias = TrackResponse  # noqa: Y015
 class TrackEvent(_message.Message):
     """TrackEvent is one step of a Track stream. While a client reads slowly, its
     triggers and conditions merge: it gets the newest of each per observer and
-    reference, and never none.
+    reference. The last one is never dropped.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -196,7 +196,7 @@ class TrackEvent(_message.Message):
 
     @_builtins.property
     def condition(self) -> Global___ReferenceCondition:
-        """How far a reference's triggers can be trusted has changed."""
+        """A reference became pending, live, stale or failed."""
 
     def __init__(
         self,
@@ -232,7 +232,7 @@ class Trigger(_message.Message):
     cause: Global___TriggerCause.ValueType
     """What happened."""
     resource_version: _builtins.str
-    """How far the gateway's cache of that kind had come. As the
+    """The resourceVersion of the gateway's cache of that kind. As the
     `min_resource_version` of a read of that kind, it makes the read at least
     as new as this trigger, on any replica. Keep the highest, as the catch-up
     from a lagging replica has a lower one; if a read with that is

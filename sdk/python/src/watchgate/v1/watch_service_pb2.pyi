@@ -38,9 +38,10 @@ class WatchRequest(_message.Message):
     resource_version: _builtins.str
     """Resumes by Kubernetes' rules instead of by cursor; setting both is an
     error. The stream has the changes after this version and `synced`, and
-    ends with EXPIRED wherever another would get a snapshot or a relist's
-    differences. Take the version from this gateway's List, as a newly
-    started informer has no history. "" and "0" start a fresh watch.
+    ends with EXPIRED (Kubernetes' 410 Gone) where a watch by cursor would get a
+    snapshot or a relist's differences. Take the version from this gateway's
+    List, as a newly started informer has no history. "" and "0" start a fresh
+    watch.
     """
     wait_for_kind: _builtins.bool
     """If the kind is not served, send STATE_PENDING and wait for it, rather than
@@ -79,7 +80,7 @@ class WatchResponse(_message.Message):
     """Opaque, and always set. After applying `events`, keep it for resuming."""
     resource_version: _builtins.str
     """A bookmark for `WatchRequest.resource_version`. Set only where resuming
-    from it would be right, so never inside a snapshot.
+    from it would miss nothing, so never inside a snapshot.
     """
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_event_pb2.Event]:

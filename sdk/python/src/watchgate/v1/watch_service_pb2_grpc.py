@@ -16,9 +16,9 @@ class WatchServiceStub(object):
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    verb "get", List needs "list", and the others "watch". Both are checked again
-    while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    sends no objects until it can.
+    verb "get", List needs "list", and the others "watch". Credentials and
+    permissions are checked again while a stream lasts; if that cannot be done,
+    the stream is STATE_STALE and sends no objects until it can.
 
     Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     of these reasons:
@@ -31,7 +31,7 @@ class WatchServiceStub(object):
     known. List again.
     - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
     missing, wrong or expired. Retry once, with a reloaded token.
-    - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+    - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
     objects. Do not retry.
     - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
     rule that the message names. Do not retry.
@@ -85,9 +85,9 @@ class WatchServiceServicer(object):
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    verb "get", List needs "list", and the others "watch". Both are checked again
-    while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    sends no objects until it can.
+    verb "get", List needs "list", and the others "watch". Credentials and
+    permissions are checked again while a stream lasts; if that cannot be done,
+    the stream is STATE_STALE and sends no objects until it can.
 
     Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     of these reasons:
@@ -100,7 +100,7 @@ class WatchServiceServicer(object):
     known. List again.
     - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
     missing, wrong or expired. Retry once, with a reloaded token.
-    - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+    - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
     objects. Do not retry.
     - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
     rule that the message names. Do not retry.
@@ -115,8 +115,8 @@ class WatchServiceServicer(object):
     def Watch(self, request, context):
         """Watch streams the objects that match a query, then every change to them,
         in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-        changes. Trouble with the apiserver does not end the stream; it shows as
-        a condition.
+        changes. An apiserver outage does not end the stream; it shows as a
+        condition.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -207,9 +207,9 @@ class WatchService(object):
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    verb "get", List needs "list", and the others "watch". Both are checked again
-    while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    sends no objects until it can.
+    verb "get", List needs "list", and the others "watch". Credentials and
+    permissions are checked again while a stream lasts; if that cannot be done,
+    the stream is STATE_STALE and sends no objects until it can.
 
     Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     of these reasons:
@@ -222,7 +222,7 @@ class WatchService(object):
     known. List again.
     - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
     missing, wrong or expired. Retry once, with a reloaded token.
-    - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+    - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
     objects. Do not retry.
     - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
     rule that the message names. Do not retry.

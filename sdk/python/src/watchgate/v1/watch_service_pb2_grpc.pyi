@@ -37,9 +37,9 @@ class WatchServiceStub:
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    verb "get", List needs "list", and the others "watch". Both are checked again
-    while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    sends no objects until it can.
+    verb "get", List needs "list", and the others "watch". Credentials and
+    permissions are checked again while a stream lasts; if that cannot be done,
+    the stream is STATE_STALE and sends no objects until it can.
 
     Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     of these reasons:
@@ -52,7 +52,7 @@ class WatchServiceStub:
        known. List again.
      - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
        missing, wrong or expired. Retry once, with a reloaded token.
-     - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+     - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
        objects. Do not retry.
      - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
        rule that the message names. Do not retry.
@@ -71,8 +71,8 @@ class WatchServiceStub:
     Watch: _grpc.UnaryStreamMultiCallable[_watch_service_pb2.WatchRequest, _watch_service_pb2.WatchResponse]
     """Watch streams the objects that match a query, then every change to them,
     in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-    changes. Trouble with the apiserver does not end the stream; it shows as
-    a condition.
+    changes. An apiserver outage does not end the stream; it shows as a
+    condition.
     """
     Track: _grpc.StreamStreamMultiCallable[_track_pb2.TrackRequest, _track_pb2.TrackResponse]
     """Track tells a client which of its observers to reconcile: it names the
@@ -109,9 +109,9 @@ class WatchServiceAsyncStub(WatchServiceStub):
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    verb "get", List needs "list", and the others "watch". Both are checked again
-    while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    sends no objects until it can.
+    verb "get", List needs "list", and the others "watch". Credentials and
+    permissions are checked again while a stream lasts; if that cannot be done,
+    the stream is STATE_STALE and sends no objects until it can.
 
     Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     of these reasons:
@@ -124,7 +124,7 @@ class WatchServiceAsyncStub(WatchServiceStub):
        known. List again.
      - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
        missing, wrong or expired. Retry once, with a reloaded token.
-     - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+     - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
        objects. Do not retry.
      - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
        rule that the message names. Do not retry.
@@ -140,8 +140,8 @@ class WatchServiceAsyncStub(WatchServiceStub):
     Watch: _aio.UnaryStreamMultiCallable[_watch_service_pb2.WatchRequest, _watch_service_pb2.WatchResponse]  # type: ignore[assignment]
     """Watch streams the objects that match a query, then every change to them,
     in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-    changes. Trouble with the apiserver does not end the stream; it shows as
-    a condition.
+    changes. An apiserver outage does not end the stream; it shows as a
+    condition.
     """
     Track: _aio.StreamStreamMultiCallable[_track_pb2.TrackRequest, _track_pb2.TrackResponse]  # type: ignore[assignment]
     """Track tells a client which of its observers to reconcile: it names the
@@ -177,9 +177,9 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
-    verb "get", List needs "list", and the others "watch". Both are checked again
-    while a stream lasts; if that cannot be done, the stream is STATE_STALE and
-    sends no objects until it can.
+    verb "get", List needs "list", and the others "watch". Credentials and
+    permissions are checked again while a stream lasts; if that cannot be done,
+    the stream is STATE_STALE and sends no objects until it can.
 
     Every error has a google.rpc.ErrorInfo with the domain "watchgate" and one
     of these reasons:
@@ -192,7 +192,7 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
        known. List again.
      - UNAUTHENTICATED (UNAUTHENTICATED): the caller's token or certificate is
        missing, wrong or expired. Retry once, with a reloaded token.
-     - FORBIDDEN (PERMISSION_DENIED): the apiserver would refuse the caller these
+     - FORBIDDEN (PERMISSION_DENIED): the apiserver would deny the caller these
        objects. Do not retry.
      - GATEWAY_FORBIDDEN (PERMISSION_DENIED): the gateway itself lacks the RBAC
        rule that the message names. Do not retry.
@@ -212,8 +212,8 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_watch_service_pb2.WatchResponse], _abc.AsyncIterator[_watch_service_pb2.WatchResponse]]:
         """Watch streams the objects that match a query, then every change to them,
         in the cluster's order: `snapshot`, an `added` per object, `synced`, then
-        changes. Trouble with the apiserver does not end the stream; it shows as
-        a condition.
+        changes. An apiserver outage does not end the stream; it shows as a
+        condition.
         """
 
     @_abc_1.abstractmethod
