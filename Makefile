@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 180
 export PATH := $(TOOLS)/rust/bin:$(TOOLS)/languages/bin:$(TOOLS)/conda/bin:$(PATH)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: help demo test test-rust test-parts lint soak bench fuzz package generate programs tools rust languages
+.PHONY: help demo test test-rust test-parts lint soak bench fuzz package generate programs etcd tools rust languages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -42,7 +42,7 @@ lint: tools languages ## Run the formatters' checks and the linters
 	scripts/check-protos
 	for part in $(PARTS); do $(MAKE) -C $$part lint || exit; done
 
-soak: tools ## Check the promises under random faults for SOAK_FOR, with an optional SEED
+soak: etcd ## Check the promises under random faults for SOAK_FOR, with an optional SEED
 	cargo build --locked --workspace --release --bin watchgate --bin soak
 	$(TARGET)/release/soak --duration $(SOAK_FOR) $(if $(SEED),--seed $(SEED))
 
@@ -58,7 +58,7 @@ fuzz: rust ## Run each fuzz target for FUZZ_SECONDS
 		$(TOOLS)/bin/cargo-fuzz run --sanitizer none --codegen-units 16 --features libfuzzer $$target \
 		fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=5 || exit; done
 
-package: tools ## Package the crates, and install and use them outside the checkout
+package: etcd ## Package the crates, and install and use them outside the checkout
 	cargo build --locked --workspace --bins
 	$(TARGET)/debug/with-cluster scripts/check-packages
 
@@ -67,9 +67,13 @@ generate: tools languages ## Regenerate the checked-in stubs from the proto file
 	$(MAKE) -C sdk/go generate
 	$(MAKE) -C sdk/python generate
 
-programs: tools languages
+programs: etcd
 	$(MAKE) -C sdk/go programs
 	$(MAKE) -C sdk/python programs
+
+etcd: tools languages
+	go -C tests/etcd build -o $(TOOLS)/etcd/etcd-3.6 go.etcd.io/etcd/server/v3
+	go -C tests/etcd build -o $(TOOLS)/etcd/etcdutl go.etcd.io/etcd/etcdutl/v3
 
 tools: rust
 	@scripts/install-tools $(TOOLS)/conda $(PINS)

@@ -1,6 +1,6 @@
 //! A real etcd and kube-apiserver on loopback.
 
-use std::{fs, sync::OnceLock, thread};
+use std::{fs, path::PathBuf, sync::OnceLock, thread};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
@@ -10,6 +10,7 @@ use crate::{Api, Authority, Process, Scratch, command, eventually, free_port, to
 pub struct Cluster {
     apiserver: Option<Process>,
     etcd: Option<Process>,
+    etcd_program: PathBuf,
     pub authority: Authority,
     pub scratch: Scratch,
     pub port: u16,
@@ -27,6 +28,16 @@ impl Cluster {
     }
 
     pub async fn start() -> Self {
+        Self::start_on(tool("etcd-3.6")).await
+    }
+
+    /// On etcd 3.4.16, where the apiserver has neither watch-lists nor consistent reads from its
+    /// watch cache. This etcd comes prebuilt, so it needs no Go.
+    pub async fn start_on_old_etcd() -> Self {
+        Self::start_on(tool("etcd")).await
+    }
+
+    async fn start_on(etcd_program: PathBuf) -> Self {
         let (authority, scratch) = (Authority::default(), Scratch::default());
         let serving = authority.server();
         let admin_token = format!("{:032x}", fastrand::u128(..));
@@ -41,8 +52,16 @@ impl Cluster {
         );
         scratch.write("tokens.csv", users);
         let (port, etcd_port) = (free_port(), free_port());
-        let mut cluster =
-            Self { apiserver: None, etcd: None, authority, scratch, port, etcd_port, admin_token };
+        let mut cluster = Self {
+            apiserver: None,
+            etcd: None,
+            etcd_program,
+            authority,
+            scratch,
+            port,
+            etcd_port,
+            admin_token,
+        };
         cluster.start_etcd();
         cluster.start_apiserver().await;
         cluster
@@ -51,7 +70,7 @@ impl Cluster {
     fn start_etcd(&mut self) {
         let [clients, peers] =
             [self.etcd_port, free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let mut etcd = command(tool("etcd"));
+        let mut etcd = command(&self.etcd_program);
         etcd.args(["--data-dir", &self.scratch.path("etcd"), "--unsafe-no-fsync"])
             .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
             .args([
@@ -105,12 +124,8 @@ impl Cluster {
     /// Saves etcd's data, and returns where.
     pub fn back_up(&self) -> String {
         let backup = self.scratch.path(&unique("backup"));
-        etcdctl(&[
-            &format!("--endpoints=127.0.0.1:{}", self.etcd_port),
-            "snapshot",
-            "save",
-            &backup,
-        ]);
+        let endpoints = format!("--endpoints=127.0.0.1:{}", self.etcd_port);
+        run("etcdctl", &[&endpoints, "snapshot", "save", &backup]);
         backup
     }
 
@@ -119,7 +134,7 @@ impl Cluster {
         (self.apiserver, self.etcd) = (None, None);
         let data = self.scratch.path("etcd");
         fs::remove_dir_all(&data).unwrap();
-        etcdctl(&["snapshot", "restore", backup, "--data-dir", &data]);
+        run("etcdutl", &["snapshot", "restore", backup, "--data-dir", &data]);
         self.start_etcd();
         self.start_apiserver().await;
     }
@@ -162,7 +177,7 @@ impl Cluster {
     }
 }
 
-fn etcdctl(arguments: &[&str]) {
-    let output = command(tool("etcdctl")).args(arguments).output().unwrap();
+fn run(name: &str, arguments: &[&str]) {
+    let output = command(tool(name)).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

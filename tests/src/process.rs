@@ -20,11 +20,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 /// Finds one of the pinned tools. A missing one is a failure, never a reason to skip.
 pub fn tool(name: &str) -> PathBuf {
-    let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools/conda/bin");
-    let folders =
-        env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().chain([installed]);
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.tools");
+    let installed = ["conda/bin", "etcd"].map(|folder| tools.join(folder));
+    let folders = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().chain(installed);
     let found = folders.map(|folder| folder.join(name)).find(|path| path.exists());
-    found.unwrap_or_else(|| panic!("{name} is missing: run `make tools`"))
+    found.unwrap_or_else(|| panic!("{name} is missing: run `make programs`"))
 }
 
 /// A command that cannot find the user's own cluster, settings or proxy.

@@ -2,6 +2,7 @@
 
 mod clients;
 mod credentials;
+mod old_etcd;
 mod outages;
 mod relists;
 mod replicas;

@@ -35,7 +35,7 @@ async fn main() -> anyhow::Result<()> {
 
 async fn demo(run_for: Duration) -> anyhow::Result<()> {
     println!("Starting etcd and kube-apiserver on loopback...");
-    let cluster = Cluster::start().await;
+    let cluster = Cluster::start_on_old_etcd().await;
     let kubeconfig = cluster.kubeconfig();
     let gateway = Gateway::start_with(&kubeconfig, &[]).await;
     let [grpcurl, kubectl] = ["grpcurl", "kubectl"].map(|name| tool(name).canonicalize().unwrap());

@@ -16,7 +16,7 @@ pub async fn conditions(testbed: &Testbed) -> Result<String> {
     let memory = memory.trim_end_matches(" kB").parse::<f64>()? / MIB;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     let kernel = kernel.split(['-', '\n']).next().unwrap_or_default();
-    let (apiserver, etcd) = (version(tool("kube-apiserver"))?, version(tool("etcd"))?);
+    let (apiserver, etcd) = (version(tool("kube-apiserver"))?, version(tool("etcd-3.6"))?);
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     let pod = grouped(pods::sample(&testbed.apiserver).await?.len());
     Ok(format!(
