@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 180
 export PATH := $(TOOLS)/rust/bin:$(TOOLS)/languages/bin:$(TOOLS)/conda/bin:$(PATH)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: help demo test test-rust test-parts lint soak bench fuzz package generate programs etcd tools rust languages
+.PHONY: help demo test test-rust test-parts lint compatibility baseline soak bench fuzz package generate programs etcd tools rust languages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -33,14 +33,20 @@ test-parts: programs ## Run the tests of the Go, Python and TypeScript SDKs and 
 
 lint: tools languages ## Run the formatters' checks and the linters
 	cargo fmt --all --check
+	cargo fmt --manifest-path compatibility/rust-api/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --lib --all-features
 	@scripts/install-tools $(TOOLS)/deny cargo-deny=0.19.0
 	$(TOOLS)/deny/bin/cargo-deny --locked check licenses bans sources
 	buf lint
 	buf format --diff --exit-code
-	scripts/check-protos
 	for part in $(PARTS); do $(MAKE) -C $$part lint || exit; done
+
+compatibility: tools languages ## Fail on a break in the protos or in a public API since the last release
+	$(MAKE) -C compatibility check TARGET=$(TARGET)
+
+baseline: etcd ## Record HEAD as the release that later commits must not break
+	$(MAKE) -C compatibility baseline TARGET=$(TARGET)
 
 soak: etcd ## Check the promises under random faults for SOAK_FOR, with an optional SEED
 	cargo build --locked --workspace --release --bin watchgate --bin soak

@@ -1,6 +1,8 @@
 //! The `watchgate` command.
 
 mod arguments;
+#[cfg(test)]
+mod compatibility;
 mod connection;
 mod get;
 mod kubeconfig;

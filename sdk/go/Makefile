@@ -7,7 +7,7 @@ PLAIN_FLAGS := $(shell go env GOFLAGS)
 export GOFLAGS := $(PLAIN_FLAGS) -race '-gcflags=k8s.io/...=-N -l -dwarf=false'
 export PATH := $(BIN):$(PATH):$(abspath ../../.tools/conda/bin)
 
-.PHONY: test lint generate programs bench-program plugins
+.PHONY: test lint compatibility generate programs bench-program plugins
 
 test: ## Run the tests; needs with-cluster around it
 	go test -vet=off -count=1 -parallel=6 -timeout=5m ./...
@@ -17,6 +17,12 @@ lint: plugins ## Check formatting, go vet, and that the stubs are current
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && buf generate --output "$$fresh" \
 		&& diff -r "$$fresh/$(STUBS)" $(STUBS) || { echo "the Go stubs are stale: run make generate"; exit 1; }
 	go vet ./...
+
+# buf judges the stubs, whose interfaces gain a method with each new RPC.
+compatibility: ## Compare the API with that of the module in RELEASED, using APIDIFF
+	cd $(RELEASED) && $(APIDIFF) -m -w api watchgate
+	$(APIDIFF) -m -incompatible $(RELEASED)/api watchgate >$(RELEASED)/breaks
+	@! grep -v '^- \./$(STUBS)\.' $(RELEASED)/breaks
 
 generate: plugins ## Regenerate the stubs from the proto files
 	rm -f $(STUBS)/*.pb.go

@@ -3,6 +3,7 @@
 mod admin;
 mod authorization;
 mod command_line;
+mod compatibility;
 mod conformance;
 mod examples;
 mod faults;
