@@ -2,8 +2,11 @@
 
 use std::{fmt, time::Duration};
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// Why a request failed. The names are part of the API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum Reason {
     InvalidQuery,
     UnknownKind,
@@ -18,32 +21,8 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = [
-        Self::InvalidQuery,
-        Self::UnknownKind,
-        Self::Expired,
-        Self::Unauthenticated,
-        Self::Forbidden,
-        Self::GatewayForbidden,
-        Self::LimitExceeded,
-        Self::NotCaughtUp,
-        Self::UpstreamUnavailable,
-        Self::Draining,
-    ];
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::InvalidQuery => "INVALID_QUERY",
-            Self::UnknownKind => "UNKNOWN_KIND",
-            Self::Expired => "EXPIRED",
-            Self::Unauthenticated => "UNAUTHENTICATED",
-            Self::Forbidden => "FORBIDDEN",
-            Self::GatewayForbidden => "GATEWAY_FORBIDDEN",
-            Self::LimitExceeded => "LIMIT_EXCEEDED",
-            Self::NotCaughtUp => "NOT_CAUGHT_UP",
-            Self::UpstreamUnavailable => "UPSTREAM_UNAVAILABLE",
-            Self::Draining => "DRAINING",
-        }
+        self.into()
     }
 }
 

@@ -15,8 +15,7 @@ use crate::{
 const OBJECT: &str = r#"{"metadata":{"name":"a","resourceVersion":"7"},"a":[{"b":1.50},2,null,[]],"s":"é<","t":"2026-01-02T03:04:05Z"}"#;
 
 fn resource() -> Resource {
-    let (group, version, kind, plural) =
-        ("a.example.com".into(), "v1".into(), "Mouse".into(), "mice".into());
+    let [group, version, kind, plural] = ["a.example.com", "v1", "Mouse", "mice"].map(Into::into);
     Resource { group, version, kind, plural, namespaced: true }
 }
 

@@ -4,6 +4,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family},
     registry::Registry,
 };
+use strum::VariantArray;
 
 use crate::error::Reason;
 
@@ -42,7 +43,7 @@ impl Metrics {
     }
 
     pub fn register(&self, registry: &mut Registry) {
-        Reason::ALL.into_iter().for_each(|reason| drop(self.refusals(reason)));
+        Reason::VARIANTS.iter().for_each(|reason| drop(self.refusals(*reason)));
         for result in ["accepted", "refused", "unanswered"] {
             ["token", "access"].into_iter().for_each(|kind| drop(self.reviews(kind, result)));
         }

@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -68,14 +69,8 @@ impl Server {
         let api = Api::new(cluster).map_err(|error| StartError::Kubernetes(with_causes(&error)))?;
         let listener = resolved.bind().map_err(cannot_listen)?;
         let address = listener.address().map_err(cannot_listen)?;
-        let admin = match &config.admin_listen {
-            Some(address) => Some(
-                bind_admin(address)
-                    .await
-                    .map_err(|error| StartError::Listen(address.clone(), error))?,
-            ),
-            None => None,
-        };
+        let admin =
+            OptionFuture::from(config.admin_listen.as_ref().map(bind_admin)).await.transpose()?;
         Ok(Self { config, api, exposure, certificates, listener, address, admin })
     }
 
@@ -106,11 +101,8 @@ impl Server {
                 .map_err(|error| StartError::Internal(error.to_string()))?;
         if let Some((listener, address)) = admin {
             tracing::info!(%address, "admin listening");
-            tokio::spawn(stop.clone().run_until_cancelled_owned(admin::serve(
-                listener,
-                gateway.clone(),
-                health.clone(),
-            )));
+            let serving = admin::serve(listener, gateway.clone(), health.clone());
+            tokio::spawn(stop.clone().run_until_cancelled_owned(serving));
         }
         let acceptor = Acceptor { service: services, certificates, limits: gateway.limits.clone() };
         exposure.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -130,10 +122,8 @@ impl Server {
             draining.cancel();
         };
         let ((), connections) = tokio::join!(lifecycle, acceptor.accept(listener, &draining));
-        if timeout(config.drain_timeout.saturating_sub(EXIT_TIME), connections.join_all())
-            .await
-            .is_err()
-        {
+        let drain_timeout = config.drain_timeout.saturating_sub(EXIT_TIME);
+        if timeout(drain_timeout, connections.join_all()).await.is_err() {
             tracing::warn!("closing connections that did not drain in time");
         }
         Ok(())
@@ -156,7 +146,8 @@ fn start_gateway(api: Api, config: &Config, auth: Auth, stop: &CancellationToken
     Gateway::new(limits.clone(), metrics, authorizer, discovery, Schemas::new(api), informers)
 }
 
-async fn bind_admin(address: &Address) -> io::Result<(Listener, Address)> {
-    let listener = address.resolve().await?.bind()?;
-    listener.address().map(|address| (listener, address))
+async fn bind_admin(address: &Address) -> Result<(Listener, Address), StartError> {
+    let cannot_listen = |error| StartError::Listen(address.clone(), error);
+    let listener = address.resolve().await.and_then(|it| it.bind()).map_err(cannot_listen)?;
+    listener.address().map(|address| (listener, address)).map_err(cannot_listen)
 }

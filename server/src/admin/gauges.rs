@@ -9,6 +9,7 @@ use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
     metrics::{MetricType, gauge::ConstGauge},
 };
+use strum::VariantArray;
 
 use crate::{
     cache::Condition,
@@ -37,33 +38,19 @@ impl Collector for Gauges {
             }
             samples
         };
-        let sum = |a, b| a + b;
+        let sum = |value| per_kind(value, |a, b| a + b);
         gauge("informers", "Informers, by state", by_state(&informers))?;
-        gauge("informer_objects", "Cached objects", per_kind(|i| i.cache.objects as f64, sum))?;
-        gauge(
-            "informer_bytes",
-            "The size of the cached objects",
-            per_kind(|i| i.cache.bytes as f64, sum),
-        )?;
-        gauge(
-            "informer_history_bytes",
-            "The size of the history",
-            per_kind(|i| i.cache.history_bytes as f64, sum),
-        )?;
-        gauge(
-            "informer_relists",
-            "Lists after the first",
-            per_kind(|i| i.cache.relists.into(), sum),
-        )?;
+        gauge("informer_objects", "Cached objects", sum(|i| i.cache.objects as f64))?;
+        gauge("informer_bytes", "The size of the cached objects", sum(|i| i.cache.bytes as f64))?;
+        let history = sum(|i| i.cache.history_bytes as f64);
+        gauge("informer_history_bytes", "The size of the history", history)?;
+        gauge("informer_relists", "Lists after the first", sum(|i| i.cache.relists.into()))?;
         let silence = per_kind(|i| i.since_answer.unwrap_or(i.age).as_secs_f64(), f64::max);
         gauge("informer_silence_seconds", "Time since the apiserver last answered", silence)?;
-        let streams = Rpc::ALL.map(|rpc| {
-            (
-                vec![("rpc", rpc.as_str().into())],
-                totals.streams.get(&rpc).map_or(0.0, |n| *n as f64),
-            )
-        });
-        gauge("streams", "Open calls", streams.into())?;
+        let open = |rpc| totals.streams.get(rpc).map_or(0.0, |count| *count as f64);
+        let streams =
+            Rpc::VARIANTS.iter().map(|rpc| (vec![("rpc", rpc.as_str().into())], open(rpc)));
+        gauge("streams", "Open calls", streams.collect())?;
         let tasks = tokio::runtime::Handle::try_current()
             .map_or(0, |runtime| runtime.metrics().num_alive_tasks());
         for (name, help, value) in [
@@ -71,11 +58,7 @@ impl Collector for Gauges {
             ("kinds_running", "Wanted kinds that are loaded", totals.kinds_running),
             ("subscribers", "Watches, reads and registrars' entries", totals.subscribers),
             ("subscribers_behind", "Subscribers with changes to read", totals.subscribers_behind),
-            (
-                "subscriber_lag_changes",
-                "How many changes the slowest subscriber is behind",
-                totals.largest_lag,
-            ),
+            ("subscriber_lag_changes", "How far behind the slowest one is", totals.largest_lag),
             ("references", "Tracked references", totals.references),
             ("tasks", "Asynchronous tasks", tasks),
         ] {
@@ -87,13 +70,8 @@ impl Collector for Gauges {
 
 fn kind(informer: &InformerStatus) -> (&'static str, String) {
     // An aggregated server names its own resources, and the encoder does not escape.
-    (
-        "resource",
-        informer
-            .resource
-            .to_string()
-            .replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "_"),
-    )
+    let needs_escape = |c: char| !c.is_ascii_graphic() || "\"\\".contains(c);
+    ("resource", informer.resource.to_string().replace(needs_escape, "_"))
 }
 
 fn by_state(informers: &[InformerStatus]) -> BTreeMap<Labels, f64> {

@@ -27,27 +27,14 @@ impl Event {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The names are part of the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum SnapshotReason {
     Initial,
     CursorUnusable,
     FellBehind,
     KindReturned,
-}
-
-impl SnapshotReason {
-    pub const ALL: [Self; 4] =
-        [Self::Initial, Self::CursorUnusable, Self::FellBehind, Self::KindReturned];
-
-    /// The names are part of the API.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Initial => "INITIAL",
-            Self::CursorUnusable => "CURSOR_UNUSABLE",
-            Self::FellBehind => "FELL_BEHIND",
-            Self::KindReturned => "KIND_RETURNED",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -111,6 +111,7 @@ impl Entry {
     }
 }
 
+#[derive(Default)]
 pub(super) struct History {
     entries: VecDeque<Arc<Entry>>,
     first: Seq,
@@ -123,13 +124,7 @@ pub(super) struct History {
 
 impl History {
     pub fn new(max_bytes: usize) -> Self {
-        Self {
-            entries: VecDeque::new(),
-            first: 0,
-            bytes: 0,
-            max_bytes,
-            horizon: Default::default(),
-        }
+        Self { max_bytes, ..Self::default() }
     }
 
     /// Sets the state that the first entry will follow.

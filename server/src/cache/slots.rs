@@ -78,15 +78,8 @@ impl Slots {
         token: u32,
     ) -> SlotId {
         let bucket = self.index.insert(self.slots.vacant_key(), &selection);
-        self.slots.insert(Slot {
-            selection,
-            bucket,
-            unread: 0..0,
-            waker,
-            token,
-            woken: false,
-            is_subscriber: false,
-        })
+        let (unread, woken, is_subscriber) = (0..0, false, false);
+        self.slots.insert(Slot { selection, bucket, unread, waker, token, woken, is_subscriber })
     }
 
     pub fn selection(&self, id: SlotId) -> &Arc<Selection> {
@@ -134,10 +127,8 @@ impl Slots {
     }
 
     pub fn dispatch_relisted(&mut self, seq: Seq) {
-        self.slots
-            .iter_mut()
-            .filter(|(_, slot)| slot.is_subscriber)
-            .for_each(|(_, slot)| slot.include(seq));
+        let subscribers = self.slots.iter_mut().filter(|(_, slot)| slot.is_subscriber);
+        subscribers.for_each(|(_, slot)| slot.include(seq));
     }
 
     pub fn wake_all(&mut self) {

@@ -60,13 +60,11 @@ impl Store {
     ) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
         // Kinds are namespaced or not as a whole, so any object tells which this one is.
         let cluster_scoped = self.objects().next().is_some_and(|o| o.namespace().is_empty());
-        let (prefix, whole) = match cluster_scoped || !selection.namespace.is_empty() {
-            true => (
-                format!("{}/{}", selection.namespace, selection.exact_name()),
-                !selection.exact_name().is_empty(),
-            ),
-            false => (String::new(), false),
-        };
+        let (has_prefix, name) =
+            (cluster_scoped || !selection.namespace.is_empty(), selection.exact_name());
+        let prefix =
+            if has_prefix { format!("{}/{name}", selection.namespace) } else { String::new() };
+        let whole = has_prefix && !name.is_empty();
         let start = after.map_or(Bound::Included(&*prefix), |key| Bound::Excluded(key.borrow()));
         (self.objects.range::<_, str>((start, Bound::Unbounded)))
             .take_while(move |(key, _)| {

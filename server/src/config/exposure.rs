@@ -17,11 +17,9 @@ pub(crate) fn assess(config: &Config, is_local: bool) -> Result<Exposure, String
     let mut warnings = Vec::new();
     if !is_local && config.tls.is_none() {
         if !config.allow_plaintext {
-            return Err(format!(
-                "refusing to listen on {} without TLS: give --tls-cert and --tls-key, or \
-                 --allow-plaintext if something else encrypts the traffic",
-                config.listen
-            ));
+            let advice = "give --tls-cert and --tls-key, or --allow-plaintext if something else \
+                          encrypts the traffic";
+            return Err(format!("refusing to listen on {} without TLS: {advice}", config.listen));
         }
         warnings.push("serving without TLS: tokens and objects cross the network in plaintext");
     }
@@ -41,12 +39,8 @@ mod tests {
     #[test]
     fn beyond_loopback_each_missing_guard_takes_a_flag_and_warns() {
         let assessed = |is_local, auth, tls: bool, allow_plaintext| {
-            let config = Config {
-                auth,
-                tls: tls.then(|| Tls::new("c", "k")),
-                allow_plaintext,
-                ..Config::default()
-            };
+            let tls = tls.then(|| Tls::new("c", "k"));
+            let config = Config { auth, tls, allow_plaintext, ..Config::default() };
             assess(&config, is_local).ok().map(|exposure| (exposure.auth, exposure.warnings.len()))
         };
         assert_eq!(assessed(true, None, false, false), Some((Auth::None, 0)));

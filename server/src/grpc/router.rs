@@ -16,6 +16,7 @@ use futures::{
 use http::{HeaderMap, Request, Response, header};
 use http_body::Frame;
 use opentelemetry::propagation::Extractor;
+use strum::VariantArray;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body, service::Routes};
@@ -121,7 +122,7 @@ fn rpc(path: &str) -> Rpc {
     };
     let called = path.strip_prefix('/').and_then(|path| path.split_once('/'));
     let is_called = |rpc: &Rpc| called == Some((service(*rpc), rpc.as_str()));
-    Rpc::ALL.into_iter().find(is_called).unwrap_or(Rpc::Other)
+    Rpc::VARIANTS.iter().copied().find(is_called).unwrap_or(Rpc::Other)
 }
 
 /// A span for the call's set-up. It continues the caller's trace, if the program has installed a propagator.

@@ -102,7 +102,7 @@ impl Envelope {
 fn event(event: &Event, with_body: bool, out: &mut Vec<u8>) {
     match event {
         Event::Snapshot(reason) => {
-            message::encode(1, &pb::Snapshot { reason: reason.as_str().into() }, out)
+            message::encode(1, &pb::Snapshot { reason: <&str>::from(reason).into() }, out)
         }
         Event::Synced(version) => {
             message::encode(2, &pb::Synced { resource_version: version.to_string() }, out)

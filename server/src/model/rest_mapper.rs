@@ -37,14 +37,12 @@ struct Pattern<'a> {
 impl RestMapper {
     /// Fails with `UNKNOWN_KIND` only when the kind is certainly not served.
     pub fn resolve(&self, reference: &ResourceRef) -> Result<Arc<Resource>, Error> {
-        match self.find(reference) {
-            Some(served) if served.watchable => Ok(served.resource.clone()),
-            Some(served) => Err(Error::new(
-                Reason::UnknownKind,
-                format!("the cluster cannot list and watch {}", served.resource),
-            )),
-            None => Err(self.explain_missing(reference)),
+        let served = self.find(reference).ok_or_else(|| self.explain_missing(reference))?;
+        if !served.watchable {
+            let message = format!("the cluster cannot list and watch {}", served.resource);
+            return Err(Error::new(Reason::UnknownKind, message));
         }
+        Ok(served.resource.clone())
     }
 
     /// Keeps the kinds of a server that has stopped answering, so that they do not look gone.
@@ -181,15 +179,9 @@ fn patterns(reference: &ResourceRef) -> Vec<Pattern<'_>> {
             let Some((name, suffix)) = text.split_once('.') else {
                 return vec![Pattern { name: text, version: None, group: None }];
             };
-            let versioned = (suffix.split_once('.')).map(|(version, group)| Pattern {
-                name,
-                version: Some(version),
-                group: Some(group),
-            });
-            versioned
-                .into_iter()
-                .chain([Pattern { name, version: None, group: Some(suffix) }])
-                .collect()
+            let pattern = |version, group| Pattern { name, version, group: Some(group) };
+            let versioned = suffix.split_once('.').map(|(v, group)| pattern(Some(v), group));
+            versioned.into_iter().chain([pattern(None, suffix)]).collect()
         }
     }
 }
@@ -228,11 +220,9 @@ mod tests {
     #[test]
     fn a_bare_name_outlasts_its_server_s_silence_but_not_its_removal() {
         let name = ResourceRef::Kubectl("poes".into());
-        let silent = RestMapper {
-            unreachable: vec![("example.com".into(), "v1".into())],
-            ..RestMapper::default()
-        }
-        .retain_unreachable(&mapper());
+        let unreachable = vec![("example.com".into(), "v1".into())];
+        let silent =
+            RestMapper { unreachable, ..RestMapper::default() }.retain_unreachable(&mapper());
         assert_eq!(silent.resolve(&name).unwrap().version, "v1");
         assert_eq!(
             RestMapper::default().retain_unreachable(&silent).resolve(&name).unwrap_err().reason,

@@ -15,11 +15,8 @@ pub fn config_maps() -> Resource {
 pub fn object(key: &str, version: u64, labels: &str) -> Arc<Object> {
     let (key, uid) = key.split_once('#').unwrap_or((key, "1"));
     let (namespace, name) = key.split_once('/').unwrap();
-    let labels: serde_json::Map<_, _> = labels
-        .split(',')
-        .filter_map(|l| l.split_once('='))
-        .map(|(k, v)| (k.into(), v.into()))
-        .collect();
+    let labels = labels.split(',').filter_map(|label| label.split_once('='));
+    let labels = serde_json::Value::from_iter(labels);
     let metadata = json!({
         "namespace": namespace, "name": name, "uid": uid,
         "resourceVersion": version.to_string(), "labels": labels,

@@ -123,10 +123,7 @@ fn read(paths: &Tls) -> Result<Contents, String> {
 }
 
 fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded, String> {
-    #[allow(
-        deprecated,
-        reason = "for its lack of post-quantum key exchange; kube links ring anyway"
-    )]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange; kube links it anyway")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = match contents.client_ca.as_ref().zip(paths.client_ca.as_ref()) {
         None => WebPkiClientVerifier::no_client_auth(),
@@ -149,11 +146,8 @@ fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded
             builder.with_client_cert_verifier(verifier.clone()).with_single_cert(chain, key)
         })
         .map_err(|error| {
-            format!(
-                "cannot use {} with {}: {error}",
-                paths.key.display(),
-                paths.certificate.display()
-            )
+            let (key, certificate) = (paths.key.display(), paths.certificate.display());
+            format!("cannot use {key} with {certificate}: {error}")
         })?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Loaded { contents, config: config.into(), verifier })

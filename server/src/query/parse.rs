@@ -59,15 +59,11 @@ impl RawQuery {
 /// A well-formed query whose kind is not resolved yet.
 pub(crate) struct Query {
     pub kind: ResourceRef,
-    /// Empty for all namespaces.
-    pub namespace: SmolStr,
     /// Set if the query must have a namespace when its kind is namespaced. It explains why.
     pub namespace_required: Option<&'static str>,
-    /// Empty for any name.
-    pub name: SmolStr,
-    pub labels: LabelSelector,
     pub fields: FieldSelector,
-    extensions: Option<Arc<Extensions>>,
+    /// All that does not depend on the kind.
+    unbound: Selection,
     _permit: Option<Permit>,
 }
 
@@ -92,59 +88,39 @@ impl Query {
         let labels = ("query.label_selector", &*query.label_selector);
         let fields = ("query.field_selector", &*query.field_selector);
         let bytes = BYTES_PER_QUERY + BYTES_PER_BYTE * query.size();
-        Self {
-            extensions: extensions(query, limits, evaluator, quota, violations),
-            _permit: Some(charge(bytes, quota, violations)),
-            kind: query.resource_ref(),
+        let unbound = Selection {
             namespace: violations.check("query.namespace", namespace(&query.namespace)),
-            namespace_required: None,
             name: violations.check("query.name", name(&query.name)),
             labels: selector(labels, LabelSelector::parse, |s| s.terms(), limits, violations),
-            fields: selector(fields, FieldSelector::parse, |s| s.0.len(), limits, violations),
-        }
+            fields: Box::default(),
+            extensions: extensions(query, limits, evaluator, quota, violations),
+        };
+        let fields = selector(fields, FieldSelector::parse, |s| s.0.len(), limits, violations);
+        let _permit = Some(charge(bytes, quota, violations));
+        Self { kind: query.resource_ref(), namespace_required: None, fields, unbound, _permit }
     }
 
     /// A query that matches no object, as no name has a slash. It only keeps the kind loaded.
     pub fn nothing(kind: ResourceRef) -> Self {
-        Self {
-            kind,
-            namespace: SmolStr::default(),
-            namespace_required: None,
-            name: "/".into(),
-            labels: LabelSelector::default(),
-            fields: FieldSelector::default(),
-            extensions: None,
-            _permit: None,
-        }
+        let unbound = Selection { name: "/".into(), ..Selection::default() };
+        Self { kind, namespace_required: None, fields: Default::default(), unbound, _permit: None }
     }
 
     /// `declared` holds the selectable fields from a custom kind's schema.
     pub fn select(&self, resource: &Resource, declared: &[SmolStr]) -> Result<Selection, Error> {
-        let mut violations = Violations::default();
-        if let Some(why) =
-            self.namespace_required.filter(|_| resource.namespaced && self.namespace.is_empty())
+        let (mut selection, mut violations) = (self.unbound.clone(), Violations::default());
+        if !resource.namespaced {
+            selection.namespace = SmolStr::default();
+        } else if let Some(why) = self.namespace_required.filter(|_| selection.namespace.is_empty())
         {
-            violations
-                .add("query.namespace", format!("is required for a {}, {why}", resource.kind));
+            let kind = &resource.kind;
+            violations.add("query.namespace", format!("is required for a {kind}, {why}"));
         }
-        let fields = match self.fields.0.is_empty() {
-            true => Box::default(),
-            false => violations.check(
-                "query.field_selector",
-                SelectableFields::of(resource, declared).bind(&self.fields),
-            ),
-        };
-        violations.finish(Selection {
-            namespace: if resource.namespaced {
-                self.namespace.clone()
-            } else {
-                SmolStr::default()
-            },
-            name: self.name.clone(),
-            labels: self.labels.clone(),
-            extensions: self.extensions.clone(),
-            fields,
-        })
+        if !self.fields.0.is_empty() {
+            let bound = SelectableFields::of(resource, declared).bind(&self.fields);
+            selection.fields = violations.check("query.field_selector", bound);
+        }
+        violations.finish(selection)
     }
 }
 

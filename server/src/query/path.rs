@@ -12,11 +12,8 @@ pub(crate) struct Path(pub(super) Vec<Step>);
 impl Path {
     pub fn parse(text: &str) -> Result<Self, String> {
         let trimmed = text.trim();
-        let bare = trimmed
-            .strip_prefix('{')
-            .and_then(|inner| inner.strip_suffix('}'))
-            .unwrap_or(trimmed)
-            .trim();
+        let braced = trimmed.strip_prefix('{').and_then(|inner| inner.strip_suffix('}'));
+        let bare = braced.unwrap_or(trimmed).trim();
         let bare =
             bare.strip_prefix('$').filter(|rest| rest.starts_with(['.', '['])).unwrap_or(bare);
         steps(bare).map(Self).map_err(|problem| format!("{} {problem}", Quoted(text)))
@@ -62,13 +59,10 @@ fn bracketed(text: &str) -> Result<(Step, &str), &'static str> {
         return Ok((Step::Member(name), rest.ok_or(UNCLOSED)?));
     }
     let (inside, rest) = text.split_once(']').ok_or(UNCLOSED)?;
+    let problem = "takes only *, a number from 0 or a quoted key in brackets";
     let step = match inside.trim_end() {
         "*" | "" | ":" => Step::Every,
-        index => Step::Item(
-            index
-                .parse()
-                .map_err(|_| "takes only *, a number from 0 or a quoted key in brackets")?,
-        ),
+        index => Step::Item(index.parse().map_err(|_| problem)?),
     };
     Ok((step, rest))
 }
@@ -109,17 +103,9 @@ mod tests {
 
     #[test]
     fn kubectl_s_forms_mean_the_same() {
+        let plain = ["a.b", ".a.b", " {.a.b} ", "$.a.b", "['a'].b"];
         for (texts, expected) in [
-            (
-                &[
-                    "status.phase",
-                    ".status.phase",
-                    " {.status.phase} ",
-                    "$.status.phase",
-                    "['status'].phase",
-                ][..],
-                ".status.phase",
-            ),
+            (&plain[..], ".a.b"),
             (&["a[*].b", "a[].b", "a.*.b", "a[:].b", "a.[ * ].b"], ".a[*].b"),
             (&["m['a.b/c']", r#"m["a.b/c"]"#, r"m.a\.b/c", r"m['a\.b/c']"], ".m['a.b/c']"),
             (&["a[0][12]"], ".a[0][12]"),
@@ -129,21 +115,8 @@ mod tests {
                 assert_eq!(Path::parse(text).unwrap().to_string(), expected, "{text}")
             });
         }
-        for bad in [
-            "",
-            ".",
-            "a.",
-            "a..b",
-            "a[",
-            "a['b]",
-            "a[-1]",
-            "a[?(@.b)]",
-            "a[0]b",
-            "a,b",
-            "a b",
-            "a\\",
-            "{a",
-        ] {
+        let unfinished = ["", ".", "a.", "a..b", "a[", "a['b]", "a\\", "{a"];
+        for bad in unfinished.into_iter().chain(["a[-1]", "a[?(@.b)]", "a[0]b", "a,b", "a b"]) {
             assert!(Path::parse(bad).is_err(), "{bad}");
         }
     }

@@ -35,18 +35,11 @@ impl SelectableFields {
             }
             None => {
                 let names: Vec<&str> = self.0.iter().map(|(name, _)| name.as_str()).collect();
-                let refusal = format!(
-                    "cannot select on {}, only on {}",
-                    Quoted(&term.field),
-                    names.join(", ")
-                );
+                let (field, names) = (Quoted(&term.field), names.join(", "));
                 let filter = equivalent_filter(&term.field, term.equal, &term.value);
                 let is_showable = filter.len() <= 300 && !filter.contains(char::is_control);
-                Err(if is_showable {
-                    format!("{refusal}; use the filter {filter}")
-                } else {
-                    format!("{refusal}; use a filter")
-                })
+                let hint = if is_showable { &format!("the filter {filter}") } else { "a filter" };
+                Err(format!("cannot select on {field}, only on {names}; use {hint}"))
             }
         };
         selector.0.iter().map(bind).collect()
@@ -54,26 +47,12 @@ impl SelectableFields {
 }
 
 fn is_built_in(resource: &Resource) -> bool {
-    const K8S_IO_GROUPS: [&str; 15] = [
-        "admissionregistration",
-        "apiextensions",
-        "apiregistration",
-        "certificates",
-        "coordination",
-        "discovery",
-        "events",
-        "flowcontrol.apiserver",
-        "internal.apiserver",
-        "networking",
-        "node",
-        "rbac.authorization",
-        "resource",
-        "scheduling",
-        "storage",
-    ];
+    const K8S_IO_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates \
+        coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
+        rbac.authorization resource scheduling storage";
+    let is_known = |name| K8S_IO_GROUPS.split(' ').any(|known| known == name);
     // A CRD's group must have a dot.
-    !resource.group.contains('.')
-        || resource.group.strip_suffix(".k8s.io").is_some_and(|name| K8S_IO_GROUPS.contains(&name))
+    !resource.group.contains('.') || resource.group.strip_suffix(".k8s.io").is_some_and(is_known)
 }
 
 fn takes_namespace(resource: &Resource) -> bool {

@@ -10,14 +10,10 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub fn new(index: u32, count: u32) -> Result<Self, String> {
-        match count {
-            0 => Err("needs a count of at least 1".into()),
-            _ if index >= count => Err(format!(
-                "has the index {index}, but {count} shards count from 0 to {}",
-                count - 1
-            )),
-            _ => Ok(Self { index, count }),
-        }
+        let last = count.checked_sub(1).ok_or("needs a count of at least 1")?;
+        let problem =
+            || format!("has the index {index}, but {count} shards count from 0 to {last}");
+        (index <= last).then_some(Self { index, count }).ok_or_else(problem)
     }
 
     pub fn holds(self, uid: &str) -> bool {

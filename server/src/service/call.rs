@@ -18,7 +18,7 @@ use crate::{
     quota::{Quota, limit},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
 pub(crate) enum Rpc {
     Watch,
     Track,
@@ -32,28 +32,8 @@ pub(crate) enum Rpc {
 }
 
 impl Rpc {
-    pub const ALL: [Self; 8] = [
-        Self::Watch,
-        Self::Track,
-        Self::ReplaceWatches,
-        Self::Get,
-        Self::List,
-        Self::GetStatus,
-        Self::ListReferences,
-        Self::Other,
-    ];
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Watch => "Watch",
-            Self::Track => "Track",
-            Self::ReplaceWatches => "ReplaceWatches",
-            Self::Get => "Get",
-            Self::List => "List",
-            Self::GetStatus => "GetStatus",
-            Self::ListReferences => "ListReferences",
-            Self::Other => "Other",
-        }
+        self.into()
     }
 }
 

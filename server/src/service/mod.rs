@@ -36,6 +36,7 @@ pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
 pub(crate) use request::{ReadRequest, WatchRequest};
 pub(crate) use status::{ReferenceFilter, WatcherStatus};
+use strum::VariantArray;
 pub(crate) use track::{
     Cause, Observer, ReferenceKey, ReferenceStatus, TrackEvent, TrackRequest, track,
 };
@@ -76,8 +77,8 @@ impl Gateway {
         schemas: Schemas,
         informers: Arc<Informers>,
     ) -> Arc<Self> {
-        Rpc::ALL.iter().for_each(|rpc| drop(metrics.calls(rpc.as_str())));
-        SnapshotReason::ALL.iter().for_each(|reason| drop(metrics.snapshots(reason.as_str())));
+        Rpc::VARIANTS.iter().for_each(|rpc| drop(metrics.calls(rpc.as_str())));
+        SnapshotReason::VARIANTS.iter().for_each(|reason| drop(metrics.snapshots(reason.into())));
         Arc::new(Self {
             evaluator: Evaluator::new(limits.filter_cost, metrics.clone()),
             limits: Arc::new(limits),

@@ -191,7 +191,7 @@ impl Watcher {
         let metrics = &self.call.gateway.metrics;
         metrics.events.inc_by(batch.events.len() as u64);
         if let Some(Event::Snapshot(reason)) = batch.events.first() {
-            metrics.snapshots(reason.as_str()).inc();
+            metrics.snapshots(reason.into()).inc();
         }
         batch
     }

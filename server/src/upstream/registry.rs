@@ -242,11 +242,8 @@ impl Task {
         let mut changes = users.subscribe();
         while changes.wait_for(|users| *users == 0).await.is_ok() {
             let refused = cache.lock().refusal().is_some();
-            let linger = self.informers.settings.linger.min(if refused {
-                REFUSED_LINGER
-            } else {
-                Duration::MAX
-            });
+            let max_linger = if refused { REFUSED_LINGER } else { Duration::MAX };
+            let linger = self.informers.settings.linger.min(max_linger);
             if timeout(linger, changes.changed()).await.is_err() {
                 // Users are added under this lock, so none can slip in before the cache is closed.
                 let _running = self.informers.running.lock();

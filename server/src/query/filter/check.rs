@@ -28,13 +28,8 @@ fn among(names: &str, name: &str) -> bool {
 pub(super) fn check(expression: &IdedExpr, text: &str) -> Result<FieldMask, String> {
     let mut checker = Checker { text, variables: vec!["object"], inputs: FieldMask::default() };
     checker.visit(expression, 0)?;
-    match may_be_boolean(&expression.expr) {
-        true => Ok(checker.inputs),
-        false => {
-            Err("is not a boolean; compare it with something, as in object.spec.replicas > 3"
-                .into())
-        }
-    }
+    let problem = "is not a boolean; compare it with something, as in object.spec.replicas > 3";
+    may_be_boolean(&expression.expr).then_some(checker.inputs).ok_or_else(|| problem.into())
 }
 
 struct Checker<'a> {
@@ -62,9 +57,8 @@ impl<'a> Checker<'a> {
                 Vec::new()
             }
             Expr::Ident(name) => {
-                return Err(
-                    self.unknown(name, "is unknown; start from `object`, as in object.spec")
-                );
+                let problem = "is unknown; start from `object`, as in object.spec";
+                return Err(self.unknown(name, problem));
             }
             Expr::Select(select) => vec![&select.operand],
             Expr::List(list) => list.elements.iter().collect(),
@@ -77,22 +71,16 @@ impl<'a> Checker<'a> {
             Expr::Call(call) => {
                 let name = &call.func_name;
                 if !is_operator(name) && !among(PREDICATES, name) && !among(OTHER_FUNCTIONS, name) {
-                    return Err(self.unknown(
-                        name,
-                        "is not a function of filters, or has the wrong arguments",
-                    ));
+                    let problem = "is not a function of filters, or has the wrong arguments";
+                    return Err(self.unknown(name, problem));
                 }
                 call.target.as_deref().into_iter().chain(&call.args).collect()
             }
             Expr::Comprehension(each) => {
-                [&each.iter_range, &each.accu_init]
-                    .into_iter()
-                    .try_for_each(|part| self.visit(part, depth + 1))?;
+                self.visit_all([&each.iter_range, &each.accu_init], depth)?;
                 let outer = self.variables.len();
                 self.variables.extend([&*each.iter_var, &each.accu_var]);
-                [&each.loop_cond, &each.loop_step, &each.result]
-                    .into_iter()
-                    .try_for_each(|part| self.visit(part, depth + 1))?;
+                self.visit_all([&each.loop_cond, &each.loop_step, &each.result], depth)?;
                 self.variables.truncate(outer);
                 Vec::new()
             }
@@ -101,6 +89,14 @@ impl<'a> Checker<'a> {
             }
             Expr::Unspecified => return Err("is incomplete".into()),
         };
+        self.visit_all(children, depth)
+    }
+
+    fn visit_all(
+        &mut self,
+        children: impl IntoIterator<Item = &'a IdedExpr>,
+        depth: usize,
+    ) -> Result<(), String> {
         children.into_iter().try_for_each(|child| self.visit(child, depth + 1))
     }
 
@@ -111,12 +107,10 @@ impl<'a> Checker<'a> {
             !self.text[..*at].ends_with(is_word)
                 && !self.text[at + name.len()..].starts_with(is_word)
         };
-        let before = &self.text
-            [..self.text.match_indices(name).map(|(at, _)| at).find(stands_alone).unwrap_or(0)];
-        let (line, column) = (
-            before.matches('\n').count() + 1,
-            before.chars().rev().take_while(|c| *c != '\n').count() + 1,
-        );
+        let first = self.text.match_indices(name).map(|(at, _)| at).find(stands_alone);
+        let before = &self.text[..first.unwrap_or(0)];
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
         format!("at line {line}, column {column}: {} {problem}", Quoted(name))
     }
 }

@@ -62,11 +62,8 @@ pub(super) fn instrument(
 ) -> Result<(IdedExpr, Arc<[Regex]>, usize), String> {
     let mut rewriter = Rewriter::default();
     rewriter.visit(&mut expression)?;
-    Ok((
-        expression,
-        rewriter.patterns.into(),
-        rewriter.nodes * BYTES_PER_NODE + rewriter.pattern_bytes,
-    ))
+    let bytes = rewriter.nodes * BYTES_PER_NODE + rewriter.pattern_bytes;
+    Ok((expression, rewriter.patterns.into(), bytes))
 }
 
 #[derive(Default)]
@@ -178,18 +175,11 @@ impl Rewriter {
 
     /// The crate would compile the pattern anew for each call, at any size.
     fn matches(&mut self, call: &mut CallExpr) -> Result<(), String> {
-        let mut operands: Vec<_> = call
-            .target
-            .take()
-            .map(|target| *target)
-            .into_iter()
-            .chain(call.args.drain(..))
-            .collect();
+        let target = call.target.take().map(|target| *target);
+        let mut operands: Vec<_> = target.into_iter().chain(call.args.drain(..)).collect();
         let pattern = operands.pop().filter(|_| operands.len() == 1);
-        let pattern = pattern
-            .as_ref()
-            .and_then(literal)
-            .ok_or("needs a literal pattern, as in NAME.matches('^web-')")?;
+        let problem = "needs a literal pattern, as in NAME.matches('^web-')";
+        let pattern = pattern.as_ref().and_then(literal).ok_or(problem)?;
         let (regex, size) = compile(pattern, PATTERN_BYTES - self.pattern_bytes)?;
         self.pattern_bytes += size;
         // The time to match is the text's length times the compiled pattern's.
@@ -295,28 +285,19 @@ impl Meter {
             usize::try_from(*call.args.pop()?.downcast_ref::<CelInt>()?.inner()).ok()?;
         let (value, left) = (call.args.pop()?, self.left.load(Ordering::Relaxed));
         let text = value.downcast_ref::<CelString>().map(|text| text.inner());
+        let is_duration = |text| WHOLE_DURATION.as_ref().is_some_and(|whole| whole.is_match(text));
+        let is_free = value.downcast_ref::<CelMap>().is_some()
+            || (value.downcast_ref::<CelList>().is_some() && parameter == 1);
         let cost = match call.name {
             MATCHES => {
-                return Some(CowVal::owned(CelBool::from(
-                    self.patterns.get(parameter)?.is_match(text?),
-                )));
+                let matches = self.patterns.get(parameter)?.is_match(text?);
+                return Some(CowVal::owned(CelBool::from(matches)));
             }
             CHECK_LENGTH if text.is_some_and(|text| text.len() > parameter) => usize::MAX,
-            CHECK_DURATION
-                if text.is_some_and(|text| {
-                    !WHOLE_DURATION.as_ref().is_some_and(|whole| whole.is_match(text))
-                }) =>
-            {
-                return None;
-            }
+            CHECK_DURATION if text.is_some_and(|text| !is_duration(text)) => return None,
             CHECK_INDEX if value.downcast_ref::<CelDouble>().is_some() => return None,
             CHECK_LENGTH | CHECK_DURATION | CHECK_INDEX => 0,
-            CHARGE_UNLESS_COLLECTION if value.downcast_ref::<CelMap>().is_some() => 0,
-            CHARGE_UNLESS_COLLECTION
-                if value.downcast_ref::<CelList>().is_some() && parameter == 1 =>
-            {
-                0
-            }
+            CHARGE_UNLESS_COLLECTION if is_free => 0,
             CHARGE_UNLESS_COLLECTION => size(value.as_ref(), left),
             CHARGE_ITERATIONS => {
                 let iterations = value.as_sizer().map_or(0, |sizer| *sizer.size().inner() as usize);
@@ -340,10 +321,8 @@ fn size(value: &dyn Val, enough: usize) -> usize {
         list.inner().iter().all(|item| add(0, item.as_ref()));
     } else if let Some(map) = value.downcast_ref::<CelMap>() {
         map.inner().iter().all(|(key, member)| {
-            add(
-                if let CelMapKey::String(key) = key { key.inner().len() } else { 0 },
-                member.as_ref(),
-            )
+            let key_bytes = if let CelMapKey::String(key) = key { key.inner().len() } else { 0 };
+            add(key_bytes, member.as_ref())
         });
     } else if let Some(inner) = value.downcast_ref::<CelOptional>().and_then(CelOptional::inner) {
         add(0, inner);

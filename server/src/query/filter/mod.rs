@@ -58,32 +58,24 @@ impl Filter {
         }
         let parser =
             PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);
-        let parsed = parser
-            .max_recursion_depth(MAX_DEPTH as u16)
-            .error_recovery_limit(1)
-            .parse(text)
-            .map_err(|errors| {
-                let first = errors.errors.iter().min_by_key(|error| (error.pos.0 < 1, error.pos));
-                let ((line, column), message) =
-                    first.map_or(((1, 1), ""), |error| (error.pos, &error.msg));
-                let message = &message[..message.floor_char_boundary(200)];
-                format!(
-                    "at line {}, column {}: {}",
-                    line.max(1),
-                    column.max(1),
-                    message.replace(char::is_control, " ")
-                )
-            })?;
+        let parser = parser.max_recursion_depth(MAX_DEPTH as u16).error_recovery_limit(1);
+        let parsed = parser.parse(text).map_err(|errors| {
+            let first = errors.errors.iter().min_by_key(|error| (error.pos.0 < 1, error.pos));
+            let ((line, column), message) = first.map_or(((1, 1), ""), |e| (e.pos, &e.msg));
+            let message = message.replace(char::is_control, " ");
+            format!("at line {}, column {}: {message:.200}", line.max(1), column.max(1))
+        })?;
         let inputs = check::check(&parsed, text)?;
         let (metered, patterns, size) = meter::instrument(parsed)?;
+        let (size, failures) = (size + 2 * text.len(), Mutex::default());
         Ok(Self {
             text: text.into(),
             digest: Digest::of(text),
             metered,
             patterns,
-            size: size + 2 * text.len(),
+            size,
             inputs,
-            failures: Mutex::default(),
+            failures,
         })
     }
 
@@ -112,8 +104,9 @@ impl Filter {
         };
         let mut failures = self.failures.lock();
         if failures.0 == 0 {
+            let filter = &self.text[..self.text.floor_char_boundary(200)];
             tracing::info!(
-                filter = &self.text[..self.text.floor_char_boundary(200)],
+                filter,
                 problem,
                 "a filter failed on an object, which so does not match"
             );
@@ -161,11 +154,8 @@ pub(crate) fn equivalent_filter(path: &str, equal: bool, value: &str) -> String 
         true => format!(".{optional}{step}"),
         false => format!("[{optional}{}]", serde_json::Value::from(step)),
     });
-    let field = format!(
-        "object{}{}",
-        String::from_iter(steps),
-        if may_be_absent { r#".orValue("")"# } else { "" }
-    );
+    let default = if may_be_absent { r#".orValue("")"# } else { "" };
+    let field = format!("object{}{default}", String::from_iter(steps));
     let may_be_no_string = value.parse::<f64>().is_ok() || value.parse::<bool>().is_ok();
     let field = if may_be_no_string { format!("string({field})") } else { field };
     format!("{field} {} {}", if equal { "==" } else { "!=" }, serde_json::Value::from(value))

@@ -15,10 +15,10 @@ use crate::{
     auth::GrantStatus,
     cache::{Condition, Dependency, Event, LastCondition, Seq, Signal, Update, Wake},
     error::Error,
-    model::{ResourceRef, ResourceVersion},
+    model::ResourceRef,
     quota::{Permit, limit},
     service::{
-        Ack, Call, Mode,
+        Ack, Call, Gateway, Mode,
         attachment::{Attachment, ResolvedQuery, Retry},
     },
 };
@@ -79,37 +79,28 @@ impl References {
         select: impl Fn(&ReferenceKey, Option<&Attachment>) -> Option<T>,
     ) -> impl Iterator<Item = (T, ReferenceStatus)> {
         let (now, age) = (Instant::now(), self.call.opened_at.elapsed().as_secs());
-        self.table.sorted().filter_map(
-            move |(key, expires, Reference { condition, attached, fired })| {
-                let attachment = attached.as_ref().map(|(_, attachment)| attachment);
-                let selected = select(key, attachment)?;
-                let status = ReferenceStatus {
-                    key: key.clone(),
-                    condition: condition
-                        .get()
-                        .cloned()
-                        .or_else(|| attachment?.informer.cache().lock().condition()),
-                    lease: expires.map(|at| at - now),
-                    fired: fired.map(|(at, cause)| {
-                        (Duration::from_secs(age.saturating_sub(at.into())), cause)
-                    }),
-                    is_behind: attached
-                        .as_ref()
-                        .is_some_and(|(dependency, _)| dependency.is_behind()),
-                };
-                Some((selected, status))
-            },
-        )
+        self.table.sorted().filter_map(move |(key, expires, reference)| {
+            let (dependency, attachment) = reference.attached.as_ref().map(|(d, a)| (d, a)).unzip();
+            let selected = select(key, attachment)?;
+            let informer_condition = || attachment?.informer.cache().lock().condition();
+            let ago = |at: u32| Duration::from_secs(age.saturating_sub(at.into()));
+            let status = ReferenceStatus {
+                key: key.clone(),
+                condition: reference.condition.get().cloned().or_else(informer_condition),
+                lease: expires.map(|at| at - now),
+                fired: reference.fired.map(|(at, cause)| (ago(at), cause)),
+                is_behind: dependency.is_some_and(Dependency::is_behind),
+            };
+            Some((selected, status))
+        })
     }
 
     pub fn awaited_kinds(&self) -> impl Iterator<Item = ResourceRef> {
         self.detached.iter().filter_map(|id| Some(self.table.key(*id)?.query().resource_ref()))
     }
 
-    pub(super) fn apply(
-        &mut self,
-        CheckedRequest { id, observer, mode, lease, items }: CheckedRequest,
-    ) {
+    pub(super) fn apply(&mut self, request: CheckedRequest) {
+        let CheckedRequest { id, observer, mode, lease, items } = request;
         let listed = items.iter().map(|(key, _)| key);
         let dropped = match mode {
             Mode::Replace => self.table.all_except(&observer, &listed.collect()),
@@ -139,20 +130,17 @@ impl References {
         expires: Option<Instant>,
         resolved: Option<ResolvedQuery>,
     ) -> Result<(), Error> {
+        let Gateway { limits, .. } = &*self.call.gateway;
+        let limit = limit!(limits.references_per_stream, "references");
         if self.table.find(key).is_none() {
-            let limits = &self.call.gateway.limits;
-            if self.table.len() >= limits.references_per_stream {
-                return Err(
-                    limit!(limits.references_per_stream, "references").exceeded("the stream")
-                );
-            }
+            (self.table.len() < limit.max)
+                .then_some(())
+                .ok_or_else(|| limit.exceeded("the stream"))?;
             self.permit.grow(key.weight())?;
         }
-        if let Some(id) = self.table.put(key.clone(), expires, Reference::default) {
-            self.set_attachment(
-                id,
-                resolved.map(|query| query.attach(&self.call.gateway)).transpose()?,
-            );
+        if let Some(id) = self.table.put(key.clone(), expires) {
+            let attachment = resolved.map(|query| query.attach(&self.call.gateway)).transpose()?;
+            self.set_attachment(id, attachment);
         }
         Ok(())
     }
@@ -250,7 +238,7 @@ impl References {
                 if let Some(changed) = condition.and_then(|now| reference.condition.update(now)) {
                     self.outbox.push(TrackEvent::Condition(key.clone(), changed, position.clone()));
                 }
-                for (subject, seq) in signals.into_iter().filter_map(|s| subject(s, attachment)) {
+                for (subject, seq) in signals.into_iter().map(|s| subject(s, attachment)) {
                     reference.fired =
                         Some((self.call.opened_at.elapsed().as_secs() as u32, subject.cause));
                     self.outbox.trigger(key, subject, seq, &position);
@@ -289,11 +277,7 @@ impl References {
         if let Some((key, reference)) = self.table.get_mut(id)
             && let Some(changed) = reference.condition.update(condition)
         {
-            self.outbox.push(TrackEvent::Condition(
-                key.clone(),
-                changed,
-                ResourceVersion::default(),
-            ));
+            self.outbox.push(TrackEvent::Condition(key.clone(), changed, Default::default()));
         }
     }
 
@@ -303,22 +287,15 @@ impl References {
     }
 }
 
-fn subject(signal: Signal, attachment: &Attachment) -> Option<(Subject, Option<Seq>)> {
+fn subject(signal: Signal, attachment: &Attachment) -> (Subject, Option<Seq>) {
     let Attachment { informer, selection, .. } = attachment;
-    let subject = |cause, namespace: &str, name: &str| Subject {
-        cause,
-        resource: informer.resource().clone(),
-        namespace: namespace.into(),
-        name: name.into(),
+    let (cause, object, seq) = match &signal {
+        Signal::CatchUp => (Cause::CatchUp, None, None),
+        Signal::Changed(Event::Added(object), seq) => (Cause::Added, Some(object), *seq),
+        Signal::Changed(Event::Modified(object), seq) => (Cause::Modified, Some(object), *seq),
+        Signal::Changed(event, seq) => (Cause::Deleted, event.object(), *seq),
     };
-    let (cause, object, seq) = match signal {
-        Signal::CatchUp => {
-            return Some((subject(Cause::CatchUp, &selection.namespace, &selection.name), None));
-        }
-        Signal::Changed(Event::Added(object), seq) => (Cause::Added, object, seq),
-        Signal::Changed(Event::Modified(object), seq) => (Cause::Modified, object, seq),
-        Signal::Changed(Event::Deleted(object, _), seq) => (Cause::Deleted, object, seq),
-        Signal::Changed(..) => return None,
-    };
-    Some((subject(cause, object.namespace(), object.name()), seq))
+    let namespace = object.map_or(&*selection.namespace, |object| object.namespace()).into();
+    let name = object.map_or(&*selection.name, |object| object.name()).into();
+    (Subject { cause, resource: informer.resource().clone(), namespace, name }, seq)
 }

@@ -26,7 +26,7 @@ pub(super) struct Table<T> {
     leases: BTreeSet<(Instant, Id)>,
 }
 
-impl<T> Table<T> {
+impl<T: Default> Table<T> {
     pub fn new() -> Self {
         Self { rows: Slab::new(), ids: BTreeMap::new(), leases: BTreeSet::new() }
     }
@@ -40,10 +40,8 @@ impl<T> Table<T> {
     }
 
     pub fn sorted(&self) -> impl Iterator<Item = (&Key, Option<Instant>, &T)> {
-        self.ids
-            .values()
-            .filter_map(|id| self.rows.get(*id as usize))
-            .map(|row| (&row.key, row.expires, &row.value))
+        let rows = self.ids.values().filter_map(|id| self.rows.get(*id as usize));
+        rows.map(|row| (&row.key, row.expires, &row.value))
     }
 
     pub fn find(&self, key: &Key) -> Option<Id> {
@@ -59,15 +57,11 @@ impl<T> Table<T> {
     }
 
     /// Adds a reference or renews its lease. Returns its id if it is new.
-    pub fn put(
-        &mut self,
-        key: Key,
-        expires: Option<Instant>,
-        new: impl FnOnce() -> T,
-    ) -> Option<Id> {
+    pub fn put(&mut self, key: Key, expires: Option<Instant>) -> Option<Id> {
         let existing = self.find(&key);
         let id = existing.unwrap_or_else(|| {
-            let id = self.rows.insert(Row { key: key.clone(), expires: None, value: new() }) as Id;
+            let id = self.rows.insert(Row { key: key.clone(), expires: None, value: T::default() })
+                as Id;
             self.ids.insert(key, id);
             id
         });
@@ -105,28 +99,24 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::query::RawQuery;
 
     #[test]
     fn random_operations_agree_with_a_model() {
         // Some of these are prefixes of others, as text.
-        let observers = [("", "a", ""), ("", "a", "b"), ("", "ab", ""), ("a", "a", "")].map(
-            |(namespace, name, kind)| {
-                Arc::new(Observer {
-                    namespace: namespace.into(),
-                    name: name.into(),
-                    kind: kind.into(),
-                })
-            },
-        );
+        let observers = [["", "a", ""], ["", "a", "b"], ["", "ab", ""], ["a", "a", ""]];
+        let observers = observers.map(|texts| texts.map(Into::into));
+        let observers =
+            observers.map(|[namespace, name, kind]| Arc::new(Observer { namespace, name, kind }));
         let key = |(observer, name): (usize, u8)| {
             Key::new(
                 &observers[observer],
-                &crate::query::RawQuery { name: name.to_string(), ..Default::default() },
+                &RawQuery { name: name.to_string(), ..Default::default() },
             )
         };
         let (mut rng, mut now) = (fastrand::Rng::with_seed(5), Instant::now());
         let (mut table, mut model) =
-            (Table::new(), BTreeMap::<(usize, u8), Option<Instant>>::new());
+            (Table::<()>::new(), BTreeMap::<(usize, u8), Option<Instant>>::new());
         for _ in 0..5000 {
             let pick = (rng.usize(..observers.len()), rng.u8(..5));
             match rng.u8(..7) {
@@ -150,7 +140,7 @@ mod tests {
                 _ => {
                     let expires = rng.bool().then(|| now + Duration::from_secs(rng.u64(1..5)));
                     assert_eq!(
-                        table.put(key(pick), expires, || ()).is_some(),
+                        table.put(key(pick), expires).is_some(),
                         model.insert(pick, expires).is_none()
                     );
                 }
