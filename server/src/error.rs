@@ -42,8 +42,7 @@ impl Error {
         const MAX_MESSAGE_BYTES: usize = 900;
         let mut message = message.into();
         if message.len() > MAX_MESSAGE_BYTES {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-            message.push_str("...");
+            message.replace_range(message.floor_char_boundary(MAX_MESSAGE_BYTES).., "...");
         }
         Self { reason, message, violations: Vec::new(), retry_after: None }
     }

@@ -42,11 +42,8 @@ pub fn resource_names(input: &[u8]) {
         short_names: vec!["ms".into()],
         watchable: true,
     };
-    let mapper = RestMapper {
-        served: vec![served],
-        unreachable: vec![("dead.example.com".into(), "v1".into())],
-        provisional: false,
-    };
+    let unreachable = vec![("dead.example.com".into(), "v1".into())];
+    let mapper = RestMapper { served: vec![served], unreachable, provisional: false };
     let text = String::from_utf8_lossy(input);
     let (api_version, kind) = text.split_once(' ').unwrap_or_default();
     for (reference, name) in [

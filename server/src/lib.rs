@@ -10,34 +10,22 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The modules form layers, and each uses only those that are declared before it.
+//! The modules form one-way layers, which `docs/architecture.md` lists in order.
 
-// Errors, limits and counters.
-mod error;
-mod metrics;
-mod quota;
-
-// Objects and kinds; what callers ask of them; their store and history. None of these does I/O.
-mod model;
-mod query;
-
-mod cache;
-
-// The apiserver's side.
-mod upstream;
-
-// The callers' side.
-mod auth;
-mod service;
-
-mod net;
-
-mod grpc;
-
-// Probes, settings and assembly.
 mod admin;
+mod auth;
+mod cache;
 mod config;
+mod error;
+mod grpc;
+mod metrics;
+mod model;
+mod net;
+mod query;
+mod quota;
 mod server;
+mod service;
+mod upstream;
 
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

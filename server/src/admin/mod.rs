@@ -18,6 +18,7 @@ use crate::{grpc::Health, net::Listener, service::Gateway};
 
 const MAX_CONNECTIONS: usize = 256;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const NOT_READY: &str = "waiting for the apiserver or --warm kinds, or draining";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 struct Admin {
@@ -64,10 +65,7 @@ impl Admin {
             }
             "/healthz" => plain(StatusCode::OK, "ok"),
             "/readyz" if self.health.is_serving() => plain(StatusCode::OK, "ok"),
-            "/readyz" => plain(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "waiting for the apiserver or --warm kinds, or draining",
-            ),
+            "/readyz" => plain(StatusCode::SERVICE_UNAVAILABLE, NOT_READY),
             "/metrics" => self.metrics().await.unwrap_or_else(|| {
                 plain(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics")
             }),

@@ -48,13 +48,9 @@ pub(crate) struct Dependency {
 }
 
 impl Dependency {
-    pub fn new(
-        cache: SharedCache,
-        selection: Arc<Selection>,
-        waker: Arc<dyn Wake>,
-        token: u32,
-    ) -> Self {
-        let slot = cache.lock().slots.add_dependency(selection, waker, token);
+    /// `waker` is woken with `id`.
+    pub fn new(cache: SharedCache, wanted: Arc<Selection>, waker: Arc<dyn Wake>, id: u32) -> Self {
+        let slot = cache.lock().slots.add_dependency(wanted, waker, id);
         Self { cache, slot, state: State::Loading }
     }
 

@@ -52,13 +52,13 @@ impl Evaluator {
 
     /// An object on which the filter fails does not match.
     pub fn matches(&self, filter: &Filter, object: &Object) -> bool {
-        let Ok(matches) =
-            self.matches.get_or_insert_with(&(filter.digest(), object.digest()), || {
-                let result = filter.evaluate(object.body(), self.max_filter_cost);
-                self.metrics.filter_evaluations.inc();
-                self.metrics.filter_errors.inc_by(result.is_none().into());
-                Ok::<_, Infallible>(result.unwrap_or(false))
-            });
+        let inputs = (filter.digest(), object.digest());
+        let Ok(matches) = self.matches.get_or_insert_with(&inputs, || {
+            let result = filter.evaluate(object.body(), self.max_filter_cost);
+            self.metrics.filter_evaluations.inc();
+            self.metrics.filter_errors.inc_by(result.is_none().into());
+            Ok::<_, Infallible>(result.unwrap_or(false))
+        });
         matches
     }
 

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::oneshot, task::JoinSet, time::sleep};
+use tokio::{task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::{Call, Gateway, request::Subscription, watcher::Watcher};
 use crate::{
@@ -19,12 +20,11 @@ pub(crate) async fn keep_warm(
     kinds: &[String],
     ready: impl Future<Output = ()>,
 ) {
-    let mut keepers = JoinSet::new();
-    let mut loads = Vec::new();
+    let (mut keepers, mut loads) = (JoinSet::new(), Vec::new());
     for kind in kinds {
-        let (loaded, load) = oneshot::channel();
-        keepers.spawn(keep(gateway.clone(), ResourceRef::Kubectl(kind.into()), loaded));
-        loads.push(load);
+        let loaded = CancellationToken::new();
+        keepers.spawn(keep(gateway.clone(), ResourceRef::Kubectl(kind.into()), loaded.clone()));
+        loads.push(loaded.cancelled_owned());
     }
     let mut answer = gateway.discovery.fresh().await;
     while answer.mapper().is_none() {
@@ -35,25 +35,21 @@ pub(crate) async fn keep_warm(
     std::future::pending().await
 }
 
-async fn keep(gateway: Arc<Gateway>, kind: ResourceRef, loaded: oneshot::Sender<()>) {
-    let mut loaded = Some(loaded);
+async fn keep(gateway: Arc<Gateway>, kind: ResourceRef, loaded: CancellationToken) {
     loop {
         let (query, client) = (Query::nothing(kind.clone()), ClientState::resuming(""));
         let subscription = Subscription { query, client, wait_for_kind: true };
         let mut watcher = Watcher::new(Call::internal(&gateway), subscription, None);
-        let error = loop {
-            match watcher.next().await {
-                Ok(batch) => batch.events.iter().for_each(|event| match event {
-                    Event::Synced(_) => drop(loaded.take().map(|loaded| loaded.send(()))),
-                    Event::Condition(Condition::Pending(error)) => {
-                        tracing::warn!(%error, "waiting to warm {kind}");
-                    }
-                    _ => {}
-                }),
-                Err(error) => break error,
+        let cannot_warm = |error: &_| tracing::warn!(%error, "cannot warm {kind}");
+        while let Ok(batch) = watcher.next().await.inspect_err(cannot_warm) {
+            match batch.events.last() {
+                Some(Event::Synced(_)) => loaded.cancel(),
+                Some(Event::Condition(Condition::Pending(error))) => {
+                    tracing::warn!(%error, "waiting to warm {kind}");
+                }
+                _ => {}
             }
-        };
-        tracing::warn!(%error, "cannot warm {kind}");
+        }
         sleep(RETRY).await;
     }
 }

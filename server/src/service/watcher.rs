@@ -155,13 +155,9 @@ impl Watcher {
             Subscriber::new(cache.clone(), selection.clone(), query, client, self.wakes.clone());
         let (resource, cache, slot) = (resource.clone(), cache.clone(), subscriber.slot());
         self.publish(Some(Position { resource, selection, cache, slot }));
-        self.state = State::Attached(Attached {
-            subscriber,
-            attachment,
-            grant_changes: self.call.grant_changes(),
-            check_at: None,
-            batching: Batching::default(),
-        });
+        let (grant_changes, batching) = (self.call.grant_changes(), Batching::default());
+        let attached = Attached { subscriber, attachment, grant_changes, check_at: None, batching };
+        self.state = State::Attached(attached);
     }
 
     /// Leaves the informer, for that reason or with `None` because the grant was revoked.

@@ -126,7 +126,10 @@ impl ApiReviewer {
         Self { api, metrics, audiences, bad_token_rate, limiter, state }
     }
 
-    #[allow(clippy::useless_conversion, reason = "`token` is an Option in older k8s-openapi versions")]
+    #[allow(
+        clippy::useless_conversion,
+        reason = "`token` is an Option in older k8s-openapi versions"
+    )]
     async fn user_of(&self, token: &str) -> Result<Option<UserInfo>, Error> {
         // The apiserver's own audience has no known name, so it takes a review that names none.
         let configured = Some(self.audiences.clone()).filter(|audiences| !audiences.is_empty());

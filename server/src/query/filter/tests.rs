@@ -64,20 +64,9 @@ fn a_bad_filter_says_what_and_where() {
             run(text)
         );
     }
-    for text in [
-        "1",
-        "'x'",
-        "object",
-        "object.metadata.name",
-        "object.a + 1",
-        "size(object.a)",
-        "object.a.map(x, x)",
-        "true ? 1 : 2",
-    ] {
-        assert!(
-            Filter::compile(text).is_err_and(|problem| problem.contains("not a boolean")),
-            "{text}"
-        );
+    let values = ["1", "'x'", "object", "object.metadata.name", "object.a + 1", "size(object.a)"];
+    for text in values.into_iter().chain(["object.a.map(x, x)", "true ? 1 : 2"]) {
+        assert!(run(text).is_err_and(|problem| problem.contains("not a boolean")), "{text}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Observer, ReferenceKey};
+use super::{Observer, ReferenceKey as Key};
 use crate::{
     cache::{Batch, Condition, Seq},
     metrics::Metrics,
@@ -19,9 +19,9 @@ const MAX_REFERENCES: usize = 16;
 pub(crate) enum TrackEvent {
     Ack(Ack),
     /// For one observer: the references that matched, and the version that the cache had reached.
-    Trigger(Vec<ReferenceKey>, Subject, ResourceVersion),
-    Expired(ReferenceKey),
-    Condition(ReferenceKey, Condition, ResourceVersion),
+    Trigger(Vec<Key>, Subject, ResourceVersion),
+    Expired(Key),
+    Condition(Key, Condition, ResourceVersion),
 }
 
 /// What happened to which object.
@@ -47,7 +47,7 @@ impl TrackEvent {
         128 + match self {
             Self::Ack(ack) => ack.size(),
             Self::Trigger(keys, subject, _) => {
-                keys.iter().map(ReferenceKey::size).sum::<usize>() + subject.name.len()
+                keys.iter().map(Key::size).sum::<usize>() + subject.name.len()
             }
             Self::Expired(key)
             | Self::Condition(key, Condition::Loaded | Condition::Relisted, _) => key.size(),
@@ -79,14 +79,8 @@ impl Outbox {
         self.events.push_back(event);
     }
 
-    /// `seq` identifies the change in its informer's history.
-    pub fn trigger(
-        &mut self,
-        key: &ReferenceKey,
-        subject: Subject,
-        seq: Option<Seq>,
-        position: &ResourceVersion,
-    ) {
+    /// `seq` identifies the change in its informer's history, and `at` is the cache's version.
+    pub fn trigger(&mut self, key: &Key, subject: Subject, seq: Option<Seq>, at: &ResourceVersion) {
         if let Some(seq) = seq {
             let change = (key.observer.clone(), subject.clone(), seq);
             let index = *self.triggers.entry(change).or_insert(self.events.len());
@@ -98,7 +92,7 @@ impl Outbox {
             }
         }
         self.metrics.triggers.inc();
-        self.push(TrackEvent::Trigger(vec![key.clone()], subject, position.clone()));
+        self.push(TrackEvent::Trigger(vec![key.clone()], subject, at.clone()));
     }
 
     /// One message's worth, if there is anything.
