@@ -9,6 +9,7 @@ mod examples;
 mod faults;
 mod informers;
 mod kinds;
+mod layers;
 mod limits;
 mod manual;
 mod narrowing;
