@@ -122,6 +122,11 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
+/// The message of an error's innermost cause.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
 /// An error and its causes on one line, without those that a wrapper already repeats.
 pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();

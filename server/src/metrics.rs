@@ -16,6 +16,8 @@ pub(crate) struct Metrics {
     snapshots: CounterVec<1>,
     refusals: CounterVec<1>,
     reviews: CounterVec<2>,
+    upstream_requests: CounterVec<1>,
+    upstream_bytes: CounterVec<1>,
     pub events: Counter,
     pub triggers: Counter,
     pub expiries: Counter,
@@ -42,6 +44,12 @@ impl Metrics {
         self.reviews.get_or_create_owned(&[("kind", kind), ("result", result)])
     }
 
+    /// The requests to the apiserver, and the bytes of their responses' bodies.
+    pub fn upstream(&self, verb: &'static str) -> (Counter, Counter) {
+        let of_verb = |counters: &CounterVec<1>| counters.get_or_create_owned(&[("verb", verb)]);
+        (of_verb(&self.upstream_requests), of_verb(&self.upstream_bytes))
+    }
+
     pub fn register(&self, registry: &mut Registry) {
         Reason::VARIANTS.iter().for_each(|reason| drop(self.refusals(*reason)));
         for result in ["accepted", "refused", "unanswered"] {
@@ -52,6 +60,8 @@ impl Metrics {
             ("calls", "Calls started", &self.calls),
             ("snapshots", "Snapshots started", &self.snapshots),
             ("refusals", "Calls, entries and references that ended in an error", &self.refusals),
+            ("upstream_requests", "Requests to the apiserver", &self.upstream_requests),
+            ("upstream_bytes", "Body bytes received from the apiserver", &self.upstream_bytes),
         ] {
             registry.register(name, help, counters.clone());
         }

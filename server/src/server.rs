@@ -48,7 +48,8 @@ pub enum StartError {
 /// A gateway that is bound but not serving yet.
 pub struct Server {
     config: Config,
-    api: Api,
+    api: Arc<Api>,
+    metrics: Arc<Metrics>,
     exposure: Exposure,
     certificates: Option<Arc<Certificates>>,
     listener: Listener,
@@ -66,12 +67,14 @@ impl Server {
         let certificates =
             config.tls.clone().map(|tls| Certificates::load(tls, exposure.auth == Auth::None));
         let certificates = certificates.transpose().map_err(StartError::Tls)?;
-        let api = Api::new(cluster).map_err(|error| StartError::Kubernetes(with_causes(&error)))?;
+        let metrics = Arc::<Metrics>::default();
+        let api = Api::new(cluster, metrics.clone()).await.map(Arc::new);
+        let api = api.map_err(|error| StartError::Kubernetes(with_causes(&*error)))?;
         let listener = resolved.bind().map_err(cannot_listen)?;
         let address = listener.address().map_err(cannot_listen)?;
         let admin =
             OptionFuture::from(config.admin_listen.as_ref().map(bind_admin)).await.transpose()?;
-        Ok(Self { config, api, exposure, certificates, listener, address, admin })
+        Ok(Self { config, api, metrics, exposure, certificates, listener, address, admin })
     }
 
     /// The bound address, with the port filled in.
@@ -87,10 +90,10 @@ impl Server {
     /// Serves until `shutdown`, then ends every stream with `DRAINING` and waits at most
     /// [`Config::drain_timeout`] for connections to close.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
-        let Self { config, api, exposure, certificates, listener, address, admin } = self;
+        let Self { config, api, metrics, exposure, certificates, listener, address, admin } = self;
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
-        let gateway = start_gateway(api, &config, exposure.auth, &stop);
+        let gateway = start_gateway(api, metrics, &config, exposure.auth, &stop);
         if let Some(certificates) = certificates.clone() {
             tokio::spawn(
                 stop.clone().run_until_cancelled_owned(certificates.reload_periodically()),
@@ -131,9 +134,14 @@ impl Server {
 }
 
 /// Its background work goes on until `stop`.
-fn start_gateway(api: Api, config: &Config, auth: Auth, stop: &CancellationToken) -> Arc<Gateway> {
+fn start_gateway(
+    api: Arc<Api>,
+    metrics: Arc<Metrics>,
+    config: &Config,
+    auth: Auth,
+    stop: &CancellationToken,
+) -> Arc<Gateway> {
     let &Config { history_bytes, linger, watch_timeout, ref limits, .. } = config;
-    let (api, metrics) = (Arc::new(api), Arc::<Metrics>::default());
     let (discovery, discovering) = Discovery::new(api.clone());
     tokio::spawn(stop.clone().run_until_cancelled_owned(discovering));
     let settings = upstream::Settings { history_bytes, linger, watch_timeout };

@@ -5,6 +5,7 @@ mod authorization;
 mod command_line;
 mod compatibility;
 mod conformance;
+mod connections;
 mod examples;
 mod faults;
 mod informers;

@@ -1,7 +1,10 @@
 //! HTTP requests to the apiserver, each with a deadline.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -9,19 +12,20 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{client::Body, core::Status};
-use tokio::{
-    sync::Mutex,
-    time::{self, Instant, timeout_at},
-};
+use tokio::time::{self, Instant, timeout_at};
+use tower::BoxError;
 
+use super::transport::Transport;
 use crate::{
-    error::{Error, Reason, with_causes},
+    error::{Error, Reason, root_cause},
+    metrics::Metrics,
     model,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
-const MIN_CLIENT_LIFE: Duration = Duration::from_secs(1);
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The checks of `/readyz` that fail only until the apiserver has started.
+const STARTUP_CHECKS: [&str; 3] = ["poststarthook/", "informer-sync", "autoregister-completion"];
 
 /// Why a request or a watch failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +54,16 @@ impl Failure {
     fn status(code: u16, message: String, retry_after_seconds: u32) -> Self {
         let delay = Duration::from_secs(retry_after_seconds.into()).min(MAX_RETRY_AFTER);
         Self::Status { code, message, retry_after: Some(delay).filter(|d| !d.is_zero()) }
+    }
+
+    fn of_response(head: &http::response::Parts, body: &[u8]) -> Self {
+        let Status { message, details, .. } = serde_json::from_slice(body).unwrap_or_default();
+        let reason = head.status.canonical_reason().unwrap_or_default();
+        let message = if message.is_empty() { reason.into() } else { message };
+        let header =
+            head.headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
+        let seconds = header.or(details.map(|d| d.retry_after_seconds)).unwrap_or(0);
+        Self::status(head.status.as_u16(), message, seconds)
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -87,22 +101,20 @@ impl From<Status> for Failure {
 }
 
 pub(crate) struct Api {
-    config: kube::Config,
-    client: Mutex<(kube::Client, Instant)>,
-    /// Set when the client's pooled connections may be silently dead, or its credentials old.
-    needs_rebuild: AtomicBool,
+    transport: Transport,
+    /// Whether `/readyz` has ever let the gateway in.
+    may_read_readyz: AtomicBool,
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
-        // kube would otherwise retry for minutes, during which subscribers would look live.
-        config.default_retry = false;
-        config.disable_compression = true;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
+    /// Runs the credential plugin, if there is one, but does not connect yet.
+    pub async fn new(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, BoxError> {
         let agent = concat!("watchgate/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(agent)));
-        let client = Mutex::new((config.clone().try_into()?, Instant::now()));
-        Ok(Self { config, client, needs_rebuild: AtomicBool::new(false) })
+        Ok(Self {
+            transport: Transport::new(config, metrics).await?,
+            may_read_readyz: false.into(),
+        })
     }
 
     pub fn get(path: &str) -> http::request::Builder {
@@ -115,42 +127,47 @@ impl Api {
         request: http::Result<Request<Body>>,
         timeout: Duration,
     ) -> Result<Response<Body>, Failure> {
-        let request = request.map_err(|error| Failure::Transport(error.to_string()))?;
-        let response = time::timeout(timeout, async { self.client().await.send(request).await })
-            .await
-            .map_err(|_| self.timed_out())?
-            .map_err(|error| Failure::Transport(root_cause(&error)))?;
+        let response = self.send(request, timeout).await?;
         if response.status().is_success() || response.status() == StatusCode::NOT_MODIFIED {
             return Ok(response);
         }
-        if response.status() == StatusCode::UNAUTHORIZED {
-            self.needs_rebuild.store(true, Ordering::Relaxed);
-        }
         let (head, body) = response.into_parts();
-        let body = self.read_all(body, CONNECT_TIMEOUT, 1 << 20).await.unwrap_or_default();
-        let Status { message, details, .. } = serde_json::from_slice(&body).unwrap_or_default();
-        let reason = head.status.canonical_reason().unwrap_or_default();
-        let message = if message.is_empty() { reason.into() } else { message };
-        let header =
-            head.headers.get(header::RETRY_AFTER).and_then(|v| v.to_str().ok()?.parse().ok());
-        let seconds = header.or(details.map(|d| d.retry_after_seconds)).unwrap_or(0);
-        Err(Failure::status(head.status.as_u16(), message, seconds))
+        let body = self.read_all(body, ERROR_BODY_TIMEOUT, 1 << 20).await.unwrap_or_default();
+        Err(Failure::of_response(&head, &body))
     }
 
-    /// A starting apiserver answers before it knows its CRDs and RBAC rules.
+    /// Whether the apiserver has finished starting. Before that it serves requests without knowing
+    /// its CRDs and RBAC rules. Later trouble, such as a shutdown delay, does not change those.
     pub async fn is_ready(&self, timeout: Duration) -> Result<bool, Failure> {
-        match self.open(Request::get("/readyz").body(Body::empty()), timeout).await {
-            Ok(response) => {
-                self.read_all(response.into_body(), timeout, 1 << 20).await.map(|_| true)
-            }
-            Err(Failure::Status { code, retry_after: None, .. }) => Ok(code < 500),
-            Err(failure) => Err(failure),
+        let request = Request::get("/readyz").body(Body::empty());
+        let (head, body) = self.send(request, timeout).await?.into_parts();
+        let body = self.read_all(body, timeout, 1 << 20).await?;
+        if head.status.is_success() {
+            self.may_read_readyz.store(true, Ordering::Relaxed);
+            return Ok(true);
         }
+        match Failure::of_response(&head, &body) {
+            failure if failure.retry_after().is_some() => Err(failure),
+            // RBAC guards this path too, so losing access to it is a sign of a restart.
+            Failure::Status { code: 403, .. } => Ok(!self.may_read_readyz.load(Ordering::Relaxed)),
+            Failure::Status { code: ..500, .. } => Ok(true),
+            _ => Ok(has_started(&String::from_utf8_lossy(&body))),
+        }
+    }
+
+    async fn send(
+        &self,
+        request: http::Result<Request<Body>>,
+        timeout: Duration,
+    ) -> Result<Response<Body>, Failure> {
+        let request = request.map_err(|error| Failure::Transport(error.to_string()))?;
+        let sent = time::timeout(timeout, self.transport.send(request)).await;
+        sent.map_err(|_| Failure::Timeout)?.map_err(|error| Failure::Transport(root_cause(&*error)))
     }
 
     /// The next chunk of a body, or `None` at its end.
     pub async fn read(&self, body: &mut Body, deadline: Instant) -> Result<Option<Bytes>, Failure> {
-        match timeout_at(deadline, body.frame()).await.map_err(|_| self.timed_out())? {
+        match timeout_at(deadline, body.frame()).await.map_err(|_| Failure::Timeout)? {
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
             Some(Err(error)) => Err(Failure::Transport(root_cause(&error))),
             None => Ok(None),
@@ -173,32 +190,24 @@ impl Api {
         }
         Ok(bytes)
     }
-
-    fn timed_out(&self) -> Failure {
-        self.needs_rebuild.store(true, Ordering::Relaxed);
-        Failure::Timeout
-    }
-
-    async fn client(&self) -> kube::Client {
-        let mut current = self.client.lock().await;
-        if current.1.elapsed() >= MIN_CLIENT_LIFE
-            && self.needs_rebuild.swap(false, Ordering::Relaxed)
-        {
-            current.1 = Instant::now();
-            // Building a client reads files and may run a credential plugin.
-            let config = self.config.clone();
-            match tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await {
-                Ok(Ok(client)) => current.0 = client,
-                Ok(Err(error)) => {
-                    tracing::warn!(error = with_causes(&error), "cannot reload credentials");
-                }
-                Err(_) => {}
-            }
-        }
-        current.0.clone()
-    }
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+/// Reads the report of a `/readyz` that failed, which has a line such as `[-]etcd failed` per check.
+fn has_started(report: &str) -> bool {
+    let mut failed = report.lines().filter_map(|line| line.strip_prefix("[-]")).peekable();
+    let is_startup = |check: &str| STARTUP_CHECKS.iter().any(|name| check.starts_with(name));
+    failed.peek().is_some() && !failed.any(is_startup)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_checks_of_a_starting_apiserver_make_it_not_ready() {
+        assert!(has_started("[+]informer-sync ok\n[-]shutdown failed: reason withheld\n"));
+        assert!(has_started("[-]etcd failed: reason withheld\n[-]kms-providers failed\n"));
+        assert!(!has_started("[-]etcd failed\n[-]poststarthook/rbac/bootstrap-roles failed\n"));
+        assert!(!has_started("Bad Gateway"));
+    }
 }

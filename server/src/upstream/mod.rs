@@ -1,6 +1,6 @@
 //! Everything that talks to the apiserver.
 //!
-//! kube provides the transport and credentials. Its `watcher` and reflector are not used: they
+//! kube provides the configuration and TLS. Its `watcher` and reflector are not used: they
 //! decode every object, block on slow readers and drop deletions.
 
 mod api;
@@ -14,6 +14,7 @@ mod retry;
 mod review;
 mod schema;
 mod singleflight;
+mod transport;
 mod watch;
 
 pub(crate) use api::Api;

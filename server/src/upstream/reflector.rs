@@ -266,7 +266,9 @@ mod tests {
     async fn an_informer_that_panics_detaches_its_subscribers_and_is_replaced() {
         let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", silent.local_addr().unwrap());
-        let api = Arc::new(Api::new(kube::Config::new(url.parse().unwrap())).unwrap());
+        let api = Arc::new(
+            Api::new(kube::Config::new(url.parse().unwrap()), Arc::default()).await.unwrap(),
+        );
         let (discovery, discovering) = Discovery::new(api.clone());
         tokio::spawn(discovering);
         let settings =

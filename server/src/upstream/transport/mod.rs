@@ -1,0 +1,164 @@
+//! Carries requests to the apiserver with the gateway's credentials, and renews those.
+
+mod dialer;
+mod exec;
+mod oidc;
+mod pool;
+mod traffic;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use http::{Request, Response, StatusCode};
+use jiff::Timestamp;
+use kube::{
+    client::{Body, ConfigExt},
+    config::ExecConfig,
+};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+use tower::{BoxError, ServiceBuilder};
+
+use self::traffic::Pools;
+use super::backoff::Backoff;
+use crate::{error::with_causes, metrics::Metrics};
+
+/// However soon credentials expire or are rejected, they are renewed at most this often.
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// Long enough for a plugin that has a person log in.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct Transport(Arc<Mutex<State>>);
+
+struct State {
+    /// Its `auth_info` has the latest credentials from `source`, in place of the source itself.
+    config: kube::Config,
+    source: Source,
+    metrics: Arc<Metrics>,
+    pools: Arc<Pools>,
+    client: Arc<kube::Client>,
+    expiry: Option<Timestamp>,
+    next_renewal: Instant,
+    backoff: Backoff,
+}
+
+/// Where credentials come from.
+enum Source {
+    /// The kubeconfig and the files that it names. kube reads a token file again each minute.
+    Kubeconfig,
+    Exec(Box<ExecConfig>),
+    Oidc(oidc::Provider),
+}
+
+impl Transport {
+    pub async fn new(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, BoxError> {
+        let user = &mut config.auth_info;
+        let overrides_plugin = user.auth_provider.is_some()
+            || user.password.is_some()
+            || user.token.is_some()
+            || user.token_file.is_some();
+        let plugin = user.exec.take().filter(|_| !overrides_plugin);
+        let (source, expiry) = match (user.auth_provider.take_if(|p| p.name == "oidc"), plugin) {
+            (Some(provider), _) => {
+                let provider = oidc::Provider { settings: provider.config };
+                user.token = provider.id_token().map(Into::into);
+                let expiry = provider.expiry();
+                (Source::Oidc(provider), expiry)
+            }
+            (None, Some(plugin)) => {
+                let expiry = exec::run(&plugin, user).await?;
+                (Source::Exec(plugin.into()), expiry)
+            }
+            (None, None) => (Source::Kubeconfig, None),
+        };
+        let pools = Pools::new(&config, metrics.clone())?;
+        let client = client(&config, pools.clone())?;
+        let (next_renewal, backoff) = (Instant::now(), Backoff::default());
+        let state = State { config, source, metrics, pools, client, expiry, next_renewal, backoff };
+        Ok(Self(Arc::new(Mutex::new(state))))
+    }
+
+    /// After a 401, the request is sent once more if there are newer credentials to be had.
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let (head, body) = request.into_parts();
+        let copy = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
+        let client = self.client(None).await?;
+        let response = client.send(Request::from_parts(head, body)).await?;
+        if let Some(copy) = copy.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
+            let renewed = self.client(Some(&client)).await?;
+            if !Arc::ptr_eq(&renewed, &client) {
+                return Ok(renewed.send(copy).await?);
+            }
+        }
+        Ok(response)
+    }
+
+    /// Renews the credentials first if they have expired, or are those of the `rejected` client.
+    async fn client(
+        &self,
+        rejected: Option<&Arc<kube::Client>>,
+    ) -> Result<Arc<kube::Client>, BoxError> {
+        let mut state = self.0.clone().lock_owned().await;
+        let is_due = state.expiry.is_some_and(|expiry| expiry <= Timestamp::now())
+            || rejected.is_some_and(|client| Arc::ptr_eq(client, &state.client));
+        if !is_due || Instant::now() < state.next_renewal {
+            return Ok(state.client.clone());
+        }
+        // In a task, so that a request that times out does not abort a slow plugin.
+        let renewal = tokio::spawn(async move {
+            let renewed = timeout(RENEWAL_TIMEOUT, state.renew()).await;
+            let mut delay = MIN_RENEWAL_INTERVAL;
+            match renewed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(()) => state.backoff.reset(),
+                Err(error) => {
+                    tracing::warn!(error = with_causes(&*error), "cannot reload credentials");
+                    delay = state.backoff.next(Some(delay));
+                }
+            }
+            state.next_renewal = Instant::now() + delay;
+            state.client.clone()
+        });
+        Ok(renewal.await?)
+    }
+}
+
+impl State {
+    async fn renew(&mut self) -> Result<(), BoxError> {
+        let mut config = self.config.clone();
+        let expiry = match &mut self.source {
+            Source::Kubeconfig => None,
+            Source::Exec(plugin) => exec::run(plugin, &mut config.auth_info).await?,
+            Source::Oidc(provider) => {
+                provider.refresh().await?;
+                config.auth_info.token = provider.id_token().map(Into::into);
+                provider.expiry()
+            }
+        };
+        // A certificate belongs to a connection. The old ones close when their requests have ended.
+        let (old, new) = (&self.config.auth_info, &config.auth_info);
+        let needs_new_connections = new.client_certificate.is_some()
+            || new.client_certificate_data != old.client_certificate_data;
+        let (mut pools, metrics) = (self.pools.clone(), self.metrics.clone());
+        // This reads files.
+        let build = move || {
+            if needs_new_connections {
+                pools = Pools::new(&config, metrics)?;
+            }
+            client(&config, pools.clone()).map(|client| (config, pools, client))
+        };
+        (self.config, self.pools, self.client) = tokio::task::spawn_blocking(build).await??;
+        self.expiry = expiry;
+        Ok(())
+    }
+}
+
+fn client(config: &kube::Config, pools: Arc<Pools>) -> Result<Arc<kube::Client>, BoxError> {
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .service_fn(move |request| pools.clone().send(request).boxed());
+    Ok(Arc::new(kube::Client::new(service, "")))
+}

@@ -1,0 +1,206 @@
+//! A pool of connections to the apiserver.
+//!
+//! hyper-util's pool does not fit: it opens a connection for each request in a burst before it
+//! knows that one would do, and it queues requests beyond the server's limit of concurrent streams
+//! behind watches that last minutes.
+
+use std::{
+    future::poll_fn,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::FutureExt;
+use http::{Request, Response, Uri, header};
+use hyper::{
+    body::Incoming,
+    client::conn::{TrySendError, http1, http2},
+};
+use hyper_util::{
+    client::legacy::connect::Connection as _,
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::client::Body;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tower::BoxError;
+
+use super::dialer::{Dialer, Stream};
+use crate::error::root_cause;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// An HTTP/2 connection is pinged after this much silence, and closed after as much again.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+/// HTTP/1.1 has no pings, so a connection that has been idle for longer may be dead unnoticed.
+const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each stream has a window of 2 MiB. This is so much more that unread streams block no others.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+
+pub(super) struct Pool {
+    dialer: Arc<Dialer>,
+    connections: Mutex<Vec<Arc<Connection>>>,
+    /// Whether the newest connection is HTTP/1.1, which requests cannot share.
+    is_http1: AtomicBool,
+    /// Held while dialing. It keeps the last failure, and its time, for the requests that waited.
+    dialing: tokio::sync::Mutex<Option<(Instant, String)>>,
+}
+
+enum Connection {
+    Http1 {
+        sender: tokio::sync::Mutex<http1::SendRequest<Body>>,
+        released_at: Mutex<Instant>,
+    },
+    Http2 {
+        sender: http2::SendRequest<Body>,
+        /// A task polls it. It is shared because only it knows the server's limit of streams.
+        driver: Arc<Mutex<http2::Connection<Stream, Body, TokioExecutor>>>,
+    },
+}
+
+/// One request's use of a connection. Keep it until the response's body has ended.
+pub(super) struct Lease(Arc<Connection>);
+
+impl Pool {
+    pub fn new(dialer: Arc<Dialer>) -> Self {
+        Self { dialer, connections: <_>::default(), is_http1: false.into(), dialing: None.into() }
+    }
+
+    pub async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<(Response<Incoming>, Lease), BoxError> {
+        let url = request.uri().clone();
+        loop {
+            let (lease, is_new) = self.lease().await?;
+            let mut error = match lease.0.send(&url, request).await {
+                Ok(response) => return Ok((response, lease)),
+                Err(error) => error,
+            };
+            // A connection that the server has just closed hands the request back unsent.
+            request = error.take_message().filter(|_| !is_new).ok_or_else(|| error.into_error())?;
+            self.connections.lock().retain(|connection| !Arc::ptr_eq(connection, &lease.0));
+        }
+    }
+
+    /// Also returns whether the connection was opened for this lease.
+    async fn lease(&self) -> Result<(Lease, bool), String> {
+        if let Some(lease) = self.reuse() {
+            return Ok((lease, false));
+        }
+        let asked_at = Instant::now();
+        let mut last_failure = self.dialing.lock().await;
+        if let Some(lease) = self.reuse() {
+            return Ok((lease, false));
+        }
+        if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > asked_at) {
+            return Err(error.clone());
+        }
+        let opened = if self.is_http1.load(Ordering::Relaxed) {
+            drop(last_failure);
+            self.open().await
+        } else {
+            self.open().await.inspect_err(|e| *last_failure = Some((Instant::now(), e.clone())))
+        };
+        opened.map(|lease| (lease, true))
+    }
+
+    fn reuse(&self) -> Option<Lease> {
+        let mut connections = self.connections.lock();
+        let leases = |connection: &Arc<Connection>| Arc::strong_count(connection) - 1;
+        connections.retain(|connection| connection.is_usable(leases(connection)));
+        connections.iter().find(|c| leases(c) < c.max_streams()).cloned().map(Lease)
+    }
+
+    async fn open(&self) -> Result<Lease, String> {
+        let opening = timeout(CONNECT_TIMEOUT, Connection::open(&self.dialer));
+        let opened = opening.await.map_err(|_| "connecting timed out")?;
+        let connection = Arc::new(opened.map_err(|error| root_cause(&*error))?);
+        self.is_http1.store(matches!(*connection, Connection::Http1 { .. }), Ordering::Relaxed);
+        self.connections.lock().push(connection.clone());
+        Ok(Lease(connection))
+    }
+}
+
+impl Connection {
+    async fn open(dialer: &Dialer) -> Result<Self, BoxError> {
+        let stream = dialer.dial().await?;
+        if !stream.connected().is_negotiated_h2() {
+            let (sender, driver) = http1::handshake(stream).await?;
+            tokio::spawn(driver);
+            return Ok(Self::Http1 { sender: sender.into(), released_at: Instant::now().into() });
+        }
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_INTERVAL)
+            .keep_alive_while_idle(true)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_max_send_streams(0)
+            .max_header_list_size(1 << 20)
+            .handshake(stream)
+            .await?;
+        let driver = Arc::new(Mutex::new(driver));
+        let polled = driver.clone();
+        tokio::spawn(poll_fn(move |context| polled.lock().poll_unpin(context)));
+        let connection = Self::Http2 { sender, driver };
+        // The limit comes with the server's first frame, and hyper has no way to await that.
+        while connection.max_streams() == 0 && connection.is_usable(0) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(connection)
+    }
+
+    fn max_streams(&self) -> usize {
+        match self {
+            Self::Http1 { .. } => 1,
+            Self::Http2 { driver, .. } => driver.lock().current_max_send_streams(),
+        }
+    }
+
+    fn is_usable(&self, leases: usize) -> bool {
+        match self {
+            Self::Http1 { released_at, .. } => {
+                leases > 0 || released_at.lock().elapsed() < HTTP1_IDLE_TIMEOUT
+            }
+            Self::Http2 { sender, .. } => !sender.is_closed(),
+        }
+    }
+
+    async fn send(
+        &self,
+        url: &Uri,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
+        match self {
+            Self::Http1 { sender, .. } => {
+                // HTTP/1.1 has the path in the request line, and the host in a header.
+                *request.uri_mut() =
+                    url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+                let host = url.authority().and_then(|host| host.as_str().parse().ok());
+                if let Some(host) = host {
+                    request.headers_mut().insert(header::HOST, host);
+                }
+                let mut sender = sender.lock().await;
+                // If the connection has closed, sending fails too, and returns the request.
+                sender.ready().await.ok();
+                sender.try_send_request(request).await
+            }
+            Self::Http2 { sender, .. } => {
+                *request.uri_mut() = url.clone();
+                request.headers_mut().remove(header::HOST);
+                sender.clone().try_send_request(request).await
+            }
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Connection::Http1 { released_at, .. } = &*self.0 {
+            *released_at.lock() = Instant::now();
+        }
+    }
+}
