@@ -149,7 +149,7 @@ fn start_gateway(
     let authorizer = (auth == Auth::Kubernetes).then(|| {
         let reviewer =
             ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
-        Authorizer::new(reviewer, config.auth_recheck)
+        Authorizer::new(reviewer, config.auth_recheck, config.per_caller_groups.clone())
     });
     Gateway::new(limits.clone(), metrics, authorizer, discovery, Schemas::new(api), informers)
 }

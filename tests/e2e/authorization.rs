@@ -23,7 +23,11 @@ pub fn in_default(kind: &Kind) -> pb::Query {
 }
 
 /// Whether Get, List, Watch, ReplaceWatches and Track allow it. `None` where they take no such query.
-async fn gateway_allows(caller: &Caller, query: &pb::Query, gettable: bool) -> [Option<bool>; 5] {
+pub async fn gateway_allows(
+    caller: &Caller,
+    query: &pb::Query,
+    gettable: bool,
+) -> [Option<bool>; 5] {
     let allowed = |error: Option<tonic::Status>| {
         error
             .inspect(|status| assert_eq!(reason(status), "PermissionDenied FORBIDDEN", "{query:?}"))

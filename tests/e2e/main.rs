@@ -16,6 +16,7 @@ mod manual;
 mod narrowing;
 mod reads;
 mod registrar;
+mod reviews;
 mod robustness;
 mod sdk;
 mod sdk_registrar;

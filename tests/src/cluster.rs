@@ -14,6 +14,7 @@ pub struct Cluster {
     pub authority: Authority,
     pub scratch: Scratch,
     pub port: u16,
+    apiserver_flags: Vec<String>,
     etcd_port: u16,
     /// A member of `system:masters`.
     pub admin_token: String,
@@ -28,16 +29,21 @@ impl Cluster {
     }
 
     pub async fn start() -> Self {
-        Self::start_on(tool("etcd-3.6")).await
+        Self::start_with_flags(&[]).await
+    }
+
+    /// With more flags for the apiserver.
+    pub async fn start_with_flags(flags: &[&str]) -> Self {
+        Self::start_on(tool("etcd-3.6"), flags).await
     }
 
     /// On etcd 3.4.16, where the apiserver has neither watch-lists nor consistent reads from its
     /// watch cache. This etcd comes prebuilt, so it needs no Go.
     pub async fn start_on_old_etcd() -> Self {
-        Self::start_on(tool("etcd")).await
+        Self::start_on(tool("etcd"), &[]).await
     }
 
-    async fn start_on(etcd_program: PathBuf) -> Self {
+    async fn start_on(etcd_program: PathBuf, flags: &[&str]) -> Self {
         let (authority, scratch) = (Authority::default(), Scratch::default());
         let serving = authority.server();
         let admin_token = format!("{:032x}", fastrand::u128(..));
@@ -59,6 +65,7 @@ impl Cluster {
             authority,
             scratch,
             port,
+            apiserver_flags: flags.iter().map(|flag| (*flag).into()).collect(),
             etcd_port,
             admin_token,
         };
@@ -99,7 +106,8 @@ impl Cluster {
                 "--token-auth-file",
                 &file("tokens.csv"),
             ])
-            .args(["--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount"]);
+            .args(["--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount"])
+            .args(&self.apiserver_flags);
         let (mut apiserver, api) =
             (Process::spawn(&mut command, file("apiserver.log")), self.api());
         eventually(async || {

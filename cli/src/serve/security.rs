@@ -26,6 +26,9 @@ pub struct Security {
     /// How soon a revoked permission or an expired token ends a stream
     #[arg(long, env = "WATCHGATE_AUTH_RECHECK", default_value_t = Period(Config::default().auth_recheck), value_parser = Period::whole_seconds, value_name = "DURATION")]
     auth_recheck: Period,
+    /// API groups whose lists depend on who asks; --auth kubernetes refuses queries for them
+    #[arg(long, env = "WATCHGATE_PER_CALLER_GROUPS", value_delimiter = ',', default_values_t = Config::default().per_caller_groups, value_name = "GROUPS")]
+    per_caller_groups: Vec<String>,
     /// The server's certificate chain in PEM; it is reloaded when it changes
     #[arg(long, env = "WATCHGATE_TLS_CERT", requires = "tls_key", value_name = "PATH")]
     tls_cert: Option<PathBuf>,
@@ -48,6 +51,7 @@ impl Security {
         });
         config.audiences = super::trimmed(&self.audience);
         config.auth_recheck = self.auth_recheck.0;
+        config.per_caller_groups = super::trimmed(&self.per_caller_groups);
         config.tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref()).map(|(certificate, key)| {
             let mut tls = Tls::new(certificate, key);
             tls.client_ca.clone_from(&self.client_ca);

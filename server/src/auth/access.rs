@@ -89,6 +89,10 @@ impl Access {
         Self { verb: Verb::Get, resource, namespace: "".into(), name: "".into(), selectors: None }
     }
 
+    pub fn group(&self) -> &str {
+        &self.resource.group
+    }
+
     /// The `resourceAttributes` of a SubjectAccessReview.
     pub fn attributes(&self) -> ResourceAttributes {
         let requirement = |term: &FieldTerm| {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Access, Credentials, User, Validity, cache::ReviewCache};
+use super::{Access, Credentials, Reuse, User, Validity, cache::ReviewCache};
 use crate::{
     error::{Error, Quoted, Reason},
     upstream::Reviewer,
@@ -16,12 +16,17 @@ pub(crate) struct Authorizer {
     reviewer: Arc<dyn Reviewer>,
     users: ReviewCache<Arc<User>>,
     permissions: ReviewCache<()>,
+    per_caller_groups: Vec<String>,
 }
 
 impl Authorizer {
-    pub fn new(reviewer: impl Reviewer + 'static, recheck: Duration) -> Self {
+    pub fn new(
+        reviewer: impl Reviewer + 'static,
+        recheck: Duration,
+        per_caller_groups: Vec<String>,
+    ) -> Self {
         let (users, permissions) = (ReviewCache::new(recheck), ReviewCache::new(recheck));
-        Self { reviewer: Arc::new(reviewer), users, permissions }
+        Self { reviewer: Arc::new(reviewer), users, permissions, per_caller_groups }
     }
 
     /// Credentials that were `accepted_before` are exempt from the rate limit on bad tokens.
@@ -29,6 +34,7 @@ impl Authorizer {
         &self,
         credentials: &Arc<Credentials>,
         accepted_before: bool,
+        reuse: Reuse,
     ) -> Result<(Arc<User>, Validity), Error> {
         if credentials.token.is_none() && credentials.certificate.is_none() {
             let message = "send a Kubernetes token as \"authorization: Bearer TOKEN\", or a client certificate";
@@ -40,7 +46,7 @@ impl Authorizer {
             self.reviewer.admit_new_token()?;
         }
         let review = || authenticate(self.reviewer.clone(), credentials.clone(), is_new);
-        self.users.get(&credentials.fingerprint, review).await?.ok_or_else(|| {
+        self.users.get(&credentials.fingerprint, reuse, review).await?.ok_or_else(|| {
             let message = match credentials.token {
                 Some(_) => "the apiserver does not accept the token: it is wrong, expired or for another audience",
                 None => "the client certificate has expired, is no longer trusted, or has no common name",
@@ -49,15 +55,23 @@ impl Authorizer {
         })
     }
 
-    /// Returns the first of the alternatives that the user is allowed.
+    /// Returns one of the alternatives that the user is allowed.
     pub async fn authorize<'a>(
         &self,
         user: &Arc<User>,
         alternatives: &'a [Access],
+        reuse: Reuse,
     ) -> Result<(&'a Access, Validity), Error> {
+        alternatives.first().map_or(Ok(()), |access| self.check_shareable(access.group()))?;
+        // Start with the one that was allowed last time, since the wider ones were denied then.
+        let was_allowed =
+            |access: &Access| self.permissions.was_accepted(&fingerprint(&(user, access)));
+        let known = alternatives
+            .iter()
+            .find(|a| was_allowed(a) && a.prerequisite().is_none_or(|p| was_allowed(&p)));
         let mut failure = None;
-        for access in alternatives {
-            match self.review_with_prerequisite(user, access).await {
+        for access in known.into_iter().chain(alternatives.iter().filter(|a| Some(*a) != known)) {
+            match self.review_with_prerequisite(user, access, reuse).await {
                 Ok(Some(validity)) => return Ok((access, validity)),
                 Ok(None) => {}
                 Err(error) => failure = Some(error),
@@ -72,23 +86,43 @@ impl Authorizer {
         }))
     }
 
+    fn check_shareable(&self, group: &str) -> Result<(), Error> {
+        if !self.per_caller_groups.iter().any(|listed| listed == group) {
+            return Ok(());
+        }
+        let message = format!(
+            "the API group {} shows each caller different objects, which a shared cache cannot do \
+             (--per-caller-groups); ask the apiserver directly",
+            Quoted(group)
+        );
+        Err(Error::new(Reason::Forbidden, message))
+    }
+
     async fn review_with_prerequisite(
         &self,
         user: &Arc<User>,
         access: &Access,
+        reuse: Reuse,
     ) -> Result<Option<Validity>, Error> {
-        match (self.review(user, access).await?, access.prerequisite()) {
-            (Some(first), Some(also)) => Ok(self.review(user, &also).await?.map(|v| v.and(first))),
+        match (self.review(user, access, reuse).await?, access.prerequisite()) {
+            (Some(first), Some(also)) => {
+                Ok(self.review(user, &also, reuse).await?.map(|v| v.and(first)))
+            }
             (validity, _) => Ok(validity),
         }
     }
 
-    async fn review(&self, user: &Arc<User>, access: &Access) -> Result<Option<Validity>, Error> {
+    async fn review(
+        &self,
+        user: &Arc<User>,
+        access: &Access,
+        reuse: Reuse,
+    ) -> Result<Option<Validity>, Error> {
         let review = || {
             let (reviewer, spec) = (self.reviewer.clone(), user.review_of(access.attributes()));
             async move { Ok(reviewer.review_access(spec).await?.then_some(())) }
         };
-        let outcome = self.permissions.get(&fingerprint(&(user, access)), review).await?;
+        let outcome = self.permissions.get(&fingerprint(&(user, access)), reuse, review).await?;
         Ok(outcome.map(|((), validity)| validity))
     }
 }

@@ -12,66 +12,125 @@ use crate::{
     upstream::Singleflight,
 };
 
-/// `Ok(None)` is a denial.
-type Outcome<V> = Result<Option<(V, Validity)>, Error>;
+/// How long a positive result in the cache is good enough.
+#[derive(Clone, Copy)]
+pub(crate) enum Reuse {
+    /// For a read, which needs it only now.
+    UntilExpiry,
+    /// For a stream, which needs the next result before this one expires.
+    UntilRenewal,
+}
 
 pub(super) struct ReviewCache<V> {
     recheck: Duration,
-    /// Each outcome, and until when it may be handed out.
-    outcomes: Singleflight<Hash, (Outcome<V>, Instant)>,
+    entries: Singleflight<Hash, Entry<V>>,
+}
+
+#[derive(Clone)]
+struct Entry<V> {
+    /// The latest verdict, or `None` for a denial. A review that fails leaves it as it was.
+    accepted: Option<(V, Validity)>,
+    failure: Option<Error>,
+    /// A denial or a failure is handed out until then.
+    retry_at: Instant,
+}
+
+impl<V> Entry<V> {
+    fn is_reusable(&self, reuse: Reuse, now: Instant) -> bool {
+        self.accepted.as_ref().is_some_and(|(_, validity)| match reuse {
+            Reuse::UntilExpiry => now < validity.until,
+            Reuse::UntilRenewal => now < validity.renew_at,
+        })
+    }
 }
 
 impl<V: Clone + Send + Sync + 'static> ReviewCache<V> {
     pub fn new(recheck: Duration) -> Self {
-        Self { recheck, outcomes: Singleflight::new(1 << 16) }
+        Self { recheck, entries: Singleflight::new(1 << 16) }
     }
 
-    /// Whether the last review for this key, however old, was positive.
+    /// Whether the last verdict for this key, however old, was positive.
     pub fn was_accepted(&self, key: &Hash) -> bool {
-        matches!(self.outcomes.peek(key), Some((Ok(Some(_)), _)))
+        self.entries.peek(key).is_some_and(|entry| entry.accepted.is_some())
     }
 
-    pub async fn get<F>(&self, key: &Hash, review: impl FnOnce() -> F) -> Outcome<V>
+    /// `Ok(None)` is a denial.
+    pub async fn get<F>(
+        &self,
+        key: &Hash,
+        reuse: Reuse,
+        review: impl FnOnce() -> F,
+    ) -> Result<Option<(V, Validity)>, Error>
     where
         F: Future<Output = Result<Option<V>, Error>> + Send + 'static,
     {
-        // A positive result is reused only for a third of its life, so that whoever gets it can
-        // still rely on it for a while.
-        let (now, recheck, reuse) = (Instant::now(), self.recheck, self.recheck / 3);
-        let renew_at = now + recheck.mul_f64(0.6 + fastrand::f64() / 4.0);
-        let validity = Validity { renew_at, until: now + recheck };
-        let with_expiry = move |result| match result {
-            Ok(Some(_)) if Instant::now() >= validity.until => {
-                let message = "a review took longer than --auth-recheck";
-                (Err(Error::new(Reason::UpstreamUnavailable, message)), now)
-            }
-            Ok(Some(value)) => (Ok(Some((value, validity))), now + reuse),
-            other => (other.map(|_| None), Instant::now() + RETRY.min(reuse)),
-        };
-        self.outcomes.get(key, |(_, until)| now < *until, |_| review().map(with_expiry)).await.0
+        let (now, recheck) = (Instant::now(), self.recheck);
+        let is_fresh = |entry: &Entry<V>| entry.is_reusable(reuse, now) || now < entry.retry_at;
+        let load = |previous| review().map(move |result| entry(result, previous, now, recheck));
+        let entry = self.entries.get(key, is_fresh, load).await;
+        match entry.failure {
+            Some(error) if !entry.is_reusable(reuse, now) => Err(error),
+            _ => Ok(entry.accepted),
+        }
     }
+}
+
+fn entry<V>(
+    result: Result<Option<V>, Error>,
+    previous: Option<Entry<V>>,
+    asked_at: Instant,
+    recheck: Duration,
+) -> Entry<V> {
+    // Renewal starts about halfway, which leaves a slow apiserver the other half.
+    let renew_at = asked_at + recheck.mul_f64(0.5 + fastrand::f64() / 10.0);
+    let (validity, now) = (Validity { renew_at, until: asked_at + recheck }, Instant::now());
+    let retry = RETRY.min(recheck / 3);
+    let error = match result {
+        Ok(None) => return Entry { accepted: None, failure: None, retry_at: now + retry },
+        Ok(Some(value)) if now < validity.until => {
+            return Entry { accepted: Some((value, validity)), failure: None, retry_at: asked_at };
+        }
+        Ok(Some(_)) => {
+            Error::new(Reason::UpstreamUnavailable, "a review took longer than --auth-recheck")
+        }
+        Err(error) => error,
+    };
+    let retry_at = now + retry.max(error.retry_after.unwrap_or_default());
+    Entry { accepted: previous.and_then(|entry| entry.accepted), failure: Some(error), retry_at }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    use super::*;
+    use tokio::time::{sleep, sleep_until};
+
+    use super::{Reuse::*, *};
 
     #[tokio::test(start_paused = true)]
-    async fn a_review_is_sent_once_until_its_renewal_is_due() {
+    async fn a_result_serves_streams_until_its_renewal_and_reads_until_its_expiry() {
         let (recheck, key) = (Duration::from_secs(60), blake3::hash(b"key"));
         let (cache, sent, started) =
             (ReviewCache::new(recheck), AtomicUsize::new(0), Instant::now());
-        let review = || {
-            sent.fetch_add(1, Ordering::Relaxed);
-            tokio::time::sleep(RETRY).map(|()| Ok(Some(())))
+        let get = async |reuse, result: Result<Option<()>, Error>| {
+            let review = || {
+                sent.fetch_add(1, Ordering::Relaxed);
+                sleep(RETRY).map(|()| result)
+            };
+            cache.get(&key, reuse, review).await.map(|accepted| accepted.map(|((), valid)| valid))
         };
-        let get = async || cache.get(&key, review).await.unwrap().unwrap().1;
-        let (first, _) = tokio::join!(get(), get());
-        get().await;
+        let (allow, fail) = (|| Ok(Some(())), || Err(Error::new(Reason::UpstreamUnavailable, "")));
+        let (first, _) = tokio::join!(get(UntilRenewal, allow()), get(UntilExpiry, allow()));
+        let first = first.unwrap().unwrap();
         assert_eq!((sent.load(Ordering::Relaxed), first.until), (1, started + recheck));
-        tokio::time::sleep_until(first.renew_at).await;
-        assert!(get().await.until > first.until);
+
+        sleep_until(first.renew_at).await;
+        assert!(get(UntilRenewal, fail()).await.is_err());
+        assert_eq!(get(UntilExpiry, fail()).await.unwrap().unwrap().until, first.until);
+        assert_eq!(sent.load(Ordering::Relaxed), 2);
+        sleep_until(first.until).await;
+        assert!(get(UntilExpiry, fail()).await.is_err() && cache.was_accepted(&key));
+        sleep(RETRY).await;
+        assert!(get(UntilExpiry, Ok(None)).await.unwrap().is_none() && !cache.was_accepted(&key));
     }
 }

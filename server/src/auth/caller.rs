@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Access, Authorizer, Credentials, Grant, GrantStatus, User, Validity, Verb};
+use super::{Access, Authorizer, Credentials, Grant, GrantStatus, Reuse, User, Validity, Verb};
 use crate::{
     error::{Error, Reason},
     model::Resource,
@@ -31,7 +31,7 @@ impl Caller {
         credentials: Credentials,
     ) -> Result<(Self, Arc<User>), Error> {
         let (credentials, changes) = (Arc::new(credentials), watch::Sender::new(()));
-        let (user, validity) = authorizer.identify(&credentials, false).await?;
+        let (user, validity) = authorizer.identify(&credentials, false, Reuse::UntilExpiry).await?;
         let identity = grant(&authorizer, &credentials, None, validity, &changes);
         Ok((Self { authorizer, credentials, identity, grants: Mutex::default(), changes }, user))
     }
@@ -44,7 +44,8 @@ impl Caller {
     ) -> Result<Arc<Grant>, Error> {
         let Self { authorizer, credentials, changes, .. } = self;
         let alternatives = Access::alternatives(verb, resource, selection);
-        let (access, validity) = review(authorizer, credentials, &alternatives).await?;
+        let reuse = if verb == Verb::Watch { Reuse::UntilRenewal } else { Reuse::UntilExpiry };
+        let (access, validity) = review(authorizer, credentials, &alternatives, reuse).await?;
         let mut grants = self.grants.lock();
         let is_allowed = |grant: &Arc<Grant>| matches!(grant.status(), GrantStatus::Allowed);
         if let Some(shared) = grants.get(access).and_then(Weak::upgrade).filter(is_allowed) {
@@ -60,7 +61,9 @@ impl Caller {
 
     pub async fn authorize_status(&self) -> Result<(), Error> {
         let rule = r#": {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}"#;
-        match review(&self.authorizer, &self.credentials, &[Access::status()]).await {
+        match review(&self.authorizer, &self.credentials, &[Access::status()], Reuse::UntilExpiry)
+            .await
+        {
             Err(error) if error.reason == Reason::Forbidden => {
                 Err(Error::new(error.reason, error.message + rule))
             }
@@ -85,14 +88,15 @@ impl Caller {
     }
 }
 
-/// Returns the first of the alternatives that the caller is allowed.
+/// Returns one of the alternatives that the caller is allowed.
 async fn review<'a>(
     authorizer: &Authorizer,
     credentials: &Arc<Credentials>,
     alternatives: &'a [Access],
+    reuse: Reuse,
 ) -> Result<(&'a Access, Validity), Error> {
-    let (user, authenticated) = authorizer.identify(credentials, true).await?;
-    let (access, authorized) = authorizer.authorize(&user, alternatives).await?;
+    let (user, authenticated) = authorizer.identify(credentials, true, reuse).await?;
+    let (access, authorized) = authorizer.authorize(&user, alternatives, reuse).await?;
     Ok((access, authenticated.and(authorized)))
 }
 
@@ -108,10 +112,10 @@ fn grant(
     let renew = move || {
         let question = question.clone();
         async move {
-            let (authorizer, credentials, access) = &*question;
+            let ((authorizer, credentials, access), reuse) = (&*question, Reuse::UntilRenewal);
             Ok(match access {
-                Some(_) => review(authorizer, credentials, access.as_slice()).await?.1,
-                None => authorizer.identify(credentials, true).await?.1,
+                Some(_) => review(authorizer, credentials, access.as_slice(), reuse).await?.1,
+                None => authorizer.identify(credentials, true, reuse).await?.1,
             })
         }
     };

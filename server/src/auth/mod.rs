@@ -11,6 +11,7 @@ use std::time::Duration;
 
 pub(crate) use access::{Access, Verb};
 pub(crate) use authorizer::Authorizer;
+use cache::Reuse;
 pub(crate) use caller::Caller;
 pub(crate) use grant::{Grant, GrantStatus, Validity};
 pub(crate) use user::{Certificate, Credentials, User};

@@ -37,6 +37,8 @@ pub struct Config {
     pub audiences: Vec<String>,
     /// How soon a caller who loses a permission loses the stream.
     pub auth_recheck: Duration,
+    /// API groups whose lists depend on who asks. [`Auth::Kubernetes`] refuses queries for them.
+    pub per_caller_groups: Vec<String>,
     /// Without it, the server speaks plaintext.
     pub tls: Option<Tls>,
     /// Allows plaintext beyond loopback, as behind a mesh that encrypts.
@@ -69,6 +71,7 @@ impl Default for Config {
             auth: None,
             audiences: Vec::new(),
             auth_recheck: Duration::from_secs(60),
+            per_caller_groups: vec!["project.openshift.io".into(), "projectcalico.org".into()],
             tls: None,
             allow_plaintext: false,
             limits: Limits::default(),

@@ -12,9 +12,10 @@ use crate::{
 pub(crate) struct SelectableFields(Vec<(SmolStr, Field)>);
 
 impl SelectableFields {
-    /// Whether checking this selector takes the kind's schema, which has to be fetched.
-    pub fn need_schema(resource: &Resource, selector: &FieldSelector) -> bool {
-        !is_built_in(resource) && selector.0.iter().any(|term| !term.field.starts_with("metadata."))
+    /// The selector's fields that only the kind's schema, which has to be fetched, can confirm.
+    pub fn needing_schema(resource: &Resource, selector: &FieldSelector) -> Vec<SmolStr> {
+        let fields = selector.0.iter().map(|term| term.field.clone());
+        fields.filter(|field| !is_built_in(resource) && !field.starts_with("metadata.")).collect()
     }
 
     /// `declared` holds the paths that a custom kind's schema marks as selectable.

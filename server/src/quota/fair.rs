@@ -60,6 +60,11 @@ impl<K: Eq + Hash> FairLimiter<K> {
 }
 
 impl Seat {
+    /// Frees the seat after `delay`.
+    pub fn hold(self, delay: Duration) {
+        tokio::spawn(sleep(delay).map(|()| drop(self)));
+    }
+
     /// Frees the seat for other queues at once, and for its own after `delay`.
     pub fn throttle_queue(self, delay: Duration) {
         tokio::spawn(sleep(delay).map(|()| drop(self.in_queue)));

@@ -109,11 +109,10 @@ impl<'a> Resolver<'a> {
         query: &Query,
         resource: Arc<Resource>,
     ) -> Result<ResolvedQuery, Error> {
-        let declared = match SelectableFields::need_schema(&resource, &query.fields) {
-            true => self.call.gateway.schemas.selectable_fields(&resource).await?,
-            false => Arc::default(),
-        };
-        let selection = Arc::new(query.select(&resource, &declared)?);
+        // A custom kind's fields are taken on trust at first, so that a caller who is not authorized
+        // cannot make the gateway fetch a schema.
+        let unconfirmed = SelectableFields::needing_schema(&resource, &query.fields);
+        let selection = Arc::new(query.select(&resource, &unconfirmed)?);
         let verb = match self.call.rpc {
             Rpc::Get => Verb::Get,
             Rpc::List => Verb::List,
@@ -123,6 +122,10 @@ impl<'a> Resolver<'a> {
             Some(caller) => Some(caller.authorize(verb, &resource, &selection).await?),
             None => None,
         };
+        if !unconfirmed.is_empty() {
+            let schemas = &self.call.gateway.schemas;
+            query.select(&resource, &schemas.selectable_fields(&resource, &unconfirmed).await?)?;
+        }
         Ok(ResolvedQuery { resource, selection, grant })
     }
 }

@@ -44,6 +44,8 @@ pub(crate) enum Failure {
     OutOfStep,
     #[error("the apiserver is not ready")]
     NotReady,
+    #[error("an authenticator or authorizer of the apiserver failed: {0}")]
+    NoVerdict(String),
     #[error("the apiserver's answer is over {0} bytes")]
     TooLong(usize),
     #[error("the objects do not fit the cache")]

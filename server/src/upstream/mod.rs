@@ -15,6 +15,7 @@ mod review;
 mod schema;
 mod singleflight;
 mod transport;
+mod verdict;
 mod watch;
 
 pub(crate) use api::Api;

@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
-use super::{Api, api::Failure, backoff::Backoff};
+use super::{Api, api::Failure, verdict};
 use crate::{
     error::{Error, Reason},
     metrics::Metrics,
@@ -27,6 +27,9 @@ const READY_FOR: Duration = Duration::from_secs(1);
 const BAD_TOKEN_BURST: Duration = Duration::from_secs(5);
 /// With six seats to a queue, this allows a user 200 denials a second.
 const DELAY_AFTER_DENIAL: Duration = Duration::from_millis(30);
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The reviews that authentication and authorization rest on. An error is no verdict.
 pub(crate) trait Reviewer: Send + Sync {
@@ -60,17 +63,11 @@ enum Queue {
 #[derive(Default)]
 struct State {
     ready_at: Option<Instant>,
-    /// After this failure of the apiserver, reviews fail without being sent until this time.
-    outage: Option<(Failure, Instant)>,
-    backoff: Backoff,
+    /// When the first review failed since the apiserver last answered one.
+    failing_since: Option<Instant>,
+    logged_at: Option<Instant>,
     /// A leaky bucket: each bad token moves this time further into the future.
     bad_tokens_drain_at: Option<Instant>,
-}
-
-impl State {
-    fn outage(&self) -> Option<&Failure> {
-        self.outage.as_ref().and_then(|(failure, end)| (Instant::now() < *end).then_some(failure))
-    }
 }
 
 impl Reviewer for ApiReviewer {
@@ -83,18 +80,16 @@ impl Reviewer for ApiReviewer {
 
     fn review_token<'a>(&'a self, token: &'a str, is_new: bool) -> Verdict<'a, Option<UserInfo>> {
         let review = async move {
-            let _seat =
+            let seat =
                 self.seat(if is_new { Queue::NewTokens } else { Queue::KnownTokens }).await?;
             is_new.then(|| self.admit_new_token()).transpose()?;
             let user = self.user_of(token).await;
-            // During an outage the token was not sent, so it does not count against the limit.
-            let (mut state, now) = (self.state.lock(), Instant::now());
-            if is_new && !matches!(user, Ok(Some(_))) && state.outage().is_none() {
+            if is_new && matches!(user, Ok(None) | Err(Failure::NoVerdict(_) | Failure::NotReady)) {
                 let cost = Duration::from_secs(1).div_f64(self.bad_token_rate.max.max(1) as f64);
-                state.bad_tokens_drain_at =
-                    state.bad_tokens_drain_at.max(Some(now)).map(|at| at + cost);
+                let drain_at = &mut self.state.lock().bad_tokens_drain_at;
+                *drain_at = (*drain_at).max(Some(Instant::now())).map(|at| at + cost);
             }
-            user
+            user.map_err(|failure| self.failed(&failure, seat))
         };
         Box::pin(review.instrument(info_span!("token review")))
     }
@@ -103,12 +98,14 @@ impl Reviewer for ApiReviewer {
         let review = async move {
             let seat = self.seat(Queue::User(spec.user.clone())).await?;
             let review = SubjectAccessReview { spec, ..Default::default() };
-            let accept = |review: SubjectAccessReview| review.status?.allowed.then_some(());
-            let allowed = self.decide("access", &review, accept).await?.is_some();
-            if !allowed {
-                seat.throttle_queue(DELAY_AFTER_DENIAL);
+            let judge =
+                |review: SubjectAccessReview| verdict::of_access(review.status.unwrap_or_default());
+            match self.decide("access", &review, judge).await {
+                Ok(Some(())) => return Ok(true),
+                Ok(None) => seat.throttle_queue(DELAY_AFTER_DENIAL),
+                Err(failure) => return Err(self.failed(&failure, seat)),
             }
-            Ok(allowed)
+            Ok(false)
         };
         Box::pin(review.instrument(info_span!("access review")))
     }
@@ -130,25 +127,27 @@ impl ApiReviewer {
         clippy::useless_conversion,
         reason = "`token` is an Option in older k8s-openapi versions"
     )]
-    async fn user_of(&self, token: &str) -> Result<Option<UserInfo>, Error> {
+    async fn user_of(&self, token: &str) -> Result<Option<UserInfo>, Failure> {
         // The apiserver's own audience has no known name, so it takes a review that names none.
-        let configured = Some(self.audiences.clone()).filter(|audiences| !audiences.is_empty());
-        for audiences in std::iter::once(None).chain(configured.map(Some)) {
-            let spec =
-                TokenReviewSpec { token: token.to_owned().into(), audiences: audiences.clone() };
-            let accept = |review: TokenReview| {
-                let status = review.status.filter(|status| status.authenticated == Some(true))?;
-                let actual = status.audiences.unwrap_or_default();
-                let is_for_us =
-                    audiences.as_ref().is_none_or(|a| a.iter().any(|a| actual.contains(a)));
-                is_for_us.then(|| status.user.unwrap_or_default())
+        let configured = Some(&*self.audiences).filter(|audiences| !audiences.is_empty());
+        let mut user = Ok(None);
+        for audiences in [None].into_iter().chain(configured.map(Some)) {
+            let spec = TokenReviewSpec {
+                token: token.to_owned().into(),
+                audiences: audiences.map(Vec::from),
             };
-            let review = TokenReview { spec, ..Default::default() };
-            if let Some(user) = self.decide("token", &review, accept).await? {
-                return Ok(Some(user));
+            let judge = |review: TokenReview| {
+                let verdict = verdict::of_token(review.status.unwrap_or_default(), audiences);
+                // The error is logged, and a webhook may have quoted the token in it.
+                verdict.map_err(|error| error.replace(token, "<token>"))
+            };
+            match self.decide("token", &TokenReview { spec, ..Default::default() }, judge).await {
+                Ok(None) => {}
+                Err(failure @ Failure::NoVerdict(_)) => user = Err(failure),
+                decided => return decided,
             }
         }
-        Ok(None)
+        user
     }
 
     async fn seat(&self, queue: Queue) -> Result<Seat, Error> {
@@ -161,23 +160,24 @@ impl ApiReviewer {
         &self,
         kind: &'static str,
         review: &R,
-        accept: impl Fn(R) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
+        judge: impl Fn(R) -> Result<Option<T>, String>,
+    ) -> Result<Option<T>, Failure> {
         let mut was_ready = self.state.lock().ready_at.is_some_and(|at| at.elapsed() < READY_FOR);
         loop {
-            if let Some(failure) = self.state.lock().outage() {
-                return Err(no_verdict(failure));
+            let verdict =
+                self.post(review).await.and_then(|r| judge(r).map_err(Failure::NoVerdict));
+            let (result, is_denial) = match &verdict {
+                Ok(Some(_)) => ("accepted", false),
+                Ok(None) => ("refused", true),
+                Err(failure) => ("unanswered", failure.code() == Some(403)),
+            };
+            self.metrics.reviews(kind, result).inc();
+            if was_ready || !is_denial {
+                return verdict;
             }
-            let verdict = self.post(review).await.map(&accept);
-            let label = |accepted: &Option<T>| accepted.as_ref().map_or("refused", |_| "accepted");
-            self.metrics.reviews(kind, verdict.as_ref().map_or("unanswered", label)).inc();
-            match verdict {
-                Ok(accepted) if accepted.is_some() || was_ready => return Ok(accepted),
-                Err(failure) if failure.code() != Some(403) => return Err(self.failed(&failure)),
-                Err(_) if was_ready => return Err(missing_role()),
-                _ => self.check_ready().await.map_err(|failure| self.failed(&failure))?,
-            }
-            was_ready = true;
+            let asked_at = Instant::now();
+            self.api.is_ready(TIMEOUT).await?.then_some(()).ok_or(Failure::NotReady)?;
+            (self.state.lock().ready_at, was_ready) = (Some(asked_at), true);
         }
     }
 
@@ -187,28 +187,34 @@ impl ApiReviewer {
             .body(serde_json::to_vec(review)?.into());
         let response = self.api.open(request, TIMEOUT).await?;
         let body = self.api.read_all(response.into_body(), TIMEOUT, 4 << 20).await?;
-        self.state.lock().backoff.reset();
+        self.state.lock().failing_since = None;
         Ok(serde_json::from_slice(&body)?)
     }
 
-    async fn check_ready(&self) -> Result<(), Failure> {
-        let asked_at = Instant::now();
-        self.api.is_ready(TIMEOUT).await?.then_some(()).ok_or(Failure::NotReady)?;
-        self.state.lock().ready_at = Some(asked_at);
-        Ok(())
-    }
-
-    fn failed(&self, failure: &Failure) -> Error {
+    /// A review that the apiserver failed keeps its seat for a while. So one failure delays no other
+    /// caller, and many failures slow all reviews down.
+    fn failed(&self, failure: &Failure, seat: Seat) -> Error {
         let mut state = self.state.lock();
-        // Any other failure concerns one review, and must not affect other callers.
-        let is_outage = failure.code().is_none_or(|code| matches!(code, 401 | 429 | 500..))
-            && *failure != Failure::NotReady;
-        if is_outage && state.outage().is_none() {
+        if state.logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            state.logged_at = Some(Instant::now());
             tracing::warn!(error = %failure, "a review went unanswered");
-            let until = Instant::now() + state.backoff.next(failure.retry_after());
-            state.outage = Some((failure.clone(), until));
         }
-        no_verdict(failure)
+        if let Failure::Transport(_) | Failure::Status { code: 401 | 429 | 500.., .. } = failure {
+            let failing_for = state.failing_since.get_or_insert_with(Instant::now).elapsed();
+            let backoff = failing_for.clamp(MIN_BACKOFF, MAX_BACKOFF);
+            let delay = backoff.max(failure.retry_after().unwrap_or_default());
+            seat.hold(delay);
+            return Error { retry_after: Some(delay), ..no_verdict(failure) };
+        }
+        seat.throttle_queue(DELAY_AFTER_DENIAL);
+        match failure {
+            Failure::Status { code: 403, .. } => missing_role(),
+            // The webhook's address and message are not for a caller who may be anybody.
+            Failure::NoVerdict(_) => {
+                no_verdict("an authenticator or authorizer of the apiserver failed")
+            }
+            _ => no_verdict(failure),
+        }
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{error::Error, model::Resource};
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 const FRESH_FOR: Duration = Duration::from_millis(500);
+/// How long a schema is used for selectors whose fields it has. A CRD seldom withdraws one.
+const MAX_AGE: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// A new CRD is served a second or so before its schema is published.
 const PUBLICATION_DELAYS: [u64; 5] = [100, 200, 400, 800, 1500];
@@ -36,9 +38,17 @@ impl Schemas {
         Self { api, cache: Singleflight::new(4096) }
     }
 
-    /// The paths in the kind's `selectableFields`. Concurrent callers share one request.
-    pub async fn selectable_fields(&self, resource: &Arc<Resource>) -> Result<Paths, Error> {
-        let is_fresh = |outcome: &Outcome| Instant::now() < outcome.expires;
+    /// The paths in the kind's `selectableFields`. An older answer serves if it has all of `wanted`.
+    pub async fn selectable_fields(
+        &self,
+        resource: &Arc<Resource>,
+        wanted: &[SmolStr],
+    ) -> Result<Paths, Error> {
+        let is_fresh = |Outcome { paths, expires }: &Outcome| {
+            let suffices =
+                paths.as_ref().is_ok_and(|paths| wanted.iter().all(|w| paths.contains(w)));
+            Instant::now() < if suffices { *expires + MAX_AGE } else { *expires }
+        };
         let load = |previous: Option<Outcome>| {
             refresh(self.api.clone(), resource.clone(), previous.and_then(|p| p.paths.ok()))
         };
