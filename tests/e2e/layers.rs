@@ -20,7 +20,7 @@ const LIBRARIES: [(&str, &[&str]); 8] = [
     ("tonic", &["grpc"]),
     ("cel", &["query"]),
     ("kube", &["upstream", "server"]),
-    ("k8s_openapi", &["upstream"]),
+    ("k8s_openapi", &["upstream", "auth"]),
     ("tokio", &["quota", "upstream", "auth", "service", "net", "grpc", "admin", "server"]),
 ];
 
