@@ -32,7 +32,7 @@ pub(crate) struct Error {
     pub reason: Reason,
     pub message: String,
     pub violations: Vec<Violation>,
-    /// Set if the request exceeded a limit, but may succeed after this delay.
+    /// Set on a limit that may pass, and on a review that the apiserver failed.
     pub retry_after: Option<Duration>,
 }
 

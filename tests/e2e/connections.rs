@@ -77,6 +77,24 @@ async fn a_request_that_times_out_costs_no_connection() {
 }
 
 #[tokio::test]
+async fn no_request_fails_when_the_apiserver_sends_goaway() {
+    let cluster = Cluster::start_with_flags(&["--goaway-chance=0.02"]).await;
+    let (api, relay) = (cluster.api(), Relay::to(cluster.port).await);
+    let kubeconfig = cluster.kubeconfig_via(&relay.https());
+    let gateway = Gateway::start_with(&kubeconfig, &["--auth=kubernetes"]).await;
+    let caller = Caller::of(&gateway, &api.new_account().await.1);
+    // Each name takes a review of its own.
+    let deny = async |_| caller.watch_error(named(&unique("name"), &resource("nodes"))).await;
+    eventually(async || {
+        for error in join_all((0..30).map(deny)).await {
+            assert_eq!(reason(&error.unwrap()), "PermissionDenied FORBIDDEN");
+        }
+        relay.accepted() > 5
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn requests_and_bytes_are_counted_by_verb() {
     let (proxy, kind) = (Proxy::http2_to(Cluster::shared()).await, Kind::installed(&api()).await);
     let gateway = Gateway::start_with(&proxy.kubeconfig, &[]).await;

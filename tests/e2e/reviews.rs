@@ -42,6 +42,7 @@ async fn webhook(state: Arc<AtomicU8>) -> HttpServer {
     HttpServer::start(None, 1, move |request| {
         let mut review: Value = serde_json::from_slice(request.body()).unwrap();
         let state = state.load(Ordering::SeqCst);
+        let is_banned = review["spec"]["token"] == "banned";
         let is_bob = |field: &str| state == UP && review["spec"][field] == "bob";
         review["status"] = match review["kind"].as_str() {
             Some("SubjectAccessReview") => json!({ "allowed": is_bob("user") }),
@@ -50,6 +51,11 @@ async fn webhook(state: Arc<AtomicU8>) -> HttpServer {
         };
         std::future::ready(Ok(match state {
             DOWN => response(503, ""),
+            _ if is_banned => {
+                let mut denial = response(403, review.to_string());
+                denial.headers_mut().insert("content-type", "application/json".parse().unwrap());
+                denial
+            }
             _ => response(200, review.to_string()),
         }))
     })
@@ -90,12 +96,10 @@ async fn neither_a_failing_webhook_nor_a_shutdown_delay_is_taken_for_a_verdict()
 
     let mut watch = Caller::of(&gateway, "bob").watch(watching(query.clone())).await.unwrap();
     watch.until("synced").await;
-    // The apiserver remembers a good token for 10 s, so its webhook fails both ways in one outage.
     states[0].store(DOWN, Ordering::SeqCst);
     assert_eq!(outcome(&gateway, "new", &query).await, UNAVAILABLE);
-    states[0].store(REPORTS_ERROR, Ordering::SeqCst);
-    for (name, failing) in [("a", &states[0]), ("b", &states[1])] {
-        failing.compare_exchange(UP, DOWN, Ordering::SeqCst, Ordering::SeqCst).ok();
+    for (name, failing, state) in [("a", &states[0], REPORTS_ERROR), ("b", &states[1], DOWN)] {
+        failing.store(state, Ordering::SeqCst);
         watch.until("stale UPSTREAM_UNAVAILABLE").await;
         assert_eq!(outcome(&gateway, &token, &query).await, "allowed");
         assert_eq!(outcome(&gateway, &foreign, &query).await, UNAUTHENTICATED);
@@ -104,7 +108,9 @@ async fn neither_a_failing_webhook_nor_a_shutdown_delay_is_taken_for_a_verdict()
         failing.store(UP, Ordering::SeqCst);
         watch.until(&format!("added {name}")).await;
     }
-    assert_eq!(outcome(&gateway, "wrong", &query).await, UNAUTHENTICATED);
+    for bad in ["wrong", "banned"] {
+        assert_eq!(outcome(&gateway, bad, &query).await, UNAUTHENTICATED);
+    }
     states[1].store(DENIES, Ordering::SeqCst);
     assert_eq!(reason(&watch.error().await), FORBIDDEN);
 

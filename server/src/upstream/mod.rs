@@ -7,6 +7,7 @@ mod api;
 mod backoff;
 mod budget;
 mod discovery;
+mod jwt;
 mod list;
 mod reflector;
 mod registry;

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use http::{Request, header};
+use jiff::Timestamp;
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
     authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec},
@@ -13,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
-use super::{Api, api::Failure, verdict};
+use super::{Api, api::Failure, jwt, verdict};
 use crate::{
     error::{Error, Reason},
     metrics::Metrics,
@@ -129,9 +130,14 @@ impl ApiReviewer {
     )]
     async fn user_of(&self, token: &str) -> Result<Option<UserInfo>, Failure> {
         // The apiserver's own audience has no known name, so it takes a review that names none.
-        let configured = Some(&*self.audiences).filter(|audiences| !audiences.is_empty());
+        let mut attempts = vec![None];
+        if !self.audiences.is_empty() {
+            let is_likelier = jwt::has_audience(token, &self.audiences);
+            attempts.insert(if is_likelier { 0 } else { 1 }, Some(&*self.audiences));
+        }
+        let has_expired = || jwt::expiry(token).is_some_and(|expiry| expiry < Timestamp::now());
         let mut user = Ok(None);
-        for audiences in [None].into_iter().chain(configured.map(Some)) {
+        for audiences in attempts {
             let spec = TokenReviewSpec {
                 token: token.to_owned().into(),
                 audiences: audiences.map(Vec::from),
@@ -143,6 +149,7 @@ impl ApiReviewer {
             };
             match self.decide("token", &TokenReview { spec, ..Default::default() }, judge).await {
                 Ok(None) => {}
+                Err(Failure::NoVerdict(_)) if has_expired() => {}
                 Err(failure @ Failure::NoVerdict(_)) => user = Err(failure),
                 decided => return decided,
             }

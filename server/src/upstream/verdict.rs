@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 const UNKNOWN_TOKEN: &str = "invalid bearer token";
 
 /// What authenticators say, in lower case, of a token that they checked and found bad.
-const BAD_TOKEN: [&str; 20] = [
+const BAD_TOKEN: [&str; 21] = [
     // Service accounts.
     "service account token",
     "is invalid for the target audiences",
@@ -37,10 +37,16 @@ const BAD_TOKEN: [&str; 20] = [
     "token is expired",
     "token expired",
     "invalid token",
+    // A webhook that denies with HTTP 403, as aws-iam-authenticator does.
+    ", unknown]",
 ];
 
-/// What Go's HTTP client says of a request that failed, such as one for an OIDC issuer's keys.
-const FAILED_REQUEST: [&str; 2] = ["get \"http", "fetching keys"];
+/// A request for an OIDC issuer's keys or claims failed.
+const FAILED_ISSUER: [&str; 2] = ["get \"http", "fetching keys"];
+
+/// A request to the webhook failed. It is the last authenticator, so the rest of the error is its
+/// URL or its response, which may hold any words.
+const FAILED_WEBHOOK: [&str; 2] = ["post \"http", "an error on the server"];
 
 /// `Ok(None)` is a bad token. `audiences` are those that the review asked for.
 pub(super) fn of_token(
@@ -54,9 +60,11 @@ pub(super) fn of_token(
     }
     let error = status.error.unwrap_or_default();
     let lower = error.to_lowercase();
+    let end = FAILED_WEBHOOK.iter().filter_map(|start| lower.find(start)).min();
+    let lower = &lower[..end.unwrap_or(lower.len())];
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let is_bad =
-        ["", UNKNOWN_TOKEN].contains(&&*error) || says(&BAD_TOKEN) && !says(&FAILED_REQUEST);
+        ["", UNKNOWN_TOKEN].contains(&&*error) || says(&BAD_TOKEN) && !says(&FAILED_ISSUER);
     if is_bad { Ok(None) } else { Err(error) }
 }
 
@@ -90,7 +98,8 @@ mod tests {
             "service account token has expired",
             "service account UID (1) does not match claim (2)",
             r#"serviceaccounts "a" not found"#,
-            r#"token audiences ["a"] is invalid for the target audiences ["b"], unknown"#,
+            r#"token audiences ["a"] is invalid for the target audiences ["b"], Post "https://a": EOF"#,
+            "unknown",
             "oidc: verify token: oidc: token is expired (Token Expiry: 1970-01-01)",
         ] {
             assert!(is_verdict(bad), "{bad}");
@@ -98,6 +107,7 @@ mod tests {
         for failed in [
             r#"Post "https://hook": x509: certificate has expired or is not yet valid"#,
             "the server is currently unable to handle the request",
+            r#"an error on the server ("cannot load claims") has prevented the request"#,
             "oidc: authenticator not initialized",
             r#"oidc: could not expand distributed claims: Get "https://issuer": EOF"#,
         ] {

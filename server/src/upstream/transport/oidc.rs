@@ -4,16 +4,15 @@
 
 use std::collections::HashMap;
 
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
-};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{Request, Uri, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use kube::{client::Body, config::Kubeconfig};
 use serde_json::{Value, json};
 use tower::BoxError;
+
+use crate::upstream::jwt;
 
 /// Not `Debug`, so that its tokens cannot reach a log.
 pub(super) struct Provider {
@@ -28,10 +27,7 @@ impl Provider {
 
     /// When the ID token expires, if it says so. Without a token, that is long ago.
     pub fn expiry(&self) -> Option<Timestamp> {
-        let Some(token) = self.id_token() else { return Some(Timestamp::UNIX_EPOCH) };
-        let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-        let seconds = serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_f64()?;
-        Timestamp::from_second(seconds as i64).ok()
+        self.id_token().map_or(Some(Timestamp::UNIX_EPOCH), jwt::expiry)
     }
 
     pub async fn refresh(&mut self) -> Result<(), BoxError> {

@@ -5,6 +5,7 @@
 //! behind watches that last minutes.
 
 use std::{
+    error::Error,
     future::poll_fn,
     sync::{
         Arc,
@@ -17,7 +18,7 @@ use futures::FutureExt;
 use http::{Request, Response, Uri, header};
 use hyper::{
     body::Incoming,
-    client::conn::{TrySendError, http1, http2},
+    client::conn::{http1, http2},
 };
 use hyper_util::{
     client::legacy::connect::Connection as _,
@@ -68,20 +69,21 @@ impl Pool {
         Self { dialer, connections: <_>::default(), is_http1: false.into(), dialing: None.into() }
     }
 
+    /// Reads and reviews are safe to repeat, so a request that finds its connection closing is sent
+    /// again on another.
     pub async fn send(
         &self,
-        mut request: Request<Body>,
+        request: Request<Body>,
     ) -> Result<(Response<Incoming>, Lease), BoxError> {
-        let url = request.uri().clone();
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
         loop {
             let (lease, is_new) = self.lease().await?;
-            let mut error = match lease.0.send(&url, request).await {
+            match lease.0.send(Request::from_parts(head.clone(), body.clone().into())).await {
                 Ok(response) => return Ok((response, lease)),
-                Err(error) => error,
-            };
-            // A connection that the server has just closed hands the request back unsent.
-            request = error.take_message().filter(|_| !is_new).ok_or_else(|| error.into_error())?;
-            self.connections.lock().retain(|connection| !Arc::ptr_eq(connection, &lease.0));
+                Err(error) if is_new || !is_closing(&error) => return Err(error.into()),
+                Err(_) => self.connections.lock().retain(|other| !Arc::ptr_eq(other, &lease.0)),
+            }
         }
     }
 
@@ -169,32 +171,27 @@ impl Connection {
         }
     }
 
-    async fn send(
-        &self,
-        url: &Uri,
-        mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
+    async fn send(&self, mut request: Request<Body>) -> hyper::Result<Response<Incoming>> {
         match self {
             Self::Http1 { sender, .. } => {
                 // HTTP/1.1 has the path in the request line, and the host in a header.
-                *request.uri_mut() =
-                    url.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-                let host = url.authority().and_then(|host| host.as_str().parse().ok());
-                if let Some(host) = host {
-                    request.headers_mut().insert(header::HOST, host);
-                }
+                let url = std::mem::take(request.uri_mut()).into_parts();
+                *request.uri_mut() = url.path_and_query.map(Uri::from).unwrap_or_default();
+                let host = url.authority.and_then(|host| host.as_str().parse().ok());
+                request.headers_mut().extend(host.map(|host| (header::HOST, host)));
                 let mut sender = sender.lock().await;
-                // If the connection has closed, sending fails too, and returns the request.
-                sender.ready().await.ok();
-                sender.try_send_request(request).await
+                sender.ready().await?;
+                sender.send_request(request).await
             }
-            Self::Http2 { sender, .. } => {
-                *request.uri_mut() = url.clone();
-                request.headers_mut().remove(header::HOST);
-                sender.clone().try_send_request(request).await
-            }
+            Self::Http2 { sender, .. } => sender.clone().send_request(request).await,
         }
     }
+}
+
+/// An apiserver sends GOAWAY when it shuts down, and at random with `--goaway-chance`.
+fn is_closing(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    error.is_canceled() || error.is_closed() || cause.is_some_and(h2::Error::is_go_away)
 }
 
 impl Drop for Lease {
