@@ -38,7 +38,7 @@ groups:
         annotations:
           summary: "Clients of {{ $labels.instance }} keep falling out of its history."
       - alert: WatchgateRelisting
-        expr: increase(watchgate_informer_relists[30m]) > 5
+        expr: increase(watchgate_relists_total[30m]) > 5
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps listing {{ $labels.resource }} again."

@@ -9,7 +9,7 @@ use crate::{
     cache::Cursor,
     model::{ApiResource, Field, Object, Resource, ResourceRef, ResourceVersion, RestMapper, View},
     query::{Evaluator, FieldSelector, LabelSelector, Path, Projection},
-    upstream::Decoder,
+    upstream::{Content, Decoder},
 };
 
 const OBJECT: &str = r#"{"metadata":{"name":"a","resourceVersion":"7"},"a":[{"b":1.50},2,null,[]],"s":"é<","t":"2026-01-02T03:04:05Z"}"#;
@@ -41,6 +41,7 @@ pub fn resource_names(input: &[u8]) {
         singular: "mouse".into(),
         short_names: vec!["ms".into()],
         watchable: true,
+        aggregated: false,
     };
     let unreachable = vec![("dead.example.com".into(), "v1".into())];
     let mapper = RestMapper { served: vec![served], unreachable, provisional: false };
@@ -59,11 +60,9 @@ pub fn resource_names(input: &[u8]) {
 
 pub fn upstream_framing(input: &[u8]) {
     let decode = |size: usize| {
-        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
-        let end = input.chunks(size).try_for_each(|chunk| {
-            decoder.push(chunk, &resource(), |event| events.push(format!("{event:?}")))
-        });
-        (events, end)
+        let mut decoder = Decoder::new(resource().into(), Content::Full);
+        input.chunks(size).for_each(|chunk| decoder.push(chunk));
+        Vec::from_iter(decoder.map(|event| format!("{event:?}")))
     };
     assert_eq!(decode(1 + input.len() % 7), decode(1 + input.len()));
 }

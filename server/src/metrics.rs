@@ -1,4 +1,5 @@
-//! What the gateway counts. Every label value is a constant, so no caller can add a series.
+//! What the gateway counts. Every label value is a constant or one of the cluster's kinds, so no
+//! caller can add a series.
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family},
@@ -18,6 +19,7 @@ pub(crate) struct Metrics {
     reviews: CounterVec<2>,
     upstream_requests: CounterVec<1>,
     upstream_bytes: CounterVec<1>,
+    relists: Family<[(&'static str, String); 1], Counter>,
     pub events: Counter,
     pub triggers: Counter,
     pub expiries: Counter,
@@ -50,11 +52,16 @@ impl Metrics {
         (of_verb(&self.upstream_requests), of_verb(&self.upstream_bytes))
     }
 
+    pub fn relists(&self, resource: &str) -> Counter {
+        self.relists.get_or_create_owned(&[resource_label(resource)])
+    }
+
     pub fn register(&self, registry: &mut Registry) {
         Reason::VARIANTS.iter().for_each(|reason| drop(self.refusals(*reason)));
         for result in ["accepted", "refused", "unanswered"] {
             ["token", "access"].into_iter().for_each(|kind| drop(self.reviews(kind, result)));
         }
+        registry.register("relists", "Lists after an informer's first", self.relists.clone());
         registry.register("reviews", "Reviews sent to the apiserver", self.reviews.clone());
         for (name, help, counters) in [
             ("calls", "Calls started", &self.calls),
@@ -76,4 +83,9 @@ impl Metrics {
             registry.register(name, help, counter.clone());
         }
     }
+}
+
+/// An aggregated server names its own resources, and the encoder does not escape.
+pub(crate) fn resource_label(resource: &str) -> (&'static str, String) {
+    ("resource", resource.replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "_"))
 }

@@ -141,11 +141,20 @@ fn start_gateway(
     auth: Auth,
     stop: &CancellationToken,
 ) -> Arc<Gateway> {
-    let &Config { history_bytes, linger, watch_timeout, ref limits, .. } = config;
-    let (discovery, discovering) = Discovery::new(api.clone());
+    let &Config { history_bytes, linger, watch_timeout, max_concurrent_lists, ref limits, .. } =
+        config;
+    let (discovery, discovering) = Discovery::new(api.clone(), watch_timeout);
     tokio::spawn(stop.clone().run_until_cancelled_owned(discovering));
-    let settings = upstream::Settings { history_bytes, linger, watch_timeout };
-    let informers = Informers::new(api.clone(), discovery.clone(), settings, limits, stop.clone());
+    let settings =
+        upstream::Settings { history_bytes, linger, watch_timeout, max_concurrent_lists };
+    let informers = Informers::new(
+        api.clone(),
+        discovery.clone(),
+        metrics.clone(),
+        settings,
+        limits,
+        stop.clone(),
+    );
     let authorizer = (auth == Auth::Kubernetes).then(|| {
         let reviewer =
             ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);

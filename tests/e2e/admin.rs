@@ -50,7 +50,7 @@ async fn readiness_waits_for_warm_kinds_and_outlasts_an_outage() {
         .await;
     assert_eq!(gateway.admin("/readyz").await.0, 200);
     relay.set(Flow::Pass);
-    eventually(async || gateway.metric("watchgate_informer_relists", &[&kind.group]).await >= 1.0)
+    eventually(async || gateway.metric("watchgate_informers", &[r#"state="live""#]).await == 1.0)
         .await;
 }
 

@@ -10,7 +10,8 @@ async fn many_first_callers_share_one_list_and_the_informer_ends_after_the_last(
     let lists = kind.upstream_lists().await;
     let mut watches = futures::future::join_all((0..40).map(|_| gateway.synced(kind.wire()))).await;
     eventually(async || kind.upstream_watches().await == 1).await;
-    assert_eq!(kind.upstream_lists().await - lists, 1);
+    assert_eq!(gateway.logged("listed").len(), 1);
+    assert!(kind.upstream_lists().await - lists <= 1);
 
     watches.truncate(1);
     kind.create("a").await;

@@ -150,7 +150,8 @@ async fn a_failed_discovery_is_not_a_kind_going_away() {
     let mut watch = gateway.synced(kind.wire()).await;
 
     proxy.set(|uri| Action::Fail(if uri.contains("mice") { 404 } else { 500 }));
-    eventually(async || proxy.requests("mice?limit").len() > 3).await;
+    let watches = proxy.requests("mice?watch").len();
+    eventually(async || proxy.requests("mice?watch").len() > watches + 2).await;
     proxy.set(|_| Action::Forward);
-    watch.expect(&["stale UPSTREAM_UNAVAILABLE", "live RELISTED"]).await;
+    watch.expect(&["stale UPSTREAM_UNAVAILABLE", "live LOADED"]).await;
 }

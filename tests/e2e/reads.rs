@@ -55,7 +55,7 @@ async fn a_list_ends_at_synced_and_a_watch_continues_from_its_cursor() {
 }
 
 #[tokio::test]
-async fn a_quiet_kind_reaches_a_minimum_version_by_one_list_that_disturbs_nobody() {
+async fn a_quiet_kind_reaches_a_minimum_version_by_one_check_that_disturbs_nobody() {
     let (gateway, kind) = setup(&[]).await;
     kind.create("a").await;
     let mut bystander = gateway.synced(kind.wire()).await;

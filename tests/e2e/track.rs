@@ -201,8 +201,10 @@ async fn a_bad_reference_lists_its_faults_and_costs_the_others_nothing() {
 #[tokio::test]
 async fn a_change_that_only_a_relist_finds_fires() {
     let (cluster, kind) = (Cluster::shared(), Kind::installed(&api()).await);
-    let relay = Relay::to(cluster.port).await;
-    let gateway = Gateway::start_with(&cluster.kubeconfig_via(&relay.https()), &[]).await;
+    let proxy = Proxy::to(cluster).await;
+    let relay = Relay::to(proxy.port).await;
+    let kubeconfig = cluster.kubeconfig_via(&format!("http://{}", relay.address()));
+    let gateway = Gateway::start_with(&kubeconfig, &[]).await;
     let mut track = open(&gateway).await;
     for name in ["edited", "gone", "same"] {
         kind.create(name).await;
@@ -218,6 +220,9 @@ async fn a_change_that_only_a_relist_finds_fires() {
         .await;
     kind.edit("edited").await;
     kind.delete("gone").await;
+    // Like a 410 this leads to a relist, but it adds no condition with another reason.
+    let mut refusal = Some(Action::Fail(400));
+    proxy.set(move |uri| refusal.take_if(|_| uri.contains("watch")).unwrap_or(Action::Forward));
     relay.set(Flow::Pass);
     let [a, b, c] = each("live RELISTED");
     track.expect_in_any_order(&[&a, &b, &c, "edited modified edited", "gone deleted gone"]).await;

@@ -46,6 +46,7 @@ type Rule = Box<dyn FnMut(&str) -> Action + Send>;
 struct Shared {
     api: Api,
     rule: Mutex<Rule>,
+    rewrite: Mutex<fn(&str) -> String>,
     requests: Mutex<Vec<Arc<Record>>>,
 }
 
@@ -80,7 +81,12 @@ impl Proxy {
 
     async fn start(cluster: &Cluster, identity: Option<Identity>, max_streams: u32) -> Self {
         let rule = Mutex::new(Box::new(|_: &str| Action::Forward) as Rule);
-        let shared = Arc::new(Shared { api: cluster.api(), rule, requests: Mutex::default() });
+        let shared = Arc::new(Shared {
+            api: cluster.api(),
+            rule,
+            rewrite: Mutex::new(str::to_owned),
+            requests: Mutex::default(),
+        });
         let state = shared.clone();
         let server =
             HttpServer::start(identity, max_streams, move |request| answer(request, state.clone()))
@@ -92,6 +98,11 @@ impl Proxy {
     /// Decides by each request's path and query.
     pub fn set(&self, rule: impl FnMut(&str) -> Action + Send + 'static) {
         *self.shared.rule.lock() = Box::new(rule);
+    }
+
+    /// Changes each request's path and query on its way to the apiserver.
+    pub fn rewrite(&self, rewrite: fn(&str) -> String) {
+        *self.shared.rewrite.lock() = rewrite;
     }
 
     /// When each request came whose path and query hold this text.
@@ -134,6 +145,7 @@ async fn answer(
         Action::Drop => anyhow::bail!("dropped"),
     }
     let (mut head, body) = request.into_parts();
+    head.uri = (shared.rewrite.lock())(&record.path).parse()?;
     head.headers.remove(header::HOST);
     head.version = http::Version::HTTP_11;
     let (head, mut body) =

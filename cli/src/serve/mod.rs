@@ -5,6 +5,7 @@ mod logging;
 mod otlp;
 mod security;
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -55,9 +56,14 @@ pub struct Serve {
     #[arg(long, env = "WATCHGATE_HISTORY_BYTES", default_value_t = Size(Config::default().history_bytes), value_parser = Size::parse, value_name = "SIZE")]
     history_bytes: Size,
 
-    /// The longest upstream watch request; a dead connection is noticed 5s after it
-    #[arg(long, env = "WATCHGATE_WATCH_TIMEOUT", default_value = "20s", value_parser = units::whole_seconds, value_name = "DURATION")]
-    watch_timeout: Duration,
+    /// The longest upstream watch request; a dead connection is noticed 5s after it [default: 5 to 10
+    /// minutes over HTTP/2, whose pings notice it sooner; otherwise 20s]
+    #[arg(long, env = "WATCHGATE_WATCH_TIMEOUT", value_parser = units::whole_seconds, value_name = "DURATION")]
+    watch_timeout: Option<Duration>,
+
+    /// How many list requests the apiserver gets at once
+    #[arg(long, env = "WATCHGATE_MAX_CONCURRENT_LISTS", default_value_t = Config::default().max_concurrent_lists, value_name = "N")]
+    max_concurrent_lists: NonZeroUsize,
 
     /// The longest that a shutdown takes
     #[arg(long, env = "WATCHGATE_DRAIN_TIMEOUT", default_value_t = Period(Config::default().drain_timeout), value_parser = Period::parse, value_name = "DURATION")]
@@ -103,7 +109,8 @@ impl Serve {
         config.warm = trimmed(&self.warm);
         config.linger = self.linger.0;
         config.history_bytes = self.history_bytes.0;
-        config.watch_timeout = self.watch_timeout;
+        config.watch_timeout = self.watch_timeout.unwrap_or(config.watch_timeout);
+        config.max_concurrent_lists = self.max_concurrent_lists;
         config.drain_timeout = self.drain_timeout.0;
         config.max_stream_age = Some(self.max_stream_age).filter(|age| !age.is_zero());
         config.limits = self.limits.config();

@@ -13,6 +13,7 @@ use strum::VariantArray;
 
 use crate::{
     cache::Condition,
+    metrics::resource_label,
     service::{Gateway, Rpc},
     upstream::InformerStatus,
 };
@@ -69,9 +70,7 @@ impl Collector for Gauges {
 }
 
 fn kind(informer: &InformerStatus) -> (&'static str, String) {
-    // An aggregated server names its own resources, and the encoder does not escape.
-    let needs_escape = |c: char| !c.is_ascii_graphic() || "\"\\".contains(c);
-    ("resource", informer.resource.to_string().replace(needs_escape, "_"))
+    resource_label(&informer.resource.to_string())
 }
 
 fn by_state(informers: &[InformerStatus]) -> BTreeMap<Labels, f64> {

@@ -96,6 +96,8 @@ pub(crate) enum Detach {
     Expired,
     /// The version in this field of the request is not a number, though this kind's versions are.
     BadVersion(&'static str),
+    /// The cluster itself has not reached the version that the snapshot must have.
+    FutureVersion(ResourceVersion),
     /// The informer's task ended unexpectedly.
     Aborted,
 }

@@ -72,14 +72,17 @@ pub(crate) enum Record {
     /// relist finds them. The cluster was never in the states between, so no cursor may name one.
     Difference(Change),
     /// The end of a relist's differences.
-    Relisted,
+    Relisted {
+        /// If there were none: the last version at which the store was known to be right before.
+        unchanged_since: Option<ResourceVersion>,
+    },
 }
 
 impl Record {
     pub fn change(&self) -> Option<&Change> {
         match self {
             Self::Watched(change) | Self::Difference(change) => Some(change),
-            Self::Relisted => None,
+            Self::Relisted { .. } => None,
         }
     }
 }
@@ -94,6 +97,19 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// Whether a client that holds the state at this version, and no digest to prove what that is,
+    /// can go on through this entry.
+    pub fn is_continuous_from(&self, version: &ResourceVersion) -> bool {
+        match &self.record {
+            Record::Watched(_) => true,
+            // At a version between the two lists, an object may have existed that neither has.
+            Record::Relisted { unchanged_since: Some(since) } => {
+                version <= since || *version >= self.checkpoint.version
+            }
+            Record::Relisted { unchanged_since: None } | Record::Difference(_) => false,
+        }
+    }
+
     pub fn change(&self) -> Option<&Change> {
         self.record.change()
     }

@@ -5,6 +5,7 @@
 //! takes no more memory than a fast one.
 
 mod client;
+mod comparison;
 mod cursor;
 mod dependency;
 mod event;
@@ -20,11 +21,12 @@ pub(crate) mod testing;
 mod tests;
 
 pub(crate) use client::{ClientState, Detach, Stage, Start, Step};
+pub(crate) use comparison::{Comparison, Verdict};
 pub(crate) use cursor::{Checkpoint, Cursor, QueryHash};
 pub(crate) use dependency::{Dependency, Signal, Update};
 pub(crate) use event::{Batch, Condition, DeletionCause, Event, LastCondition, SnapshotReason};
 pub(crate) use history::{Change, Entry, Record, Seq};
 pub(crate) use slots::{SlotId, Wake};
-pub(crate) use state::{Cache, SharedCache, StopReason, Summary, Verdict};
+pub(crate) use state::{Cache, Listed, SharedCache, StopReason, Summary};
 pub(crate) use store::Store;
 pub(crate) use subscriber::Subscriber;

@@ -1,10 +1,6 @@
 //! Where each subscriber stands in the history, and how it is woken.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-    sync::Arc,
-};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use slab::Slab;
 
@@ -12,7 +8,7 @@ use super::{
     Change, Seq, Store,
     index::{Bucket, Index},
 };
-use crate::query::Selection;
+use crate::{model::ResourceVersion, query::Selection};
 
 pub(crate) type SlotId = usize;
 
@@ -53,7 +49,8 @@ pub(super) struct Slots {
     slots: Slab<Slot>,
     index: Index,
     /// Those that wait for the informer to reach a version, and so care about every change.
-    seeking: HashSet<SlotId>,
+    /// Each has the version that it insists on, if any.
+    seeking: HashMap<SlotId, Option<ResourceVersion>>,
     /// The snapshots being sent. They are kept here rather than in the subscribers, so that the
     /// snapshot of a client that has stopped reading can be freed.
     snapshots: HashMap<SlotId, HeldSnapshot>,
@@ -135,15 +132,21 @@ impl Slots {
         self.slots.iter_mut().for_each(|(_, slot)| slot.wake());
     }
 
-    pub fn set_seeking(&mut self, id: SlotId, seeking: bool) {
-        match seeking {
-            true => self.seeking.insert(id),
-            false => self.seeking.remove(&id),
-        };
+    pub fn start_seeking(&mut self, id: SlotId, at_least: Option<ResourceVersion>) {
+        self.seeking.insert(id, at_least);
+    }
+
+    pub fn stop_seeking(&mut self, id: SlotId) {
+        self.seeking.remove(&id);
+    }
+
+    /// Whether any of those that wait would go on if the informer reached this version.
+    pub fn is_sought(&self, version: &ResourceVersion) -> bool {
+        self.seeking.values().any(|at_least| !at_least.as_ref().is_some_and(|it| it > version))
     }
 
     pub fn wake_seekers(&mut self) {
-        self.seeking.iter().for_each(|id| self.slots[*id].wake());
+        self.seeking.keys().for_each(|id| self.slots[*id].wake());
     }
 
     pub fn hold_snapshot(&mut self, id: SlotId, store: Store) {

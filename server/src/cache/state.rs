@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Change, Checkpoint, Condition, DeletionCause, Detach, Entry, Record, SlotId, Store,
+    Change, Checkpoint, Comparison, Condition, DeletionCause, Detach, Entry, Record, SlotId, Store,
     history::History, slots::Slots,
 };
 use crate::{
@@ -30,6 +30,8 @@ pub(crate) struct Cache {
     pub(super) lists: u32,
     pub(super) checks_begun: u64,
     pub(super) last_check_passed: u64,
+    /// The number of the last check that asked for the cluster's version, and the answer.
+    last_probe: Option<(u64, ResourceVersion)>,
 }
 
 /// Why an informer will write no more.
@@ -54,17 +56,28 @@ pub(crate) struct Summary {
 /// seen when it began.
 pub(crate) struct Check {
     number: u64,
-    position_before: Option<ResourceVersion>,
 }
 
-/// What a consistent list says about the store.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Agrees,
-    /// The list has changes that the watch has yet to deliver.
-    Lagging,
-    /// The store holds a state that the cluster is not in, and was not in at that version.
-    Diverged,
+/// A complete list, with its differences from the store that it replaces.
+pub(crate) struct Listed {
+    store: Store,
+    version: ResourceVersion,
+    differences: Vec<Change>,
+}
+
+impl Listed {
+    /// This walks both stores, so call it without the cache's lock.
+    pub fn new(old: Option<&Store>, store: Store, version: ResourceVersion) -> Self {
+        let mut differences = Vec::new();
+        if let Some(old) = old {
+            let gone = old.objects().filter(|object| store.get(object.key()).is_none());
+            differences.extend(gone.cloned().map(inferred_deletion));
+            for new in store.objects() {
+                differences.extend(changes_between(old.get(new.key()).cloned(), new.clone()));
+            }
+        }
+        Self { store, version, differences }
+    }
 }
 
 impl Cache {
@@ -80,11 +93,17 @@ impl Cache {
             lists: 0,
             checks_begun: 0,
             last_check_passed: 0,
+            last_probe: None,
         }
     }
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// The version that the watch has reached. Empty until the first list is in.
+    pub fn position(&self) -> ResourceVersion {
+        self.position.clone().unwrap_or_default()
     }
 
     pub fn summary(&self) -> Summary {
@@ -97,7 +116,7 @@ impl Cache {
             bytes: self.store.bytes(),
             history_bytes: self.history.bytes(),
             relists: self.lists.saturating_sub(1),
-            position: self.position.clone().unwrap_or_default(),
+            position: self.position(),
         }
     }
 
@@ -204,20 +223,18 @@ impl Cache {
     }
 
     /// Takes a complete list. After the first, subscribers get its differences from the store.
-    pub fn replace(&mut self, listed: Store, version: ResourceVersion, check: &Check) {
-        let old = std::mem::replace(&mut self.store, listed.clone());
-        if self.is_loaded() {
-            for gone in old.objects().filter(|object| listed.get(object.key()).is_none()) {
-                self.record(Record::Difference(inferred_deletion(gone.clone())), &version);
-            }
-            for new in listed.objects() {
-                for change in changes_between(old.get(new.key()).cloned(), new.clone()) {
-                    self.record(Record::Difference(change), &version);
-                }
-            }
-            self.record(Record::Relisted, &version);
+    pub fn replace(&mut self, Listed { store, version, differences }: Listed, check: &Check) {
+        let before = self.checkpoint();
+        self.store = store;
+        if let Some(before) = before {
+            // A restore takes the version back, and then versions that clients hold are reused.
+            let is_unchanged = differences.is_empty() && !version.lt(&before.version);
+            differences.into_iter().for_each(|it| self.record(Record::Difference(it), &version));
+            let unchanged_since = is_unchanged.then_some(before.version);
+            self.record(Record::Relisted { unchanged_since }, &version);
         } else {
-            self.history.start_at(Checkpoint { version: version.clone(), digest: listed.digest() });
+            let digest = self.store.digest();
+            self.history.start_at(Checkpoint { version: version.clone(), digest });
         }
         self.move_to(version);
         self.last_check_passed = check.number;
@@ -226,10 +243,17 @@ impl Cache {
         self.slots.wake_all();
     }
 
-    /// Marks the data stale, or pending if there is none yet, until the next [`Cache::replace`].
+    /// Marks the data stale, or pending if there is none yet, until the informer recovers.
     pub fn report(&mut self, error: Error) {
         let reason = error.reason;
         if self.error.replace(Arc::new(error)).is_none_or(|old| old.reason != reason) {
+            self.slots.wake_all();
+        }
+    }
+
+    /// The watch has resumed where it broke off, so the data is live again.
+    pub fn recover(&mut self) {
+        if self.error.take().is_some() {
             self.slots.wake_all();
         }
     }
@@ -245,27 +269,35 @@ impl Cache {
 
     pub fn begin_check(&mut self) -> Check {
         self.checks_begun += 1;
-        Check { number: self.checks_begun, position_before: self.position.clone() }
+        Check { number: self.checks_begun }
     }
 
-    /// Compares the store with a consistent list. If they agree, those who wait for the list's
+    /// Takes the cluster's current version. Those who wait for a later one are refused. Returns
+    /// whether others wait, so that the check should go on.
+    pub fn probed(&mut self, check: &Check, current: ResourceVersion) -> bool {
+        let is_sought = self.slots.is_sought(&current);
+        self.last_probe = Some((check.number, current));
+        self.slots.wake_seekers();
+        is_sought
+    }
+
+    /// Whether this check, or a later one, found that the cluster has not reached a version.
+    pub(super) fn is_in_future(&self, version: &ResourceVersion, first_check: u64) -> bool {
+        self.last_probe.as_ref().is_some_and(|(check, at)| *check >= first_check && at < version)
+    }
+
+    pub fn begin_comparison(&self) -> Comparison {
+        Comparison::new(self.store.clone(), self.position())
+    }
+
+    /// The store agrees with a check's list, which has this version. Those who wait for that
     /// version, or for proof that a cursor is not from the future, go on.
-    pub fn judge(&mut self, listed: &Checkpoint, check: &Check) -> Verdict {
-        let Some(position) = &self.position else { return Verdict::Lagging };
-        if check.position_before.as_ref().is_some_and(|before| listed.version < *before) {
-            return Verdict::Diverged;
-        }
-        if position.may_precede(&listed.version) {
-            if listed.digest != self.store.digest() {
-                return Verdict::Lagging;
-            }
-            self.confirmed = Some(listed.version.clone());
-        } else if self.history.state_at(&listed.version).is_some_and(|at| at.0 != listed.digest) {
-            return Verdict::Diverged;
+    pub fn confirm(&mut self, check: &Check, version: ResourceVersion) {
+        if self.position() < version {
+            self.confirmed = Some(version);
         }
         self.last_check_passed = check.number;
         self.slots.wake_seekers();
-        Verdict::Agrees
     }
 
     /// See [`Slots::sweep_snapshots`].

@@ -127,7 +127,7 @@ impl Subscriber {
             State::Seeking { first_useful_check } => {
                 let first_useful_check = first_useful_check.unwrap_or(cache.checks_begun + 1);
                 self.state = State::Seeking { first_useful_check: Some(first_useful_check) };
-                self.seek(cache, cache.last_check_passed >= first_useful_check, batch)
+                self.seek(cache, first_useful_check, batch)
             }
             State::Snapshot { then, .. } => match cache.slots.read_snapshot(self.slot) {
                 Some(store) => Ok(Work::Scan(store)),
@@ -152,7 +152,7 @@ impl Subscriber {
     fn seek(
         &mut self,
         cache: &mut Cache,
-        checked: bool,
+        first_useful_check: u64,
         batch: &mut Batch,
     ) -> Result<Work, Detach> {
         // A stream that has data stays on an informer that lost its permission, and shows as stale.
@@ -160,29 +160,35 @@ impl Subscriber {
             cache.check_joinable()?;
         }
         let work = match cache.checkpoint().zip(cache.position.clone()) {
-            Some((now, position)) => self.place(cache, now, &position, checked, batch)?,
+            Some((now, position)) => {
+                self.place(cache, now, &position, first_useful_check, batch)?
+            }
             None => Work::Stop(Step::Idle),
         };
-        let seeking = matches!(self.state, State::Seeking { .. });
-        cache.slots.set_seeking(self.slot, seeking);
-        if seeking {
+        if let State::Seeking { .. } = self.state {
+            let at_least = match &self.client.start {
+                Start::AtLeast(version) => Some(version.clone()),
+                Start::After(_) | Start::Cursor(_) => None,
+            };
+            cache.slots.start_seeking(self.slot, at_least);
             self.client.announce(cache.condition().filter(|c| *c != Condition::Loaded), batch);
         } else {
+            cache.slots.stop_seeking(self.slot);
             self.client.stage = self.client.stage.max(Stage::Started);
         }
         Ok(work)
     }
 
-    /// Finds where in a loaded cache the stream begins. `checked` says that the cache has been
-    /// compared with the apiserver since the stream began to wait.
+    /// Finds where in a loaded cache the stream begins.
     fn place(
         &mut self,
         cache: &mut Cache,
         now: Checkpoint,
         position: &ResourceVersion,
-        checked: bool,
+        first_useful_check: u64,
         batch: &mut Batch,
     ) -> Result<Work, Detach> {
+        let checked = cache.last_check_passed >= first_useful_check;
         let (query, cursor) = (self.query, self.client.cursor.clone());
         Ok(match self.client.start.clone() {
             Start::After(version) if position.is_numeric() && !version.is_numeric() => {
@@ -195,6 +201,9 @@ impl Subscriber {
                 if now.version >= version || (checked && !version.is_numeric()) =>
             {
                 self.snapshot(cache, now, SnapshotReason::Initial, batch)
+            }
+            Start::AtLeast(version) if cache.is_in_future(&version, first_useful_check) => {
+                return Err(Detach::FutureVersion(version));
             }
             Start::AtLeast(_) => Work::Stop(Step::Behind),
             Start::After(version) if *position < version => {
@@ -303,7 +312,7 @@ impl Subscriber {
         let by_version = matches!(self.client.start, Start::After(_));
         let mut count = 0;
         for entry in entries {
-            if by_version && !matches!(entry.record, Record::Watched(_)) {
+            if by_version && !entry.is_continuous_from(&self.client.cursor.checkpoint.version) {
                 return if batch.events.is_empty() { Err(Detach::Expired) } else { Ok(count) };
             }
             let is_past = matches!(self.state, State::Following(Alignment::ClientAhead))

@@ -35,7 +35,8 @@ pub fn store(objects: &[Arc<Object>]) -> Store {
 pub fn relist(cache: &SharedCache, objects: &[Arc<Object>], at: u64) {
     let mut cache = cache.lock();
     let check = cache.begin_check();
-    cache.replace(store(objects), version(at), &check);
+    let listed = Listed::new(Some(cache.store()), store(objects), version(at));
+    cache.replace(listed, &check);
 }
 
 /// Records the tokens that it is woken with.

@@ -2,7 +2,7 @@
 
 pub(crate) mod exposure;
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
 use crate::{
     net::{Address, Tls},
@@ -25,7 +25,12 @@ pub struct Config {
     pub warm: Vec<String>,
     /// The longest that one upstream watch request lasts. A silently dead connection is noticed
     /// at most five seconds after that.
+    ///
+    /// Zero, the default, leaves it to the connection: 5 to 10 minutes over HTTP/2, where pings show
+    /// a dead connection sooner, and otherwise 20 seconds.
     pub watch_timeout: Duration,
+    /// How many list requests the apiserver gets at once, for all kinds together.
+    pub max_concurrent_lists: NonZeroUsize,
     /// How long a shutdown waits for connections to close.
     pub drain_timeout: Duration,
     /// Ends each stream with `DRAINING` after about this long, so that load spreads to new replicas.
@@ -65,7 +70,8 @@ impl Default for Config {
             history_bytes: 64 << 20,
             linger: Duration::from_secs(60),
             warm: Vec::new(),
-            watch_timeout: Duration::from_secs(20),
+            watch_timeout: Duration::ZERO,
+            max_concurrent_lists: NonZeroUsize::MIN.saturating_add(3),
             drain_timeout: Duration::from_secs(10),
             max_stream_age: None,
             auth: None,

@@ -4,6 +4,7 @@ mod body;
 mod digest;
 mod field_mask;
 mod json;
+mod metadata;
 pub(crate) mod names;
 mod object;
 mod resource;

@@ -1,6 +1,10 @@
 //! A cached object: its body as received, and the little that is parsed out of it.
 
-use std::{borrow::Borrow, fmt, sync::Arc};
+use std::{
+    borrow::Borrow,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
@@ -32,6 +36,7 @@ pub(crate) struct Object {
     /// Selectable fields, each read on first use. A kind has about a dozen at most.
     fields: Mutex<Vec<(Field, SmolStr)>>,
     digest: Digest,
+    metadata_digest: OnceLock<Digest>,
 }
 
 #[derive(Deserialize)]
@@ -90,8 +95,16 @@ impl Object {
             labels,
             fields: Mutex::default(),
             digest: Digest::of(&json),
+            metadata_digest: OnceLock::new(),
             body: Body::new(json, head.len() + span.start..head.len() + span.end),
         })
+    }
+
+    /// An object with only its kind and its metadata, in canonical form. The text may be the whole
+    /// object or its `PartialObjectMetadata`: the result has the same bytes.
+    pub fn parse_metadata(text: &str, resource: &Resource) -> Result<Self, String> {
+        let metadata = super::metadata::canonical(text).map_err(|e| json::describe_error(&e))?;
+        Self::parse(&format!(r#"{{"metadata":{metadata}}}"#), resource)
     }
 
     /// This state under a later version, as Kubernetes shows an object that left a selector.
@@ -115,6 +128,7 @@ impl Object {
             labels: Box::default(),
             fields: Mutex::default(),
             digest: self.digest,
+            metadata_digest: OnceLock::new(),
         }
     }
 
@@ -144,6 +158,13 @@ impl Object {
 
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// The same for a whole object as for only its metadata. It is computed on first use.
+    pub fn metadata_digest(&self) -> Digest {
+        *self.metadata_digest.get_or_init(|| {
+            Digest::of(&super::metadata::canonical(self.body.encoded()).unwrap_or_default())
+        })
     }
 
     /// About what the object takes in memory, and a little more than it takes on the wire.

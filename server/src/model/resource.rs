@@ -16,7 +16,20 @@ pub(crate) struct Resource {
     pub namespaced: bool,
 }
 
+/// The built-in groups that end in `.k8s.io`, without that. CRDs and aggregated servers use others.
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates \
+    coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
+    rbac.authorization resource scheduling storage storagemigration";
+
 impl Resource {
+    /// Whether the apiserver itself serves it. A group that is newer than this code counts as not.
+    pub fn is_built_in(&self) -> bool {
+        match self.group.strip_suffix(".k8s.io") {
+            Some(prefix) => BUILT_IN_GROUPS.split(' ').any(|group| group == prefix),
+            None => matches!(&*self.group, "" | "apps" | "autoscaling" | "batch" | "policy"),
+        }
+    }
+
     pub fn api_version(&self) -> String {
         match self.group.as_str() {
             "" => self.version.to_string(),

@@ -22,6 +22,12 @@ impl ResourceVersion {
         !self.0.is_empty() && self.0.bytes().all(|b| b.is_ascii_digit())
     }
 
+    /// The number before this one. Never `0`, which a request would read as "any version".
+    pub fn previous(&self) -> Option<Self> {
+        let number: u64 = self.0.parse().ok().filter(|number| *number > 1)?;
+        Some(Self::new(&(number - 1).to_string()))
+    }
+
     /// True also when the two cannot be compared.
     pub fn may_precede(&self, other: &Self) -> bool {
         self.partial_cmp(other).is_none_or(Ordering::is_lt)

@@ -24,6 +24,8 @@ pub(crate) struct ApiResource {
     pub singular: SmolStr,
     pub short_names: Vec<SmolStr>,
     pub watchable: bool,
+    /// Served by an aggregated server, as opposed to the apiserver or a CRD.
+    pub aggregated: bool,
 }
 
 /// One interpretation of a [`ResourceRef`]. What is `None` matches anything.
@@ -208,6 +210,7 @@ mod tests {
             singular: kind.to_lowercase().into(),
             short_names: vec![short.into()],
             watchable: true,
+            aggregated: false,
         });
         let unreachable = vec![("dead.example.com".into(), "v1".into())];
         RestMapper { served: served.into(), unreachable, provisional: false }

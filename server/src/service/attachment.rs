@@ -17,7 +17,7 @@ use super::{Call, Gateway, Rpc};
 use crate::{
     auth::{self, Grant, GrantStatus, Verb},
     cache::Detach,
-    error::{Error, Reason},
+    error::{Error, Quoted, Reason},
     model::{Resource, ResourceRef},
     query::{Query, SelectableFields, Selection},
     upstream::{Discovery, DiscoveryResult, InformerHandle},
@@ -167,6 +167,11 @@ impl Attachment {
             }
             Detach::BadVersion(field) => {
                 Error::invalid(field, "must be a decimal number for this kind")
+            }
+            Detach::FutureVersion(version) => {
+                let version = Quoted(version.as_str());
+                let message = format!("the cluster has not reached resourceVersion {version}");
+                Error::new(Reason::NotCaughtUp, message)
             }
             Detach::Aborted => Error::new(
                 Reason::UpstreamUnavailable,

@@ -8,8 +8,9 @@
 //! 1. a call's `Activity`
 //! 2. a Track stream's `References`
 //! 3. the registry of informers
-//! 4. one informer's `Cache`; never two at once
-//! 5. every other lock, such as a Track stream's `Inbox`, the memory budget or a `Grant`
+//! 4. a reflector's `Continuity`
+//! 5. one informer's `Cache`; never two at once
+//! 6. every other lock, such as a Track stream's `Inbox`, the memory budget or a `Grant`
 //!
 //! No lock is held across an `await`.
 

@@ -40,7 +40,7 @@ pub(crate) enum Failure {
     Malformed(String),
     #[error("the apiserver ended the watch early")]
     EndedEarly,
-    #[error("the watch is behind the apiserver, or the cluster was restored")]
+    #[error("the cache differs from the apiserver's list")]
     OutOfStep,
     #[error("the apiserver is not ready")]
     NotReady,
@@ -106,6 +106,7 @@ pub(crate) struct Api {
     transport: Transport,
     /// Whether `/readyz` has ever let the gateway in.
     may_read_readyz: AtomicBool,
+    uses_http2: AtomicBool,
 }
 
 impl Api {
@@ -116,7 +117,13 @@ impl Api {
         Ok(Self {
             transport: Transport::new(config, metrics).await?,
             may_read_readyz: false.into(),
+            uses_http2: false.into(),
         })
+    }
+
+    /// Whether the latest response came over HTTP/2, whose pings show a dead connection.
+    pub fn uses_http2(&self) -> bool {
+        self.uses_http2.load(Ordering::Relaxed)
     }
 
     pub fn get(path: &str) -> http::request::Builder {
@@ -130,6 +137,7 @@ impl Api {
         timeout: Duration,
     ) -> Result<Response<Body>, Failure> {
         let response = self.send(request, timeout).await?;
+        self.uses_http2.store(response.version() == http::Version::HTTP_2, Ordering::Relaxed);
         if response.status().is_success() || response.status() == StatusCode::NOT_MODIFIED {
             return Ok(response);
         }

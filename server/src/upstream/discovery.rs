@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Api, api::Failure, backoff::Backoff};
+use super::{Api, api::Failure, backoff::Backoff, crds, watch::Watcher};
 use crate::{
     error::Error,
     model::{ApiResource, Resource, ResourceRef, RestMapper},
@@ -25,8 +25,11 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 /// However many callers ask for unknown kinds, the apiserver is asked at most this often.
 const MIN_INTERVAL: Duration = Duration::from_millis(200);
-/// How often it is asked while somebody waits for a kind.
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// While somebody waits for a kind, it is polled at an interval that grows between these two.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// The apiserver lists a CRD's verbs in this order. Aggregated servers sort theirs.
+const CRD_VERBS: [&str; 6] = ["delete", "deletecollection", "get", "list", "patch", "create"];
 /// An older result is still used, but refreshed, so that a new preferred version is noticed.
 const REFRESH_AGE: Duration = Duration::from_secs(30);
 
@@ -53,7 +56,7 @@ impl DiscoveryResult {
     }
 
     /// `None` if the attempt failed, as that proves nothing about any kind.
-    pub fn mapper(&self) -> Option<&Arc<RestMapper>> {
+    pub fn mapper(&self) -> Option<&RestMapper> {
         self.failure.is_none().then_some(&self.mapper)
     }
 
@@ -67,19 +70,33 @@ impl DiscoveryResult {
 pub(crate) struct Discovery {
     results: watch::Receiver<DiscoveryResult>,
     wanted: Arc<Notify>,
+    crd_changed_at: watch::Sender<Instant>,
+    crds_wanted: Arc<Notify>,
 }
 
 impl Discovery {
     /// Results come only while the returned future runs.
-    pub fn new(api: Arc<Api>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(api: Arc<Api>, watch_timeout: Duration) -> (Self, impl Future<Output = ()>) {
         let (sender, results) = watch::channel(DiscoveryResult {
             mapper: Arc::new(RestMapper { provisional: true, ..RestMapper::default() }),
             failure: None,
             requested_at: None,
             next_attempt: Instant::now(),
         });
-        let wanted = Arc::new(Notify::new());
-        (Self { results, wanted: wanted.clone() }, discover_on_demand(api, sender, wanted))
+        let (wanted, crds_wanted) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let crd_changed_at = watch::Sender::new(Instant::now());
+        let watcher = Watcher { api: api.clone(), timeout: watch_timeout };
+        let work = futures::future::join(
+            discover_on_demand(api, sender, wanted.clone()),
+            crds::publish_changes(watcher, crd_changed_at.clone(), crds_wanted.clone()),
+        );
+        (Self { results, wanted, crd_changed_at, crds_wanted }, work.map(drop))
+    }
+
+    /// Whether an aggregated server serves the resource, as far as is known.
+    pub(super) fn is_aggregated(&self, resource: &Resource) -> bool {
+        let served = &self.results.borrow().mapper.served;
+        served.iter().any(|served| served.aggregated && *served.resource == *resource)
     }
 
     /// The result at hand, without waiting.
@@ -103,17 +120,29 @@ impl Discovery {
     /// A result of the last second, so that callers in a row do not each wait for their own.
     pub async fn recent(&self) -> DiscoveryResult {
         let latest = self.latest();
-        let is_recent = latest.requested_at.is_some_and(|at| at.elapsed() < 2 * POLL_INTERVAL);
+        let is_recent = latest.requested_at.is_some_and(|at| at.elapsed() < 2 * MIN_POLL_INTERVAL);
         if is_recent || latest.failure.is_some() { latest } else { self.fresh().await }
     }
 
-    /// Polls until the result differs from `known`.
+    /// Polls until the result differs from `known`: often at first and after any change to a CRD,
+    /// and then ever more rarely.
     pub async fn change_from(&self, known: &DiscoveryResult) -> DiscoveryResult {
-        let mut latest = self.latest();
+        let (mut latest, mut crd_changed_at) = (self.latest(), self.crd_changed_at.subscribe());
         while latest.is_same_as(known) {
-            let due = latest.requested_at.map_or_else(Instant::now, |at| at + POLL_INTERVAL);
-            sleep_until(due).await;
-            latest = self.requested_since(due).await;
+            let polled_at = latest.requested_at.unwrap_or_else(Instant::now);
+            let since = known.requested_at.unwrap_or(polled_at).max(*crd_changed_at.borrow());
+            // After a failure, it is the backoff that paces the attempts.
+            let waited = if latest.failure.is_some() { Duration::ZERO } else { polled_at - since };
+            if waited >= MIN_POLL_INTERVAL {
+                self.crds_wanted.notify_one();
+            }
+            let due = polled_at + poll_interval(waited);
+            let mut results = self.results.clone();
+            latest = tokio::select! {
+                () = sleep_until(due) => self.requested_since(due).await,
+                Ok(newer) = wait_for_newer(&mut results, &latest) => newer,
+                Ok(()) = crd_changed_at.changed() => latest,
+            };
         }
         latest
     }
@@ -130,6 +159,18 @@ impl Discovery {
         // The gateway is shutting down, and will drop the caller.
         std::future::pending().await
     }
+}
+
+/// Any attempt may bring the change, whoever asked for it.
+async fn wait_for_newer(
+    results: &mut watch::Receiver<DiscoveryResult>,
+    than: &DiscoveryResult,
+) -> Result<DiscoveryResult, watch::error::RecvError> {
+    Ok(results.wait_for(|result| result.requested_at > than.requested_at).await?.clone())
+}
+
+fn poll_interval(waited: Duration) -> Duration {
+    (waited / 2).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)
 }
 
 async fn discover_on_demand(
@@ -157,7 +198,7 @@ async fn discover_on_demand(
             }
             Err(failure) => {
                 tracing::warn!(error = %failure, "discovery failed");
-                let delay = backoff.next(failure.retry_after()).max(MIN_INTERVAL);
+                let delay = backoff.after(&failure).max(MIN_INTERVAL);
                 (result.failure, result.next_attempt) = (Some(failure), Instant::now() + delay);
             }
         }
@@ -230,16 +271,51 @@ fn remove_nulls(value: &mut Value) {
 }
 
 fn convert(entry: APIResourceDiscovery, group: &str, version: &str) -> ApiResource {
+    let resource = Resource {
+        group: group.into(),
+        version: version.into(),
+        kind: entry.response_kind.and_then(|gvk| gvk.kind).unwrap_or_default().into(),
+        plural: entry.resource.unwrap_or_default().into(),
+        namespaced: entry.scope.as_deref() == Some("Namespaced"),
+    };
+    // Discovery does not name a resource's server, and reading APIServices takes a permission. A
+    // CRD that is mistaken for an aggregated resource only costs some checks.
+    let is_crd = entry.verbs.iter().take(CRD_VERBS.len()).eq(CRD_VERBS);
     ApiResource {
-        resource: Arc::new(Resource {
-            group: group.into(),
-            version: version.into(),
-            kind: entry.response_kind.and_then(|gvk| gvk.kind).unwrap_or_default().into(),
-            plural: entry.resource.unwrap_or_default().into(),
-            namespaced: entry.scope.as_deref() == Some("Namespaced"),
-        }),
+        aggregated: !is_crd && !resource.is_built_in(),
+        resource: Arc::new(resource),
         singular: entry.singular_resource.unwrap_or_default().into(),
         short_names: entry.short_names.into_iter().map(Into::into).collect(),
         watchable: ["list", "watch"].iter().all(|verb| entry.verbs.iter().any(|has| has == verb)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_that_has_been_absent_for_a_minute_is_polled_twice_a_minute() {
+        assert_eq!(poll_interval(Duration::ZERO), Duration::from_millis(500));
+        assert_eq!(poll_interval(Duration::from_secs(60)), Duration::from_secs(30));
+    }
+
+    #[test]
+    fn aggregated_resources_are_told_from_crds_and_built_in_ones() {
+        let sorted = ["create", "delete", "deletecollection", "get", "list", "patch", "watch"];
+        let crd = ["delete", "deletecollection", "get", "list", "patch", "create", "watch"];
+        let group = |name: &str, verbs: Value| {
+            let resources = [serde_json::json!({ "resource": "things", "verbs": verbs })];
+            serde_json::json!({ "metadata": { "name": name }, "versions": [{ "resources": resources }] })
+        };
+        let items = [
+            group("apps", sorted.into()),
+            group("example.com", crd.into()),
+            group("porch.kpt.dev", sorted.into()),
+            group("metrics.k8s.io", Value::Null),
+        ];
+        let document = serde_json::json!({ "kind": "APIGroupDiscoveryList", "items": items });
+        let served = parse(document.to_string().as_bytes()).unwrap().served;
+        assert_eq!(Vec::from_iter(served.iter().map(|s| s.aggregated)), [false, false, true, true]);
     }
 }

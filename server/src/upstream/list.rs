@@ -1,63 +1,169 @@
-//! Consistent, paged lists.
+//! Consistent lists, in pages or as the start of a watch, and the limits on how many run at once.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
-use kube::{client::Body, core::ListMeta};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use http::{Request, header::ACCEPT};
+use kube::client::Body;
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::{Instant, sleep, sleep_until, timeout},
+};
 
 use super::{
     Api,
     api::Failure,
-    registry::{Scope, Upstream},
+    content::Content,
+    page::{ListMeta, PageDecoder},
+    registry::Scope,
+    watch::{Watch, WatchEvent},
 };
 use crate::model::{Object, ResourceVersion};
 
-const PAGE_SIZE: usize = 500;
-/// A larger page is asked for again in smaller ones, as objects can be megabytes each.
-const LARGE_PAGE_BYTES: usize = 64 << 20;
+const PAGE_SIZE: &str = "500";
 /// The apiserver gives up on a request after a minute.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// Shorter, because a page of a check holds up the checks of all other kinds.
+const CHECK_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+/// How often a list waits out a 429 rather than drop the pages that it already has.
+const MAX_THROTTLED_PAGES: u32 = 10;
+/// How long a list waits for other kinds' watch-lists before it goes in pages.
+const STREAM_WAIT: Duration = Duration::from_secs(2);
+const MAX_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
+/// Every list of every informer goes through here. Permits are fair and are taken for one page at
+/// a time, so a huge kind starves no other.
+pub(super) struct Lister {
+    api: Arc<Api>,
+    requests: Semaphore,
+    /// A watch-list keeps its permit for the whole kind, so watch-lists never get the last one.
+    streams: Option<Semaphore>,
+    /// When the next page of a check may be requested. The lock is held during that request.
+    next_check: Mutex<Instant>,
 }
 
-/// Visits every object and returns the list's version. After a failure, what was visited is
-/// no state of the cluster and must be thrown away.
-#[tracing::instrument(parent = None, skip_all, fields(resource = %scope.resource, namespace = %scope.namespace))]
-pub(super) async fn list(
-    Upstream { api, budget, .. }: &Upstream,
-    scope: &Scope,
-    mut visit: impl FnMut(Object) -> Result<(), Failure>,
-) -> Result<ResourceVersion, Failure> {
-    let (mut token, mut page_size) = (String::new(), PAGE_SIZE);
-    loop {
-        let url = scope.url(&[("limit", &page_size.to_string()), ("continue", &token)]);
-        let response = api.open(Api::get(&url).body(Body::empty()), HEAD_TIMEOUT).await?;
-        // An aggregated server may ignore the page size.
-        let max_bytes =
-            if page_size > 1 { LARGE_PAGE_BYTES } else { budget.limit.max.max(LARGE_PAGE_BYTES) };
-        let body = match api.read_all(response.into_body(), IDLE_TIMEOUT, max_bytes).await {
-            Err(Failure::TooLong(_)) if page_size == 1 => return Err(Failure::OverBudget),
-            Err(Failure::TooLong(_)) => {
-                page_size = page_size.div_ceil(10);
-                continue;
+pub(super) trait Visit: FnMut(Object) -> Result<(), Failure> + Send {}
+impl<F: FnMut(Object) -> Result<(), Failure> + Send> Visit for F {}
+
+impl Lister {
+    pub fn new(api: Arc<Api>, max_concurrent: NonZeroUsize) -> Self {
+        let max = max_concurrent.get().min(Semaphore::MAX_PERMITS);
+        let streams = (max > 1).then(|| Semaphore::new(max - 1));
+        Self { api, requests: Semaphore::new(max), streams, next_check: Instant::now().into() }
+    }
+
+    /// Visits every object and returns the list's version. After a failure, what was visited is
+    /// no state of the cluster and must be thrown away.
+    #[tracing::instrument(parent = None, skip_all, fields(resource = %scope.resource, namespace = %scope.namespace))]
+    pub async fn list(
+        &self,
+        scope: &Scope,
+        content: Content,
+        mut visit: impl Visit,
+    ) -> Result<ResourceVersion, Failure> {
+        let (mut token, mut throttled) = (String::new(), 0);
+        loop {
+            match self.page(scope, content, &token, HEAD_TIMEOUT, &mut visit).await {
+                Ok(page) if page.r#continue.is_empty() => return Ok(page.version()),
+                Ok(page) => token = page.r#continue,
+                Err(Failure::Status { code: 429, retry_after: Some(delay), .. })
+                    if !token.is_empty() && throttled < MAX_THROTTLED_PAGES =>
+                {
+                    throttled += 1;
+                    sleep(delay).await;
+                }
+                Err(failure) => return Err(failure),
             }
-            body => body?,
-        };
-        let Page { metadata, items } = serde_json::from_slice(&body)?;
-        for item in items.unwrap_or_default() {
-            visit(Object::parse(item.get(), &scope.resource).map_err(Failure::Malformed)?)?;
-            tokio::task::consume_budget().await;
-        }
-        token = metadata.continue_.unwrap_or_default();
-        if token.is_empty() {
-            return Ok(ResourceVersion::new(&metadata.resource_version.unwrap_or_default()));
         }
     }
+
+    /// Like [`Lister::list`], from the initial events of a watch-list, which the apiserver need
+    /// not buffer. The watch goes on from the version returned. `None` if too many are under way.
+    #[tracing::instrument(name = "list", parent = None, skip_all, fields(resource = %scope.resource, namespace = %scope.namespace))]
+    pub async fn stream(
+        &self,
+        scope: &Scope,
+        watch: &mut Watch,
+        mut visit: impl Visit,
+    ) -> Result<Option<ResourceVersion>, Failure> {
+        let Some(streams) = &self.streams else { return Ok(None) };
+        let Ok(_stream) = timeout(STREAM_WAIT, streams.acquire()).await else { return Ok(None) };
+        let _request = self.requests.acquire().await;
+        loop {
+            match timeout(IDLE_TIMEOUT, watch.next()).await.map_err(|_| Failure::Timeout)?? {
+                Some(WatchEvent::Added(object)) => visit(object)?,
+                Some(WatchEvent::Bookmark(_)) => {}
+                Some(WatchEvent::InitialEventsEnd(version)) => return Ok(Some(version)),
+                Some(_) => return Err(Failure::Malformed("it ignores sendInitialEvents".into())),
+                None => return Err(Failure::EndedEarly),
+            }
+        }
+    }
+
+    /// Like [`Lister::list`], for the metadata that a cache is checked against. Checks of all kinds
+    /// together have one request open, for about half of the time at most, and pause for a 429.
+    pub async fn list_for_check(
+        &self,
+        scope: &Scope,
+        mut visit: impl Visit,
+    ) -> Result<ResourceVersion, Failure> {
+        let mut token = String::new();
+        loop {
+            let mut next_check = self.next_check.lock().await;
+            sleep_until(*next_check).await;
+            let started = Instant::now();
+            let page =
+                self.page(scope, Content::Metadata, &token, CHECK_HEAD_TIMEOUT, &mut visit).await;
+            let retry_after = page.as_ref().err().and_then(Failure::retry_after);
+            *next_check =
+                Instant::now() + retry_after.unwrap_or(started.elapsed().min(MAX_CHECK_PAUSE));
+            match page? {
+                page if page.r#continue.is_empty() => return Ok(page.version()),
+                page => token = page.r#continue,
+            }
+        }
+    }
+
+    /// See [`probe`].
+    pub async fn probe(&self, scope: &Scope) -> Result<ResourceVersion, Failure> {
+        let _request = self.requests.acquire().await;
+        probe(&self.api, scope).await
+    }
+
+    async fn page(
+        &self,
+        scope: &Scope,
+        content: Content,
+        token: &str,
+        head_timeout: Duration,
+        visit: &mut impl Visit,
+    ) -> Result<ListMeta, Failure> {
+        let _request = self.requests.acquire().await;
+        let url = scope.url(&[("limit", PAGE_SIZE), ("continue", token)]);
+        let parse = |item: &str| visit(content.parse(item, &scope.resource)?);
+        fetch(&self.api, &url, content, head_timeout, parse).await
+    }
+}
+
+/// The cluster's current version, from a consistent list that reads one key of etcd.
+pub(super) async fn probe(api: &Api, scope: &Scope) -> Result<ResourceVersion, Failure> {
+    let url = scope.probe_url();
+    Ok(fetch(api, &url, Content::Metadata, CHECK_HEAD_TIMEOUT, |_| Ok(())).await?.version())
+}
+
+async fn fetch(
+    api: &Api,
+    url: &str,
+    content: Content,
+    head_timeout: Duration,
+    mut visit: impl FnMut(&str) -> Result<(), Failure>,
+) -> Result<ListMeta, Failure> {
+    let request = Request::get(url).header(ACCEPT, content.accept_for_list()).body(Body::empty());
+    let mut body = api.open(request, head_timeout).await?.into_body();
+    let mut decoder = PageDecoder::default();
+    while let Some(bytes) = api.read(&mut body, Instant::now() + IDLE_TIMEOUT).await? {
+        decoder.push(&bytes, &mut visit)?;
+        tokio::task::yield_now().await;
+    }
+    decoder.finish(&mut visit)
 }

@@ -6,9 +6,14 @@
 mod api;
 mod backoff;
 mod budget;
+mod check;
+mod content;
+mod continuity;
+mod crds;
 mod discovery;
 mod jwt;
 mod list;
+mod page;
 mod reflector;
 mod registry;
 mod retry;
@@ -26,4 +31,4 @@ pub(crate) use review::{ApiReviewer, Reviewer};
 pub(crate) use schema::Schemas;
 pub(crate) use singleflight::Singleflight;
 #[cfg(feature = "fuzzing")]
-pub(crate) use watch::Decoder;
+pub(crate) use {content::Content, watch::Decoder};

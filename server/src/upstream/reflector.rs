@@ -1,64 +1,85 @@
-//! Keeps one cache equal to the cluster: it lists, watches, and lists again after any failure.
+//! Keeps one cache equal to the cluster. Like client-go's reflector, it lists once and then
+//! watches, and resumes the watch after a failure. It lists again only when the apiserver has lost
+//! the changes since its position, or when a check finds that the cache has diverged.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     api::Failure,
-    backoff::Backoff,
     budget::{Room, Share},
-    list::list,
+    check::{Checker, Schedule},
+    content::Content,
+    continuity::{BRIEF_GAP, Continuity, HARMLESS_GAP},
+    list::Visit,
     registry::{Informer, Upstream},
-    retry::{Retries, is_unserved},
+    retry::{self, Method, Next, Retries},
     watch::{Watch, WatchEvent},
 };
 use crate::{
-    cache::{Checkpoint, StopReason, Store, Verdict},
+    cache::{Listed, StopReason, Store},
     error::{Error, Reason},
-    model::{Digest, Object, ResourceVersion, RestMapper},
+    model::{Object, ResourceVersion},
 };
 
 /// A list that takes this long is reported to subscribers, though it goes on.
 const SLOW_LIST: Duration = Duration::from_secs(20);
-const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
-/// A slower reconnect may have been held by a load balancer while the cluster was restored.
-const REOPEN_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long the watch gets to deliver the changes that a check found.
-const LAG_TIMEOUT: Duration = Duration::from_secs(2);
-const MIN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The apiserver refuses an expired version in the watch's first event, just after its headers.
+const FIRST_EVENT_WAIT: Duration = Duration::from_millis(250);
+/// How often a cache is checked while its watch has no headers.
+const OPENING_CHECK_INTERVAL: Duration = Duration::from_secs(15);
+/// A watch that ends sooner than this, and before its timeout, has failed.
+const MIN_WATCH: Duration = Duration::from_secs(1);
 const BUDGET_INTERVAL: Duration = Duration::from_secs(5);
 
 enum State {
-    Listing,
-    /// With the result of opening the first watch after a list.
-    Watching(Result<Watch, Failure>),
-    /// With what discovery said at the time, if it was asked and answered.
-    Failed(Failure, Option<Arc<RestMapper>>),
+    Listing(Method),
+    Watching(Box<Watch>),
+    Failed(Failure, Next),
     Stopped(StopReason),
 }
 
 pub(super) struct Reflector<'a> {
     upstream: &'a Upstream,
     informer: &'a Informer,
+    content: Content,
     share: Share,
-    retries: Retries,
+    relists: Counter,
+    /// Shared with the checker, on the same task. Lock it before the cache.
+    continuity: Mutex<Continuity>,
+    gap_opened: Notify,
 }
 
 impl<'a> Reflector<'a> {
     pub fn new(upstream: &'a Upstream, informer: &'a Informer) -> Self {
-        Self { upstream, informer, share: upstream.budget.share(), retries: Retries::default() }
+        let resource = &informer.scope.resource;
+        Self {
+            upstream,
+            informer,
+            content: Content::Full,
+            share: upstream.budget.share(),
+            relists: upstream.metrics.relists(&resource.to_string()),
+            continuity: Continuity::new(upstream.discovery.is_aggregated(resource)).into(),
+            gap_opened: Notify::new(),
+        }
     }
 
     /// Returns only when the kind is no longer served, or does not fit the cache.
-    pub async fn run(mut self) {
-        let mut state = State::Listing;
+    pub async fn run(self) {
+        let (mut retries, mut schedule) = (Retries::default(), Schedule::new());
+        let mut state = State::Listing(Method::WatchList);
         loop {
             state = match state {
-                State::Listing => self.load().await,
-                State::Watching(watch) => self.watch(watch).await,
+                State::Listing(method) => self.load(method, &mut retries).await,
+                State::Watching(watch) => self.watch(*watch, &mut retries, &mut schedule).await,
                 State::Failed(Failure::OverBudget, _) => self.too_large(),
-                State::Failed(failure, mapper) => self.back_off(failure, mapper.as_deref()).await,
+                State::Failed(failure, next) => self.back_off(failure, next, &mut retries).await,
                 State::Stopped(reason) => return self.informer.cache.lock().close(reason),
             };
             self.share.list(0);
@@ -66,142 +87,209 @@ impl<'a> Reflector<'a> {
     }
 
     /// Lists into a store of its own, so that an interrupted list leaves no trace.
-    async fn load(&self) -> State {
-        let Informer { cache, scope, .. } = self.informer;
-        let (check, mut staged) = (cache.lock().begin_check(), Store::default());
-        let (listed, discovered) =
-            tokio::join!(self.list_into(&mut staged), self.upstream.discovery.fresh());
-        let mapper = discovered.mapper().cloned();
-        if mapper.as_ref().is_some_and(|m| is_unserved(&scope.resource, listed.as_ref().err(), m)) {
-            return self.unserved();
-        }
-        let version = match listed {
-            Ok(version) => version,
-            Err(failure) => return State::Failed(failure, mapper),
+    async fn load(&self, method: Method, retries: &mut Retries) -> State {
+        let cache = &self.informer.cache;
+        let (check, is_relist, known) = {
+            let mut cache = cache.lock();
+            (cache.begin_check(), cache.is_loaded(), cache.store().clone())
         };
-        // Permission to list is not permission to watch, so nothing is served before both are known.
-        let listed_at = Instant::now();
-        let watch = match self.open(&version, OPEN_TIMEOUT).await {
-            Err(failure) if failure.code() == Some(403) => return State::Failed(failure, mapper),
-            watch => watch,
-        };
-        tracing::info!(objects = staged.len(), %version, "listed");
-        cache.lock().replace(staged, version, &check);
-        if listed_at.elapsed() > REOPEN_TIMEOUT {
-            self.informer.check_wanted.notify_one();
-        }
-        self.fit_budget().map_or_else(|e| State::Failed(e, None), |()| State::Watching(watch))
-    }
-
-    async fn list_into(&self, staged: &mut Store) -> Result<ResourceVersion, Failure> {
-        let Informer { cache, scope, .. } = self.informer;
-        let known = cache.lock().store().clone();
-        let mut listing = std::pin::pin!(list(self.upstream, scope, |object| {
+        let mut staged = Store::default();
+        let stage = |object: Object| {
             // Keeping the old copy of what did not change spares a relist most of its memory.
             let same = known.get(object.key()).filter(|old| old.digest() == object.digest());
             staged.insert(same.cloned().unwrap_or_else(|| Arc::new(object)));
             self.share.list(staged.bytes()).then_some(()).ok_or(Failure::OverBudget)
-        }));
-        if let Ok(listed) = timeout(SLOW_LIST, &mut listing).await {
+        };
+        let list = self.report_if_slow(self.list(method, stage));
+        let (version, mut watch) = match tokio::try_join!(list, self.stop_if_replaced()) {
+            Ok((listed, ())) => listed,
+            Err(state) => return state,
+        };
+        // Permission to list is not permission to watch, so nothing is served before both are known.
+        let listed_at = Instant::now();
+        let failure = timeout(HARMLESS_GAP, watch.opened()).await.ok().and_then(Result::err);
+        if let Some(forbidden) = failure.clone().filter(|failure| failure.code() == Some(403)) {
+            return State::Failed(forbidden, Next::List(method));
+        }
+        tracing::info!(objects = staged.len(), %version, "listed");
+        retries.listed();
+        self.continuity.lock().listed(listed_at);
+        self.relists.inc_by(is_relist.into());
+        let cache = cache.clone();
+        // Comparing and freeing a large store takes long, and `known` keeps the old one alive until
+        // the lock is released.
+        let replace = move || {
+            let listed = Listed::new(is_relist.then_some(&known), staged, version);
+            cache.lock().replace(listed, &check);
+        };
+        let replaced = tokio::task::spawn_blocking(replace).await;
+        match (replaced, self.fit_budget().err().or(failure)) {
+            (Err(_), _) => State::Stopped(StopReason::Aborted),
+            (Ok(()), Some(failure)) => State::Failed(failure, Next::Resume),
+            (Ok(()), None) => State::Watching(watch.into()),
+        }
+    }
+
+    /// The list's version and the watch that follows it, or else the state to go on in.
+    async fn list(
+        &self,
+        method: Method,
+        mut visit: impl Visit,
+    ) -> Result<(ResourceVersion, Watch), State> {
+        let (Upstream { lister, watcher, .. }, scope) = (self.upstream, &self.informer.scope);
+        let can_stream = method == Method::WatchList && self.continuity.lock().honours_versions();
+        if can_stream && let Some(mut watch) = watcher.watch_list(scope, self.content) {
+            match lister.stream(scope, &mut watch, &mut visit).await {
+                Ok(Some(version)) => return Ok((version, watch)),
+                Ok(None) => {}
+                Err(failure) => {
+                    tracing::debug!(error = %failure, "the watch-list failed");
+                    let is_first = !self.informer.cache.lock().is_loaded();
+                    let next = retry::after_watch_list(
+                        &failure,
+                        is_first && !scope.resource.is_built_in(),
+                    );
+                    return Err(next.map_or(State::Listing(Method::Pages), |next| {
+                        State::Failed(failure, next)
+                    }));
+                }
+            }
+        }
+        match lister.list(scope, self.content, visit).await {
+            Ok(version) => Ok((version.clone(), watcher.resume(scope, self.content, &version))),
+            Err(failure) => Err(State::Failed(failure, Next::List(Method::WatchList))),
+        }
+    }
+
+    async fn report_if_slow<T>(&self, list: impl Future<Output = T>) -> T {
+        let mut list = std::pin::pin!(list);
+        if let Ok(listed) = timeout(SLOW_LIST, &mut list).await {
             return listed;
         }
-        let message = format!("the list of {} is taking long", scope.resource);
-        cache.lock().report(Error::new(Reason::UpstreamUnavailable, message));
-        listing.await
+        let message = format!("the list of {} is taking long", self.informer.scope.resource);
+        self.informer.cache.lock().report(Error::new(Reason::UpstreamUnavailable, message));
+        list.await
     }
 
-    async fn watch(&mut self, first: Result<Watch, Failure>) -> State {
-        let started = Instant::now();
+    /// A CRD that is created anew can serve another kind or scope at the same URL.
+    async fn stop_if_replaced(&self) -> Result<(), State> {
+        let (discovery, resource) = (&self.upstream.discovery, &self.informer.scope.resource);
+        let is_replaced = !resource.is_built_in()
+            && discovery.fresh().await.mapper().is_some_and(|mapper| mapper.has_replaced(resource));
+        if is_replaced { Err(self.unserved()) } else { Ok(()) }
+    }
+
+    async fn watch(&self, first: Watch, retries: &mut Retries, schedule: &mut Schedule) -> State {
+        let Self { upstream, informer, continuity, gap_opened, .. } = self;
+        let checker = Checker { lister: &upstream.lister, informer, continuity, gap_opened };
         let Err(failure) = tokio::select! {
-            ended = self.follow(first) => ended,
-            ended = self.check_on_request() => ended,
+            ended = self.follow(first, retries) => ended,
+            ended = checker.run(schedule) => ended,
             ended = self.keep_within_budget() => ended,
         };
-        self.retries.watched_for(started.elapsed());
-        State::Failed(failure, None)
+        self.continuity.lock().interrupted();
+        let next = retry::after_watch(&failure);
+        State::Failed(failure, next)
     }
 
-    /// Resumes only a watch that reached its timeout and reopened at once. After anything else
-    /// etcd may have been restored, which reuses versions and gives no sign of it.
-    async fn follow(&self, mut first: Result<Watch, Failure>) -> Result<Infallible, Failure> {
-        let Informer { cache, scope, answered_at, .. } = self.informer;
-        // The apiserver's own cache of a new kind is often still warming up.
-        if let Err(Failure::Status { code: 429, retry_after: Some(delay), .. }) = first
-            && delay <= REOPEN_TIMEOUT
-        {
-            sleep(delay).await;
-            first = self.reopen().await;
-        }
-        let mut watch = first?;
+    /// Runs one watch after another, until one fails.
+    async fn follow(&self, mut watch: Watch, retries: &mut Retries) -> Result<Infallible, Failure> {
         loop {
-            *answered_at.lock() = Some(Instant::now());
-            let apply = |event| match event {
-                WatchEvent::Applied(object) => cache.lock().apply(Arc::new(object)),
-                WatchEvent::Deleted(object) => cache.lock().delete(Arc::new(object)),
-                WatchEvent::Bookmark(version) => cache.lock().bookmark(version),
-            };
-            if !watch.read(&self.upstream.api, &scope.resource, apply).await? {
-                watch = self.reopen().await?;
+            let opened_at = self.open(&mut watch).await?;
+            let ended = self.receive(&mut watch).await;
+            retries.watched(opened_at.elapsed(), ended.is_ok() && watch.has_expired());
+            ended?;
+            match watch.has_expired() {
+                true => self.continuity.lock().reached_timeout(Instant::now()),
+                false if opened_at.elapsed() < MIN_WATCH => return Err(Failure::EndedEarly),
+                false => self.continuity.lock().interrupted(),
             }
+            watch = self.resume();
+        }
+    }
+
+    fn resume(&self) -> Watch {
+        let position = self.informer.cache.lock().position();
+        let after = self.continuity.lock().resume_from(&position);
+        self.upstream.watcher.resume(&self.informer.scope, self.content, &after)
+    }
+
+    /// Waits for a watch's headers. If they are long in coming, checks stand in for the watch.
+    async fn open(&self, watch: &mut Watch) -> Result<Instant, Failure> {
+        let mut wait = BRIEF_GAP;
+        let opened_at = loop {
+            match timeout(wait, watch.opened()).await {
+                Ok(opened) => break opened?,
+                Err(_) => self.continuity.lock().still_opening(Instant::now()),
+            }
+            self.gap_opened.notify_one();
+            wait = OPENING_CHECK_INTERVAL;
+        };
+        *self.informer.answered_at.lock() = Some(opened_at);
+        self.continuity.lock().opened(opened_at);
+        self.gap_opened.notify_one();
+        Ok(opened_at)
+    }
+
+    /// Applies a watch's events until it ends, and makes a stale cache live once it is accepted.
+    async fn receive(&self, watch: &mut Watch) -> Result<(), Failure> {
+        if let Ok(ended) = timeout(FIRST_EVENT_WAIT, self.apply_events(watch)).await {
+            return ended;
+        }
+        if self.continuity.lock().is_credible() {
+            self.informer.cache.lock().recover();
+        }
+        self.apply_events(watch).await
+    }
+
+    async fn apply_events(&self, watch: &mut Watch) -> Result<(), Failure> {
+        while let Some(event) = watch.next().await? {
+            *self.informer.answered_at.lock() = Some(Instant::now());
+            self.apply(event);
             self.fit_budget()?;
         }
+        Ok(())
     }
 
-    async fn reopen(&self) -> Result<Watch, Failure> {
-        let position = self.informer.cache.lock().summary().position;
-        self.open(&position, REOPEN_TIMEOUT).await
-    }
-
-    async fn open(&self, after: &ResourceVersion, timeout: Duration) -> Result<Watch, Failure> {
-        let Upstream { api, watch_timeout, .. } = self.upstream;
-        Watch::open(api, &self.informer.scope, after, *watch_timeout, timeout).await
-    }
-
-    /// A quiet kind's watch never advances, so only a list shows that it has a caller's version.
-    async fn check_on_request(&self) -> Result<Infallible, Failure> {
-        let Informer { cache, scope, check_wanted, .. } = self.informer;
-        let mut backoff = Backoff::default();
-        loop {
-            check_wanted.notified().await;
-            let (started, check) = (Instant::now(), cache.lock().begin_check());
-            let mut digest = Digest::default();
-            let add = |object: Object| {
-                digest.add(object.digest());
-                Ok(())
-            };
-            match list(self.upstream, scope, add).await {
-                Ok(version) => {
-                    backoff.reset();
-                    let (listed, listed_at) = (Checkpoint { version, digest }, Instant::now());
-                    let judge = || cache.lock().judge(&listed, &check);
-                    while judge() == Verdict::Lagging && listed_at.elapsed() < LAG_TIMEOUT {
-                        sleep(LAG_TIMEOUT / 40).await;
-                    }
-                    (judge() == Verdict::Agrees).then_some(()).ok_or(Failure::OutOfStep)?;
-                }
-                Err(failure) => {
-                    tracing::warn!(error = %failure, "cannot check the cache against the apiserver");
-                    sleep(backoff.next(failure.retry_after())).await;
-                    check_wanted.notify_one();
-                }
-            }
-            sleep(MIN_CHECK_INTERVAL.max(started.elapsed())).await;
+    fn apply(&self, event: WatchEvent) {
+        let (mut continuity, mut cache) = (self.continuity.lock(), self.informer.cache.lock());
+        let is_news = continuity.observe(&event, cache.store());
+        if !continuity.is_credible() {
+            self.gap_opened.notify_one();
+        }
+        match event {
+            _ if !is_news => {}
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => cache.apply(object.into()),
+            WatchEvent::Deleted(object) => cache.delete(object.into()),
+            WatchEvent::Bookmark(at) | WatchEvent::InitialEventsEnd(at) => cache.bookmark(at),
         }
     }
 
-    async fn back_off(&mut self, failure: Failure, mapper: Option<&RestMapper>) -> State {
+    async fn back_off(&self, failure: Failure, next: Next, retries: &mut Retries) -> State {
         let Informer { cache, scope, .. } = self.informer;
-        let retry = self.retries.after(failure, scope, mapper);
+        let discovered = match retry::may_be_unserved(&failure) {
+            true => Some(self.upstream.discovery.fresh().await),
+            false => None,
+        };
+        let mapper = discovered.as_ref().and_then(|discovered| discovered.mapper());
+        if mapper.is_some_and(|mapper| mapper.rules_out(&scope.resource)) {
+            return self.unserved();
+        }
+        let is_loaded = cache.lock().is_loaded();
+        let retry = retries.after(failure, scope, mapper, is_loaded);
         match retry.error.reason {
             // This is routine for a gateway that may read only some namespaces.
             Reason::GatewayForbidden => tracing::info!(error = %retry.error, "forbidden"),
             _ => tracing::warn!(error = %retry.error, retry_in = ?retry.delay, "lost the upstream"),
         }
-        if retry.is_persistent || cache.lock().is_loaded() {
+        if retry.is_reported {
             cache.lock().report(retry.error);
         }
         sleep(retry.delay).await;
-        State::Listing
+        match next {
+            Next::List(method) => State::Listing(method),
+            Next::Resume => State::Watching(self.resume().into()),
+        }
     }
 
     fn fit_budget(&self) -> Result<(), Failure> {
@@ -269,12 +357,17 @@ mod tests {
         let api = Arc::new(
             Api::new(kube::Config::new(url.parse().unwrap()), Arc::default()).await.unwrap(),
         );
-        let (discovery, discovering) = Discovery::new(api.clone());
+        let (discovery, discovering) = Discovery::new(api.clone(), Duration::ZERO);
         tokio::spawn(discovering);
-        let settings =
-            Settings { history_bytes: 0, linger: Duration::ZERO, watch_timeout: Duration::ZERO };
+        let settings = Settings {
+            history_bytes: 0,
+            linger: Duration::ZERO,
+            watch_timeout: Duration::ZERO,
+            max_concurrent_lists: std::num::NonZeroUsize::MIN,
+        };
         let stop = CancellationToken::new();
-        let informers = Informers::new(api, discovery, settings, &Limits::default(), stop);
+        let informers =
+            Informers::new(api, discovery, Arc::default(), settings, &Limits::default(), stop);
         let acquire =
             || informers.acquire(&testing::config_maps().into(), &"".into(), false).unwrap();
 

@@ -1,6 +1,6 @@
 //! Starts informers for their first user, and stops them some time after their last.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use smol_str::SmolStr;
@@ -11,10 +11,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Api, Discovery, budget::Budget, reflector::Reflector};
+use super::{Api, Discovery, budget::Budget, list::Lister, reflector::Reflector, watch::Watcher};
 use crate::{
     cache::{Cache, SharedCache, StopReason, Summary},
     error::{Error, Reason},
+    metrics::Metrics,
     model::Resource,
     quota::{Limit, Limits, limit},
 };
@@ -47,6 +48,16 @@ impl Scope {
         format!("/{root}/{api_version}{within}{}/{plural}?{query}", self.namespace)
     }
 
+    /// A list that reads one key of etcd, and needs no permission that the informer lacks. It takes
+    /// one namespace and one name, whether or not they exist.
+    pub fn probe_url(&self) -> String {
+        let mut narrowed = self.clone();
+        if self.resource.namespaced && self.namespace.is_empty() {
+            narrowed.namespace = "default".into();
+        }
+        narrowed.url(&[("fieldSelector", "metadata.name=watchgate-probe")])
+    }
+
     pub fn missing_rule(&self) -> Error {
         let Resource { group, plural, .. } = &*self.resource;
         let (place, role) = match self.namespace.as_str() {
@@ -67,13 +78,15 @@ pub(crate) struct Settings {
     pub history_bytes: usize,
     pub linger: Duration,
     pub watch_timeout: Duration,
+    pub max_concurrent_lists: NonZeroUsize,
 }
 
 /// What all informers share.
 pub(super) struct Upstream {
-    pub api: Arc<Api>,
+    pub lister: Lister,
+    pub watcher: Watcher,
     pub discovery: Discovery,
-    pub watch_timeout: Duration,
+    pub metrics: Arc<Metrics>,
     pub budget: Arc<Budget>,
 }
 
@@ -112,7 +125,7 @@ impl InformerHandle {
         self.0.scope.namespace.is_empty()
     }
 
-    /// Asks for a consistent list. Requests are merged and rate-limited.
+    /// Asks for a check against the apiserver. Requests are merged and rate-limited.
     pub fn request_check(&self) {
         self.0.check_wanted.notify_one();
     }
@@ -136,13 +149,16 @@ impl Informers {
     pub fn new(
         api: Arc<Api>,
         discovery: Discovery,
+        metrics: Arc<Metrics>,
         settings: Settings,
         limits: &Limits,
         stop: CancellationToken,
     ) -> Arc<Self> {
         let budget = Budget::new(limit!(limits.cache_bytes, "bytes"));
+        let lister = Lister::new(api.clone(), settings.max_concurrent_lists);
+        let watcher = Watcher { api, timeout: settings.watch_timeout };
         Arc::new(Self {
-            upstream: Upstream { api, discovery, watch_timeout: settings.watch_timeout, budget },
+            upstream: Upstream { lister, watcher, discovery, metrics, budget },
             settings,
             limit: limit!(limits.informers, "informers"),
             running: Mutex::default(),

@@ -1,94 +1,175 @@
 //! One watch request: its framing, its events and its deadline.
 
-use std::time::Duration;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use kube::{client::Body, core::Status};
+use futures::future::BoxFuture;
+use http::{Request, header::ACCEPT};
+use kube::{
+    client::Body,
+    core::{Status, watch::BookmarkMeta},
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{Api, api::Failure, registry::Scope};
+use super::{Api, api::Failure, content::Content, registry::Scope};
 use crate::model::{Object, Resource, ResourceVersion};
 
 /// How long past its `timeoutSeconds` a watch may be silent before it counts as dead.
 const GRACE: Duration = Duration::from_secs(5);
+/// Without HTTP/2 pings, only a watch that fails to end shows that its connection is dead.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The range that client-go uses.
+const LONG_TIMEOUT_SECONDS: std::ops::Range<u64> = 300..600;
 /// Escapes make the largest legal object about 10 MB of JSON.
-const MAX_EVENT_BYTES: usize = 64 << 20;
+pub(super) const MAX_OBJECT_BYTES: usize = 64 << 20;
 
 #[derive(Debug)]
 pub(crate) enum WatchEvent {
-    Applied(Object),
+    Added(Object),
+    Modified(Object),
     Deleted(Object),
     Bookmark(ResourceVersion),
+    /// The bookmark that follows the objects of a watch-list.
+    InitialEventsEnd(ResourceVersion),
 }
 
+/// Makes watches. Each sends its request when it is first awaited.
+#[derive(Clone)]
+pub(super) struct Watcher {
+    pub api: Arc<Api>,
+    /// [`Config::watch_timeout`](crate::Config::watch_timeout)
+    pub timeout: Duration,
+}
+
+impl Watcher {
+    /// A watch for the changes after a version.
+    pub fn resume(&self, scope: &Scope, content: Content, after: &ResourceVersion) -> Watch {
+        let seconds = timeout_seconds(self.timeout, self.api.uses_http2());
+        self.watch(scope, content, seconds, &[("resourceVersion", after.as_str())])
+    }
+
+    /// A watch that starts with the current objects. `None` where watches are so short that their
+    /// timeout could cut those off.
+    pub fn watch_list(&self, scope: &Scope, content: Content) -> Option<Watch> {
+        let seconds = timeout_seconds(self.timeout, self.api.uses_http2());
+        let start = [("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")];
+        (seconds >= LONG_TIMEOUT_SECONDS.start).then(|| self.watch(scope, content, seconds, &start))
+    }
+
+    fn watch(
+        &self,
+        scope: &Scope,
+        content: Content,
+        seconds: u64,
+        start: &[(&str, &str)],
+    ) -> Watch {
+        let (api, timeout, text) =
+            (self.api.clone(), Duration::from_secs(seconds), seconds.to_string());
+        let common =
+            [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &text)];
+        let url = scope.url(&[&common, start].concat());
+        let request = async move {
+            let expires = Instant::now() + timeout;
+            let request = Request::get(url).header(ACCEPT, content.accept_for_watch());
+            // Some proxies hold the headers until the first event, or until the watch ends.
+            let response = api.open(request.body(Body::empty()), timeout + GRACE).await?;
+            let (body, now) = (response.into_body(), Instant::now());
+            Ok(Stream { api, body, opened_at: now, last_heard: now, expires })
+        };
+        let decoder = Decoder::new(scope.resource.clone(), content);
+        Watch { response: Response::Awaited(Box::pin(request)), decoder }
+    }
+}
+
+/// Random within a range, so that the watches of all kinds do not end together.
+fn timeout_seconds(configured: Duration, has_pings: bool) -> u64 {
+    let max = match configured.is_zero() {
+        true if has_pings => return fastrand::u64(LONG_TIMEOUT_SECONDS),
+        true => SHORT_TIMEOUT.as_secs(),
+        false => configured.as_secs().clamp(1, u32::MAX.into()),
+    };
+    fastrand::u64(max - max / 4..=max)
+}
+
+/// Its methods are cancel-safe. Drop it after a failure.
 pub(super) struct Watch {
-    body: Body,
+    response: Response,
     decoder: Decoder,
-    expires: Instant,
+}
+
+enum Response {
+    Awaited(BoxFuture<'static, Result<Stream, Failure>>),
+    Open(Stream),
+}
+
+struct Stream {
+    api: Arc<Api>,
+    body: Body,
+    opened_at: Instant,
     last_heard: Instant,
+    expires: Instant,
 }
 
 impl Watch {
-    /// The apiserver has no heartbeat, so a watch is asked to end within `lifetime`, and one that
-    /// fails to is dead.
-    pub async fn open(
-        api: &Api,
-        scope: &Scope,
-        after: &ResourceVersion,
-        lifetime: Duration,
-        open_timeout: Duration,
-    ) -> Result<Self, Failure> {
-        let max = lifetime.as_secs().max(1);
-        let seconds = fastrand::u64(max - max / 4..=max);
-        let url = scope.url(&[
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", after.as_str()),
-            ("timeoutSeconds", &seconds.to_string()),
-        ]);
-        let expires = Instant::now() + Duration::from_secs(seconds);
-        let body = api.open(Api::get(&url).body(Body::empty()), open_timeout).await?.into_body();
-        Ok(Self { body, decoder: Decoder::default(), expires, last_heard: Instant::now() })
+    /// Waits for the response's headers, and returns when they came.
+    pub async fn opened(&mut self) -> Result<Instant, Failure> {
+        Ok(self.response.stream().await?.opened_at)
     }
 
-    /// Hands over the events that arrive next. Returns false once the watch has reached its timeout.
-    pub async fn read(
-        &mut self,
-        api: &Api,
-        resource: &Resource,
-        visit: impl FnMut(WatchEvent),
-    ) -> Result<bool, Failure> {
-        let deadline = self.expires.max(self.last_heard) + GRACE;
-        let chunk = api.read(&mut self.body, deadline).await?;
-        self.last_heard = Instant::now();
-        match chunk {
-            // A process that was paused can find an old, clean end waiting before its timer fires.
-            _ if self.last_heard > deadline => Err(Failure::Timeout),
-            Some(bytes) => self.decoder.push(&bytes, resource, visit).map(|()| true),
-            // An apiserver that shuts down also ends its watches cleanly, and may come back restored.
-            None if Instant::now() + Duration::from_millis(100) < self.expires => {
-                Err(Failure::EndedEarly)
+    /// `None` once the apiserver has ended the watch cleanly.
+    pub async fn next(&mut self) -> Result<Option<WatchEvent>, Failure> {
+        tokio::task::consume_budget().await;
+        let stream = self.response.stream().await?;
+        loop {
+            if let Some(event) = self.decoder.next() {
+                return event.map(Some);
             }
-            None if !self.decoder.partial.is_empty() => Err(Failure::EndedEarly),
-            None => Ok(false),
+            let deadline = stream.expires.max(stream.last_heard) + GRACE;
+            let piece = stream.api.read(&mut stream.body, deadline).await?;
+            stream.last_heard = Instant::now();
+            match piece {
+                // A process that was paused can find an old, clean end before its timer fires.
+                _ if stream.last_heard > deadline => return Err(Failure::Timeout),
+                Some(bytes) => self.decoder.push(&bytes),
+                None if self.decoder.partial.is_empty() => return Ok(None),
+                None => return Err(Failure::EndedEarly),
+            }
+        }
+    }
+
+    /// Whether it has lasted as long as it was asked to.
+    pub fn has_expired(&self) -> bool {
+        let soon = Instant::now() + Duration::from_millis(100);
+        matches!(&self.response, Response::Open(stream) if soon >= stream.expires)
+    }
+}
+
+impl Response {
+    async fn stream(&mut self) -> Result<&mut Stream, Failure> {
+        loop {
+            match self {
+                Self::Awaited(request) => *self = Self::Open(request.await?),
+                Self::Open(stream) => return Ok(stream),
+            }
         }
     }
 }
 
-/// Splits a watch's bytes into lines, one event each.
-#[derive(Default)]
+/// Splits a watch's bytes into lines, one event each. Take all events before pushing more bytes.
 pub(crate) struct Decoder {
+    resource: Arc<Resource>,
+    content: Content,
     partial: Vec<u8>,
+    events: VecDeque<Result<WatchEvent, Failure>>,
 }
 
 impl Decoder {
-    pub fn push(
-        &mut self,
-        mut bytes: &[u8],
-        resource: &Resource,
-        mut visit: impl FnMut(WatchEvent),
-    ) -> Result<(), Failure> {
+    pub fn new(resource: Arc<Resource>, content: Content) -> Self {
+        Self { resource, content, partial: Vec::new(), events: VecDeque::new() }
+    }
+
+    pub fn push(&mut self, mut bytes: &[u8]) {
         while let Some(end) = memchr::memchr(b'\n', bytes) {
             let mut joined = std::mem::take(&mut self.partial);
             let line = if joined.is_empty() {
@@ -98,50 +179,62 @@ impl Decoder {
                 &joined
             };
             if !line.trim_ascii().is_empty() {
-                visit(decode(line, resource)?);
+                self.events.push_back(self.decode(line));
             }
             bytes = &bytes[end + 1..];
         }
-        if self.partial.len() + bytes.len() > MAX_EVENT_BYTES {
-            return Err(Failure::Malformed(format!("an event is over {MAX_EVENT_BYTES} bytes")));
-        }
         self.partial.extend_from_slice(bytes);
-        Ok(())
+        if self.partial.len() > MAX_OBJECT_BYTES {
+            let problem = format!("an event is over {MAX_OBJECT_BYTES} bytes");
+            self.events.push_back(Err(Failure::Malformed(problem)));
+        }
+    }
+
+    fn decode(&self, line: &[u8]) -> Result<WatchEvent, Failure> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "UPPERCASE")]
+        enum Type {
+            Added,
+            Modified,
+            Deleted,
+            Bookmark,
+            Error,
+        }
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            r#type: Type,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        #[derive(Deserialize)]
+        struct Bookmark {
+            metadata: BookmarkMeta,
+        }
+
+        let Line { r#type, object } = serde_json::from_slice(line)?;
+        let parse = || self.content.parse(object.get(), &self.resource);
+        match r#type {
+            Type::Added => parse().map(WatchEvent::Added),
+            Type::Modified => parse().map(WatchEvent::Modified),
+            Type::Deleted => parse().map(WatchEvent::Deleted),
+            Type::Bookmark => {
+                let Bookmark { metadata } = serde_json::from_str(object.get())?;
+                let version = ResourceVersion::new(&metadata.resource_version);
+                Ok(match metadata.annotations.contains_key("k8s.io/initial-events-end") {
+                    true => WatchEvent::InitialEventsEnd(version),
+                    false => WatchEvent::Bookmark(version),
+                })
+            }
+            Type::Error => Err(serde_json::from_str::<Status>(object.get())?.into()),
+        }
     }
 }
 
-fn decode(line: &[u8], resource: &Resource) -> Result<WatchEvent, Failure> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "UPPERCASE")]
-    enum Type {
-        Added,
-        Modified,
-        Deleted,
-        Bookmark,
-        Error,
-    }
-    #[derive(Deserialize)]
-    struct Line<'a> {
-        r#type: Type,
-        #[serde(borrow)]
-        object: &'a RawValue,
-    }
+impl Iterator for Decoder {
+    type Item = Result<WatchEvent, Failure>;
 
-    #[derive(Deserialize)]
-    struct Bookmark {
-        metadata: kube::core::watch::BookmarkMeta,
-    }
-
-    let Line { r#type, object } = serde_json::from_slice(line)?;
-    let parse = || Object::parse(object.get(), resource).map_err(Failure::Malformed);
-    match r#type {
-        Type::Added | Type::Modified => parse().map(WatchEvent::Applied),
-        Type::Deleted => parse().map(WatchEvent::Deleted),
-        Type::Bookmark => {
-            let Bookmark { metadata } = serde_json::from_str(object.get())?;
-            Ok(WatchEvent::Bookmark(ResourceVersion::new(&metadata.resource_version)))
-        }
-        Type::Error => Err(serde_json::from_str::<Status>(object.get())?.into()),
+    fn next(&mut self) -> Option<Self::Item> {
+        self.events.pop_front()
     }
 }
 
@@ -150,29 +243,33 @@ mod tests {
     use super::*;
     use crate::model::testing::config_maps;
 
-    const STREAM: &str = concat!(
-        r#"{"type":"ADDED","object":{"metadata":{"name":"é","resourceVersion":"1"}}}"#,
-        "\n",
-        r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"2"}}}"#,
-        "\n\n",
-        r#"{"type":"DELETED","object":{"metadata":{"name":"é","resourceVersion":"3"}}}"#,
-        "\n",
-        r#"{"type":"ERROR","object":{"code":410,"message":"too old"}}"#,
-        "\n",
-    );
+    const STREAM: &str = r#"{"type":"ADDED","object":{"metadata":{"name":"é","resourceVersion":"1"}}}
+{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"2","annotations":{"k8s.io/initial-events-end":"true"}}}}
+
+{"type":"DELETED","object":{"metadata":{"name":"é","resourceVersion":"3"}}}
+{"type":"ERROR","object":{"code":410,"message":"too old"}}
+"#;
 
     #[test]
     fn events_do_not_depend_on_how_the_bytes_are_cut() {
         for size in 1..=STREAM.len() {
-            let (mut decoder, mut events) = (Decoder::default(), Vec::new());
-            let end = STREAM.as_bytes().chunks(size).try_for_each(|chunk| {
-                decoder.push(chunk, &config_maps(), |event| events.push(format!("{event:?}")))
-            });
-            assert_eq!(
-                events,
-                ["Applied(/é@1)", r#"Bookmark(ResourceVersion("2"))"#, "Deleted(/é@3)"]
-            );
-            assert_eq!(end.unwrap_err().code(), Some(410));
+            let mut decoder = Decoder::new(config_maps().into(), Content::Full);
+            STREAM.as_bytes().chunks(size).for_each(|chunk| decoder.push(chunk));
+            let events: Vec<_> = decoder.map(|event| event.map_err(|e| e.code())).collect();
+            let expected = r#"[Ok(Added(/é@1)), Ok(InitialEventsEnd(ResourceVersion("2"))), Ok(Deleted(/é@3)), Err(Some(410))]"#;
+            assert_eq!(format!("{events:?}"), expected);
+        }
+    }
+
+    #[test]
+    fn watches_are_long_only_where_pings_show_a_dead_connection_or_by_choice() {
+        for (configured, has_pings, range) in [
+            (0, true, 300..=600),
+            (0, false, 15..=20),
+            (20, true, 15..=20),
+            (600, false, 450..=600),
+        ] {
+            assert!(range.contains(&timeout_seconds(Duration::from_secs(configured), has_pings)));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod clients;
 mod credentials;
+mod gentle;
 mod old_etcd;
 mod outages;
 mod relists;
@@ -10,6 +11,7 @@ mod restores;
 mod shutdown;
 mod silence;
 mod slow_readers;
+mod upstreams;
 
 use crate::support::*;
 

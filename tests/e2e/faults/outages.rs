@@ -81,6 +81,6 @@ async fn retry_after_is_honoured_however_many_clients_wait() {
     }
 
     proxy.set(|_| Action::Forward);
-    clients.until("live RELISTED").await;
+    clients.until("live LOADED").await;
     clients.expect(&api, &[]).await;
 }

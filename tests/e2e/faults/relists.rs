@@ -47,8 +47,14 @@ async fn an_interrupted_relist_neither_loses_nor_invents_a_deletion() {
     let held = Action::ForwardAfter(gate.clone());
     let mut second_pages =
         [Action::Fail(410), Action::Truncate, Action::Fail(500), held].into_iter();
+    let mut expired = Some(Action::Fail(410));
     proxy.set(move |uri| {
-        uri.contains("continue=").then(|| second_pages.next()).flatten().unwrap_or(Action::Forward)
+        let action = match uri {
+            _ if uri.contains("continue=") => second_pages.next(),
+            _ if uri.contains("mice?watch") => expired.take(),
+            _ => None,
+        };
+        action.unwrap_or(Action::Forward)
     });
     let before = proxy.requests("continue=").len();
     upstream.set(Flow::Pass);
@@ -60,6 +66,41 @@ async fn an_interrupted_relist_neither_loses_nor_invents_a_deletion() {
     upstream.disconnect();
     clients.until("live RELISTED").await;
     clients.expect(&api, &["inferred a-early", "inferred a-late", "inferred z-early"]).await;
+}
+
+#[tokio::test]
+async fn a_relist_expires_a_watch_by_version_only_if_it_finds_a_difference() {
+    let (gateway, proxy, upstream) = proxied(Cluster::shared(), &[]).await;
+    let kind = Kind::installed(&api()).await;
+    let _loaded = gateway.synced(kind.wire()).await;
+    let resource_version = version_of(&kind.create("a").await);
+    let request = pb::WatchRequest { resource_version, ..watching(kind.wire()) };
+    let mut watch = gateway.try_watch(request).await.unwrap();
+    watch.until("synced").await;
+    kind.edit("a").await;
+    watch.expect(&["modified a"]).await;
+
+    for edits in [false, true] {
+        upstream.set(Flow::Refuse);
+        watch.until("stale").await;
+        if edits {
+            kind.edit("a").await;
+        }
+        let mut expired = Some(Action::Fail(410));
+        proxy.set(move |uri| expired.take_if(|_| uri.contains("watch")).unwrap_or(Action::Forward));
+        upstream.set(Flow::Pass);
+        if !edits {
+            watch.until("live RELISTED").await;
+        }
+    }
+    let error = loop {
+        match watch.try_next().await {
+            Ok(event) => assert!(describe(&event).starts_with("stale"), "{event:?}"),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(reason(&error), "OutOfRange EXPIRED");
+    assert_eq!(gateway.metric("watchgate_relists_total", &[&kind.group]).await, 2.0);
 }
 
 #[tokio::test]

@@ -26,9 +26,9 @@ async fn a_silently_dead_upstream_is_stale_within_30_seconds_and_then_heals() {
     assert!(gateway.sdk().list::<RawObject>(kind.query()).await.unwrap().stale);
 
     upstream.set(Flow::Pass);
-    clients.until("live RELISTED").await;
+    clients.until("live LOADED").await;
     assert_not_received(
-        &clients.expect(&api, &["inferred gone", "modified edited"]).await,
+        &clients.expect(&api, &["modified edited", "deleted gone"]).await,
         &RECONNECT,
     );
 }

@@ -15,7 +15,13 @@ fn cursor_of(cache: &SharedCache) -> Cursor {
 fn judge(cache: &SharedCache, objects: &[std::sync::Arc<Object>], at: u64) -> Verdict {
     let mut cache = cache.lock();
     let check = cache.begin_check();
-    cache.judge(&Checkpoint { version: version(at), digest: store(objects).digest() }, &check)
+    let mut comparison = cache.begin_comparison();
+    assert!(objects.iter().all(|object| comparison.add(object)));
+    let verdict = comparison.judge(&version(at), cache.store(), &cache.position());
+    if verdict == Verdict::Agrees {
+        cache.confirm(&check, version(at));
+    }
+    verdict
 }
 
 #[test]
@@ -101,10 +107,36 @@ fn a_write_after_a_restore_is_not_mistaken_for_one_already_seen() {
 }
 
 #[test]
-fn a_check_finds_a_restore_that_the_watch_missed() {
-    let cache = loaded(ROOMY, &[object("n/a", 9, "")], 9);
-    assert_eq!(judge(&cache, &[object("n/a", 9, "")], 8), Verdict::Diverged);
-    assert_eq!(judge(&cache, &[object("n/b", 9, "")], 9), Verdict::Diverged);
+fn a_probe_refuses_a_version_from_the_future_without_a_list() {
+    let cache = loaded(ROOMY, &[], 5);
+    let at_least = |at| Client::new(&cache, "", Start::AtLeast(version(at)), Cursor::default());
+    let probe = |at| {
+        let check = cache.lock().begin_check();
+        cache.lock().probed(&check, version(at))
+    };
+    let mut future = at_least(10);
+    assert_eq!(future.read(), "Behind");
+    assert!(!probe(9));
+    assert_eq!(future.read(), r#"Detach(FutureVersion(ResourceVersion("10")))"#);
+    // That probe says nothing about a version that a later caller brings.
+    let mut later = at_least(10);
+    assert_eq!(later.read(), "Behind");
+    assert!(probe(10));
+}
+
+#[test]
+fn a_relist_without_differences_expires_only_versions_that_it_cannot_vouch_for() {
+    let objects = [object("n/a", 1, "")];
+    let cache = loaded(ROOMY, &objects, 5);
+    let after = |at| Client::new(&cache, "", Start::After(version(at)), Cursor::default());
+    let mut following = after(5);
+    following.read();
+    relist(&cache, &objects, 9);
+    assert_eq!(following.read(), "relisted");
+    assert_eq!([5, 9].map(|at| after(at).read()), ["relisted synced@9", "synced@9"]);
+    assert_eq!(after(7).read(), "Detach(Expired)");
+    relist(&cache, &objects, 8);
+    assert_eq!(following.read(), "Detach(Expired)");
 }
 
 #[test]

@@ -1,0 +1,199 @@
+//! Checks a cache against a list of metadata, beside the running watch. There are two reasons to.
+//!
+//! - The watches have a gap; see [`Continuity`]. A mismatch then makes the informer list again.
+//! - A caller waits for a version. The watch of a kind without changes never advances, so only a
+//!   check can show that the cache is that new. A mismatch then only leaves the caller waiting.
+
+use std::{convert::Infallible, time::Duration};
+
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{
+    api::Failure,
+    backoff::Backoff,
+    continuity::{Continuity, Gap},
+    list::Lister,
+    registry::Informer,
+};
+use crate::{
+    cache::{Comparison, Verdict},
+    model::ResourceVersion,
+};
+
+/// A watch that repeats the last event does so in this time, and then no check is needed.
+const REPEAT_WAIT: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(20);
+const MAX_INTERVAL_FOR_BRIEF_GAPS: Duration = Duration::from_secs(300);
+/// How long an open watch may deliver nothing while the list has changes that it lacks.
+const LAG_TIMEOUT: Duration = Duration::from_secs(10);
+/// The same for a caller's check, and for a server that is known to lose changes.
+const SHORT_LAG_TIMEOUT: Duration = Duration::from_secs(2);
+const LAG_POLL: Duration = Duration::from_millis(50);
+
+/// When an informer may next be checked. It outlasts watches and lists.
+pub(super) struct Schedule {
+    /// Holds for callers too.
+    not_before: Instant,
+    backoff: Backoff,
+    /// When the last check of a gap ended, and how long after that the next may start.
+    last_gap: Option<(Instant, Duration)>,
+}
+
+impl Schedule {
+    pub fn new() -> Self {
+        Self { not_before: Instant::now(), backoff: Backoff::default(), last_gap: None }
+    }
+
+    fn due(&self, gap: Gap) -> Instant {
+        let max = if gap.is_brief { MAX_INTERVAL_FOR_BRIEF_GAPS } else { MAX_INTERVAL };
+        let rested = self.last_gap.map_or(gap.until, |(ended, interval)| ended + interval.min(max));
+        // Gaps that keep coming must not put the check off for ever.
+        if rested > gap.until { rested } else { gap.until + REPEAT_WAIT }
+    }
+
+    /// The interval grows while gaps keep coming, and starts over after a calm spell.
+    fn gap_checked(&mut self, now: Instant) {
+        let recent = self.last_gap.filter(|(ended, it)| now < *ended + *it + 3 * MAX_INTERVAL);
+        let interval = recent.map_or(MIN_INTERVAL, |(_, interval)| 2 * interval);
+        self.last_gap = Some((now, interval.min(MAX_INTERVAL_FOR_BRIEF_GAPS)));
+    }
+}
+
+pub(super) struct Checker<'a> {
+    pub lister: &'a Lister,
+    pub informer: &'a Informer,
+    pub continuity: &'a Mutex<Continuity>,
+    pub gap_opened: &'a Notify,
+}
+
+impl Checker<'_> {
+    /// Ends only on evidence that the cache has diverged from the cluster.
+    pub async fn run(&self, schedule: &mut Schedule) -> Result<Infallible, Failure> {
+        loop {
+            sleep_until(schedule.not_before).await;
+            let is_for_gap = self.wait_until_due(schedule).await;
+            let started = Instant::now();
+            schedule.not_before = started + MIN_INTERVAL;
+            let pause = match self.check(is_for_gap).await {
+                Err(Failure::OutOfStep) if is_for_gap => return Err(Failure::OutOfStep),
+                Err(failure) => {
+                    tracing::warn!(error = %failure, "cannot check the cache against the apiserver");
+                    self.report_unless_watching(&failure);
+                    schedule.backoff.after(&failure)
+                }
+                Ok(()) => {
+                    schedule.backoff.reset();
+                    started.elapsed()
+                }
+            };
+            schedule.not_before = schedule.not_before.max(Instant::now() + pause);
+            if is_for_gap {
+                schedule.gap_checked(Instant::now());
+            }
+        }
+    }
+
+    /// Returns true for a gap, and false for a caller.
+    async fn wait_until_due(&self, schedule: &Schedule) -> bool {
+        loop {
+            let due = self.continuity.lock().gap().map(|gap| schedule.due(gap));
+            if due.is_some_and(|due| due <= Instant::now()) {
+                return true;
+            }
+            tokio::select! {
+                Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
+                () = self.gap_opened.notified() => {}
+                () = self.informer.check_wanted.notified() => return false,
+            }
+        }
+    }
+
+    async fn check(&self, is_for_gap: bool) -> Result<(), Failure> {
+        let Informer { cache, scope, .. } = self.informer;
+        let honours_versions = self.continuity.lock().honours_versions();
+        let (started, check) = (Instant::now(), cache.lock().begin_check());
+        if !is_for_gap && honours_versions {
+            let current = self.lister.probe(scope).await?;
+            if !cache.lock().probed(&check, current) {
+                return Ok(());
+            }
+        }
+        let mut comparison = cache.lock().begin_comparison();
+        let add = |object| comparison.add(&object).then_some(()).ok_or(Failure::OutOfStep);
+        let version = self.lister.list_for_check(scope, add).await?;
+        let timeout = if is_for_gap && honours_versions { LAG_TIMEOUT } else { SHORT_LAG_TIMEOUT };
+        self.wait_for_agreement(comparison, &version, timeout).await?;
+        let mut continuity = self.continuity.lock();
+        continuity.checked(started);
+        let mut cache = cache.lock();
+        cache.confirm(&check, version);
+        if is_for_gap || continuity.is_credible() {
+            cache.recover();
+        }
+        Ok(())
+    }
+
+    async fn wait_for_agreement(
+        &self,
+        mut comparison: Comparison,
+        version: &ResourceVersion,
+        timeout: Duration,
+    ) -> Result<(), Failure> {
+        let (listed_at, mut reached) = (Instant::now(), None);
+        let mut silence = Duration::ZERO;
+        loop {
+            let store = self.informer.cache.lock().store().clone();
+            let position = self.informer.cache.lock().position();
+            match comparison.judge(version, &store, &position) {
+                Verdict::Agrees => return Ok(()),
+                Verdict::Lagging if silence < timeout => {}
+                Verdict::Lagging | Verdict::Diverged => return Err(Failure::OutOfStep),
+            }
+            if reached.replace(position.clone()).is_some_and(|before| before < position) {
+                silence = Duration::ZERO;
+            } else if self.continuity.lock().is_open() {
+                silence += LAG_POLL;
+            } else if listed_at.elapsed() > SHORT_LAG_TIMEOUT {
+                self.report_unless_watching(&Failure::Timeout);
+            }
+            sleep(LAG_POLL).await;
+        }
+    }
+
+    /// While a watch has no headers, only checks can tell whether the cache is live.
+    fn report_unless_watching(&self, failure: &Failure) {
+        let continuity = self.continuity.lock();
+        if !continuity.is_open() && continuity.gap().is_some() {
+            self.informer.cache.lock().report(failure.clone().into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many checks an hour has in which a gap opens every 15 s.
+    fn checks_per_hour(is_brief: bool) -> usize {
+        let (mut schedule, start) = (Schedule::new(), Instant::now());
+        let gaps = (0..240).map(|n| Gap { until: start + Duration::from_secs(15 * n), is_brief });
+        let is_checked = |gap: &Gap| {
+            let due = schedule.due(*gap);
+            let is_in_time = due < gap.until + Duration::from_secs(15);
+            is_in_time.then(|| schedule.gap_checked(due)).is_some()
+        };
+        gaps.filter(is_checked).count()
+    }
+
+    #[test]
+    fn checks_back_off_while_gaps_keep_coming() {
+        assert!((170..=190).contains(&checks_per_hour(false)));
+        assert!((12..=22).contains(&checks_per_hour(true)));
+    }
+}
