@@ -84,8 +84,14 @@ impl<K: Object> Entries<K> {
         let stays = |id: &String| {
             !removed.contains(id) && (mode != pb::Mode::Replace || listed.contains(id))
         };
-        self.entries.retain(|id, _| stays(id));
-        self.events.retain(|(id, _)| stays(id));
+        // A reconnect adds each entry by a request of its own, so adding must not visit the others.
+        match mode {
+            pb::Mode::Replace => self.entries.retain(|id, _| stays(id)),
+            _ => removed.iter().for_each(|id| drop(self.entries.remove(id))),
+        }
+        if mode == pb::Mode::Replace || !removed.is_empty() {
+            self.events.retain(|(id, _)| stays(id));
+        }
     }
 
     fn take_batch(&mut self, pb::Batch { id, events, cursor }: pb::Batch) {
@@ -207,5 +213,23 @@ impl<K: Object> Handler for Entries<K> {
             BUFFER..MAX_UNREAD => Backlog::Long,
             _ => Backlog::Full,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::RawObject;
+
+    /// Visiting every entry for each acknowledgement would take minutes.
+    #[test]
+    fn a_large_set_is_restored_one_entry_at_a_time() {
+        let mut entries = Entries::<RawObject>::new("r");
+        entries.entries.extend((0..50_000).map(|id| (id.to_string(), Entry::default())));
+        entries.events.extend((0..50_000).map(|id| (id.to_string(), Event::Synced)));
+        for request in entries.restore() {
+            entries.apply(Acknowledged { request, rejections: Vec::new(), restoring: true });
+        }
+        assert_eq!((entries.entries.len(), entries.events.len()), (50_000, 50_000));
     }
 }
