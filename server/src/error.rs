@@ -47,6 +47,11 @@ impl Error {
         Self { reason, message, violations: Vec::new(), retry_after: None }
     }
 
+    /// Marks a limit that the same request can pass once something else is released.
+    pub fn retryable(self) -> Self {
+        Self { retry_after: Some(Duration::from_secs(1)), ..self }
+    }
+
     /// Whether a stream should report it as a condition and keep trying, rather than fail.
     pub fn is_transient(&self) -> bool {
         matches!(self.reason, Reason::UnknownKind | Reason::UpstreamUnavailable)
@@ -76,6 +81,8 @@ pub(crate) struct Violation {
 pub(crate) struct Violations {
     found: Vec<Violation>,
     over_limit: usize,
+    /// How many of those are over a limit only for now, and when to try again.
+    retryable: (usize, Option<Duration>),
 }
 
 impl Violations {
@@ -87,6 +94,12 @@ impl Violations {
     pub fn add_over_limit(&mut self, field: &'static str, problem: String) {
         self.add(field, problem);
         self.over_limit += 1;
+    }
+
+    /// Adds a field that a quota has no room for.
+    pub fn add_over_quota(&mut self, field: &'static str, error: Error) {
+        self.add_over_limit(field, error.message);
+        self.retryable = (self.retryable.0 + 1, error.retry_after);
     }
 
     /// Records a failure and returns a default in place of the value, so that checking can go on.
@@ -104,11 +117,12 @@ impl Violations {
     fn into_error(mut self) -> Error {
         self.found.sort();
         let over_limit = self.over_limit == self.found.len();
+        let retry_after = self.retryable.1.filter(|_| self.retryable.0 == self.found.len());
         self.found.dedup();
         let lines: Vec<String> =
             self.found.iter().map(|v| format!("{}: {}", v.field, v.problem)).collect();
         let reason = if over_limit { Reason::LimitExceeded } else { Reason::InvalidQuery };
-        Error { violations: self.found, ..Error::new(reason, lines.join("; ")) }
+        Error { violations: self.found, retry_after, ..Error::new(reason, lines.join("; ")) }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
     error::with_causes,
     grpc,
     metrics::Metrics,
-    net::{Acceptor, Address, Certificates, Listener},
+    net::{Acceptor, Address, Certificates, Descriptors, Listener},
     service::{self, Gateway},
     upstream::{self, Api, ApiReviewer, Discovery, Informers, Schemas},
 };
@@ -90,7 +90,14 @@ impl Server {
     /// Serves until `shutdown`, then ends every stream with `DRAINING` and waits at most
     /// [`Config::drain_timeout`] for connections to close.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
-        let Self { config, api, metrics, exposure, certificates, listener, address, admin } = self;
+        let Self { mut config, api, metrics, exposure, certificates, listener, address, admin } =
+            self;
+        let descriptors = Descriptors::of_process(&config.limits);
+        if descriptors.callers < config.limits.connections {
+            config.limits.connections = descriptors.callers;
+            let connections = descriptors.callers;
+            tracing::info!(connections, "lowered --max-connections to fit the limit on open files");
+        }
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
         let gateway = start_gateway(api, metrics, &config, exposure.auth, &stop);
@@ -104,10 +111,16 @@ impl Server {
                 .map_err(|error| StartError::Internal(error.to_string()))?;
         if let Some((listener, address)) = admin {
             tracing::info!(%address, "admin listening");
-            let serving = admin::serve(listener, gateway.clone(), health.clone());
+            let serving =
+                admin::serve(listener, gateway.clone(), health.clone(), descriptors.admin);
             tokio::spawn(stop.clone().run_until_cancelled_owned(serving));
         }
-        let acceptor = Acceptor { service: services, certificates, limits: gateway.limits.clone() };
+        let acceptor = Acceptor {
+            service: services,
+            certificates,
+            limits: gateway.limits.clone(),
+            descriptors,
+        };
         exposure.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(%address, auth = ?exposure.auth, tls = config.tls.is_some(), "listening");
 
@@ -134,7 +147,7 @@ impl Server {
 }
 
 /// Its background work goes on until `stop`.
-fn start_gateway(
+pub(crate) fn start_gateway(
     api: Arc<Api>,
     metrics: Arc<Metrics>,
     config: &Config,

@@ -9,6 +9,7 @@ mod connections;
 mod examples;
 mod faults;
 mod informers;
+mod isolation;
 mod kinds;
 mod layers;
 mod limits;

@@ -29,7 +29,7 @@ pub struct Limits {
     /// The work of one filter on one object, in operations
     #[arg(long, env = "WATCHGATE_MAX_FILTER_COST", default_value_t = defaults().filter_cost, value_parser = units::count, value_name = "N")]
     max_filter_cost: usize,
-    /// Open connections
+    /// Open connections; lowered to fit the limit on open files
     #[arg(long, env = "WATCHGATE_MAX_CONNECTIONS", default_value_t = defaults().connections, value_parser = units::count, value_name = "N")]
     max_connections: usize,
     /// Open calls on one connection
@@ -38,9 +38,12 @@ pub struct Limits {
     /// Open calls of one user, or with --auth none from one IP address
     #[arg(long, env = "WATCHGATE_MAX_STREAMS_PER_CALLER", default_value_t = defaults().streams_per_caller, value_parser = units::count, value_name = "N")]
     max_streams_per_caller: usize,
-    /// About the memory that one caller's queries and references take
+    /// About the memory that one caller's calls, queries, references and messages take
     #[arg(long, env = "WATCHGATE_MAX_BYTES_PER_CALLER", default_value_t = Size(defaults().bytes_per_caller), value_parser = Size::positive, value_name = "SIZE")]
     max_bytes_per_caller: Size,
+    /// The same for all callers; each gets at most three quarters of what the others leave
+    #[arg(long, env = "WATCHGATE_MAX_TOTAL_CALLER_BYTES", default_value_t = Size(defaults().total_caller_bytes), value_parser = Size::positive, value_name = "SIZE")]
+    max_total_caller_bytes: Size,
     /// Entries on one ReplaceWatches stream
     #[arg(long, env = "WATCHGATE_MAX_ENTRIES_PER_REGISTRAR", default_value_t = defaults().entries_per_registrar, value_parser = units::count, value_name = "N")]
     max_entries_per_registrar: usize,
@@ -71,6 +74,7 @@ impl Limits {
         limits.streams_per_connection = self.max_streams_per_connection;
         limits.streams_per_caller = self.max_streams_per_caller;
         limits.bytes_per_caller = self.max_bytes_per_caller.0;
+        limits.total_caller_bytes = self.max_total_caller_bytes.0;
         limits.entries_per_registrar = self.max_entries_per_registrar;
         limits.references_per_stream = self.max_references_per_stream;
         limits.informers = self.max_informers;

@@ -1331,7 +1331,12 @@ pub mod watch_service_client {
     ///  - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
     ///    backoff, on another replica if there is one.
     ///
+    /// For clients without google.rpc's protos, the trailer "watchgate-reason"
+    /// repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+    ///
     /// Retry transport errors too, and a stream that ends without being asked to.
+    /// One that must end while its client is not reading is reset, which shows as
+    /// CANCELLED. Requests may be compressed with gzip.
     #[derive(Debug, Clone)]
     pub struct WatchServiceClient<T> {
         inner: tonic::client::Grpc<T>,
@@ -1651,7 +1656,12 @@ pub mod watch_service_server {
     ///  - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
     ///    backoff, on another replica if there is one.
     ///
+    /// For clients without google.rpc's protos, the trailer "watchgate-reason"
+    /// repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+    ///
     /// Retry transport errors too, and a stream that ends without being asked to.
+    /// One that must end while its client is not reading is reset, which shows as
+    /// CANCELLED. Requests may be compressed with gzip.
     #[derive(Debug)]
     pub struct WatchServiceServer<T> {
         inner: Arc<T>,

@@ -62,7 +62,12 @@ const (
 //   - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
 //     backoff, on another replica if there is one.
 //
+// For clients without google.rpc's protos, the trailer "watchgate-reason"
+// repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+//
 // Retry transport errors too, and a stream that ends without being asked to.
+// One that must end while its client is not reading is reset, which shows as
+// CANCELLED. Requests may be compressed with gzip.
 type WatchServiceClient interface {
 	// Watch streams the objects that match a query, then every change to them,
 	// in the cluster's order: `snapshot`, an `added` per object, `synced`, then
@@ -209,7 +214,12 @@ type WatchService_ListClient = grpc.ServerStreamingClient[ListResponse]
 //   - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
 //     backoff, on another replica if there is one.
 //
+// For clients without google.rpc's protos, the trailer "watchgate-reason"
+// repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+//
 // Retry transport errors too, and a stream that ends without being asked to.
+// One that must end while its client is not reading is reset, which shows as
+// CANCELLED. Requests may be compressed with gzip.
 type WatchServiceServer interface {
 	// Watch streams the objects that match a query, then every change to them,
 	// in the cluster's order: `snapshot`, an `added` per object, `synced`, then

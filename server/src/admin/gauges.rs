@@ -61,6 +61,7 @@ impl Collector for Gauges {
             ("subscribers_behind", "Subscribers with changes to read", totals.subscribers_behind),
             ("subscriber_lag_changes", "How far behind the slowest one is", totals.largest_lag),
             ("references", "Tracked references", totals.references),
+            ("caller_bytes", "The memory that is charged to callers", self.0.quotas.used()),
             ("tasks", "Asynchronous tasks", tasks),
         ] {
             gauge(name, help, [(Labels::new(), value as f64)].into())?;

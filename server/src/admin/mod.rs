@@ -2,7 +2,7 @@
 
 mod gauges;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -10,13 +10,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::{encoding::text, registry::Registry};
 use tokio::{
     sync::Mutex,
-    task::JoinSet,
     time::{sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{grpc::Health, net::Listener, service::Gateway};
 
-const MAX_CONNECTIONS: usize = 256;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const NOT_READY: &str = "waiting for the apiserver or --warm kinds, or draining";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -28,21 +27,29 @@ struct Admin {
 }
 
 /// Never returns.
-pub(crate) async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Health) {
+pub(crate) async fn serve(
+    listener: Listener,
+    gateway: Arc<Gateway>,
+    health: Health,
+    max_connections: usize,
+) {
     let mut registry = Registry::with_prefix("watchgate");
     gateway.metrics.register(&mut registry);
     registry.register_collector(Box::new(gauges::Gauges(gateway)));
     let admin = Arc::new(Admin { health, registry: Arc::new(Mutex::new(registry)) });
-    let mut connections = JoinSet::new();
+    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(REQUEST_TIMEOUT / 100).await;
             continue;
         };
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            // Idle connections must not be able to fail a probe.
-            connections.shutdown().await;
+        connections.retain(|connection| !connection.is_finished());
+        // The oldest gives way, so that idle connections cannot fail a probe.
+        if connections.len() >= max_connections
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            oldest.await.ok();
         }
         let admin = admin.clone();
         let service = service_fn(move |request| admin.clone().answer(request));
@@ -50,7 +57,8 @@ pub(crate) async fn serve(listener: Listener, gateway: Arc<Gateway>, health: Hea
             .timer(TokioTimer::new())
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(timeout(REQUEST_TIMEOUT, connection));
+        let task = tokio::spawn(timeout(REQUEST_TIMEOUT, connection));
+        connections.push_back(AbortOnDropHandle::new(task));
     }
 }
 

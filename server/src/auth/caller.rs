@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 
 use super::{Access, Authorizer, Credentials, Grant, GrantStatus, Reuse, User, Validity, Verb};
 use crate::{
@@ -84,6 +85,26 @@ impl Caller {
                 return Error::clone(&error);
             }
             changes.changed().await.ok();
+        }
+    }
+
+    /// Completes when a grant is still held this long after it was revoked. A stream drops such a
+    /// grant as soon as it is polled, so this means that its client has stopped reading.
+    pub async fn revoked_grant_held_for(&self, period: Duration) {
+        let is_revoked = |grant: &&Weak<Grant>| {
+            grant.upgrade().is_some_and(|grant| matches!(grant.status(), GrantStatus::Revoked(_)))
+        };
+        let mut changes = self.grant_changes();
+        loop {
+            changes.changed().await.ok();
+            let revoked: Vec<_> = self.grants.lock().values().filter(is_revoked).cloned().collect();
+            if !revoked.is_empty() {
+                // Boxed, so that an idle stream does not carry a timer's size.
+                Box::pin(sleep(period)).await;
+            }
+            if revoked.iter().any(|grant| grant.strong_count() > 0) {
+                return;
+            }
         }
     }
 }

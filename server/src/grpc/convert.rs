@@ -6,11 +6,11 @@ use watchgate_proto::v1::{self as pb, track_event::Event as Case};
 
 use crate::{
     cache::{Condition, DeletionCause},
-    error::Error,
+    error::{Error, Reason},
     query::RawQuery,
     service::{
-        Ack, Cause, Mode, NamedWatch, Observer, ReadRequest, ReferenceKey, RegistrarRequest,
-        Rejection, TrackEvent, TrackRequest, WatchRequest,
+        Ack, Cause, Detail, Items, Mode, NamedWatch, Observer, ReadRequest, ReferenceKey,
+        RegistrarRequest, TrackEvent, TrackRequest, WatchRequest,
     },
 };
 
@@ -56,28 +56,31 @@ impl From<pb::ListRequest> for ReadRequest {
     }
 }
 
+impl From<pb::NamedWatch> for NamedWatch {
+    fn from(pb::NamedWatch { id, query, cursor }: pb::NamedWatch) -> Self {
+        Self { id, query: query.map(Into::into), cursor }
+    }
+}
+
 pub(super) fn registrar_request(
-    request: pb::ReplaceWatchesRequest,
+    (request, watches): (pb::ReplaceWatchesRequest, Items<NamedWatch>),
 ) -> Result<RegistrarRequest, Error> {
-    let watch = |pb::NamedWatch { id, query, cursor }| NamedWatch {
-        id,
-        query: query.map(Into::into),
-        cursor,
-    };
     Ok(RegistrarRequest {
         id: request.request_id,
         registrar: request.registrar,
         mode: mode(request.mode)?,
-        watches: request.watches.into_iter().map(watch).collect(),
+        watches,
     })
 }
 
-pub(super) fn track_request(request: pb::TrackRequest) -> Result<TrackRequest, Error> {
+pub(super) fn track_request(
+    (request, references): (pb::TrackRequest, Items<RawQuery>),
+) -> Result<TrackRequest, Error> {
     Ok(TrackRequest {
         id: request.request_id,
         observer: request.observer.unwrap_or_default().into(),
         mode: mode(request.mode)?,
-        references: request.references.into_iter().map(Into::into).collect(),
+        references,
         // A negative lease becomes zero, which is just as invalid.
         lease: request.lease.map(|lease| Duration::try_from(lease).unwrap_or_default()),
     })
@@ -104,23 +107,23 @@ pub(super) fn observer(key: &ReferenceKey) -> Option<pb::Observer> {
     Some(pb::Observer { namespace: namespace.into(), name: name.into(), kind: kind.into() })
 }
 
-impl From<Ack> for pb::Ack {
-    fn from(ack: Ack) -> Self {
-        let rejection = |Rejection { index, reason, message, item }| {
-            let ((id, query), reason) = (*item.unwrap_or_default(), reason.as_str().into());
-            pb::Rejection { index, id, query: query.map(Into::into), reason, message }
-        };
-        Self {
-            request_id: ack.request_id,
-            rejections: ack.rejections.into_iter().map(rejection).collect(),
-        }
-    }
+pub(super) fn rejection(
+    index: u32,
+    reason: Reason,
+    Detail { message, item }: Detail,
+) -> pb::Rejection {
+    let ((id, query), reason) =
+        (item.map(|item| *item).unwrap_or_default(), reason.as_str().into());
+    pb::Rejection { index, id, query: query.map(Into::into), reason, message }
 }
 
-impl From<TrackEvent> for pb::TrackEvent {
-    fn from(event: TrackEvent) -> Self {
+/// An acknowledgement is returned as it is, because it would be many times larger as a message type.
+impl TryFrom<TrackEvent> for pb::TrackEvent {
+    type Error = Ack;
+
+    fn try_from(event: TrackEvent) -> Result<Self, Ack> {
         let case = match event {
-            TrackEvent::Ack(ack) => Case::Ack(ack.into()),
+            TrackEvent::Ack(ack) => return Err(ack),
             TrackEvent::Trigger(keys, subject, position) => Case::Trigger(pb::Trigger {
                 observer: keys.first().and_then(observer),
                 cause: trigger_cause(subject.cause).into(),
@@ -144,7 +147,7 @@ impl From<TrackEvent> for pb::TrackEvent {
                 resource_version: position.to_string(),
             }),
         };
-        Self { event: Some(case) }
+        Ok(Self { event: Some(case) })
     }
 }
 
@@ -176,24 +179,5 @@ pub(super) fn deletion_cause(cause: DeletionCause) -> pb::DeletionCause {
         DeletionCause::Unselected => pb::DeletionCause::Unselected,
         DeletionCause::Inferred => pb::DeletionCause::Inferred,
         DeletionCause::Unserved => pb::DeletionCause::Unserved,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use prost::Message;
-
-    use super::*;
-    use crate::error::Reason;
-
-    #[test]
-    fn an_ack_that_rejects_everything_fits_a_message() {
-        let mut ack = Ack::new(1);
-        for index in 0..120_000 {
-            ack.reject(index, "i".repeat(100), None, Error::new(Reason::GatewayForbidden, "no"));
-        }
-        let ack = pb::Ack::from(ack);
-        assert!(ack.encoded_len() < (4 << 20) - (128 << 10));
-        assert_eq!((ack.rejections.len(), &*ack.rejections[0].message), (120_000, "no"));
     }
 }

@@ -17,7 +17,7 @@ use http_body::Frame;
 use tonic::Status;
 
 /// A flag for compression, and the length.
-const PREFIX_BYTES: usize = 5;
+pub(super) const PREFIX_BYTES: usize = 5;
 
 /// One message with its gRPC prefix.
 pub(super) struct Message(Bytes);
@@ -35,6 +35,10 @@ impl Message {
 
     pub fn encode(message: &impl prost::Message) -> Self {
         Self::build(message.encoded_len(), |buffer| message.encode_raw(buffer))
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.0
     }
 
     #[cfg(test)]
@@ -70,13 +74,13 @@ impl http_body::Body for Body {
             None => Status::ok(""),
         };
         self.0 = None;
-        Poll::Ready(Some(Ok(trailers(&status))))
+        Poll::Ready(Some(Ok(Frame::trailers(trailers(&status)))))
     }
 }
 
-pub(super) fn trailers(status: &Status) -> Frame<Bytes> {
+pub(super) fn trailers(status: &Status) -> HeaderMap {
     let mut trailers = HeaderMap::new();
     // This fails only after it has set the code, which is the part that matters.
     status.add_header(&mut trailers).ok();
-    Frame::trailers(trailers)
+    trailers
 }

@@ -1,11 +1,15 @@
 //! The gRPC front. It is the only module that knows the protobuf messages.
 
-mod admin_service;
+mod admin;
 mod convert;
+mod decode;
 mod framed;
+mod head;
+mod inbound;
+mod methods;
+mod outbound;
 mod router;
 mod status;
-mod watch_service;
 mod wire;
 
 use std::{
@@ -19,21 +23,15 @@ use std::{
 
 use futures::FutureExt;
 use http::{Request, Response};
-use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 use tonic::{body::Body, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::util::BoxCloneSyncService;
-use watchgate_proto::v1::{
-    admin_service_server::AdminServiceServer, watch_service_server::SERVICE_NAME,
-};
+use watchgate_proto::v1::watch_service_server::SERVICE_NAME;
 
 use crate::service::Gateway;
 
-/// The limit for health and reflection, whose requests hold one name.
-const SMALL_REQUEST: usize = 4096;
-
-pub(crate) type Services = BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible>;
+pub(crate) type Services<B> = BoxCloneSyncService<Request<B>, Response<Body>, Infallible>;
 
 /// Whether the gateway is ready, for gRPC health checks and `/readyz` alike.
 #[derive(Clone)]
@@ -57,11 +55,14 @@ impl Health {
 }
 
 /// All services. Streams end with `DRAINING` once `draining` is cancelled.
-pub(crate) async fn services(
+pub(crate) async fn services<B>(
     gateway: Arc<Gateway>,
     max_stream_age: Option<Duration>,
     draining: CancellationToken,
-) -> Result<(Services, Health), tonic_reflection::server::Error> {
+) -> Result<(Services<B>, Health), tonic_reflection::server::Error>
+where
+    B: http_body::Body<Data = bytes::Bytes, Error: Into<tower::BoxError>> + Send + 'static,
+{
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(watchgate_proto::FILE_DESCRIPTOR_SET)
@@ -72,14 +73,11 @@ pub(crate) async fn services(
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let health = Health { reporter, serving: Arc::default() };
     health.set_serving(false).await;
-    let admin = AdminServiceServer::new(admin_service::AdminService);
-    let routes = Routes::new(admin.max_decoding_message_size(gateway.limits.request_bytes))
-        .add_service(health_service.max_decoding_message_size(SMALL_REQUEST))
-        .add_service(reflection().build_v1()?.max_decoding_message_size(SMALL_REQUEST))
-        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(SMALL_REQUEST));
+    let routes = Routes::new(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
     let router =
         Arc::new(router::Router { gateway, generated: routes.prepare(), max_stream_age, draining });
-    let handle =
-        move |request: Request<Incoming>| router.clone().handle(request.map(Body::new)).map(Ok);
+    let handle = move |request: Request<B>| router.clone().handle(request.map(Body::new)).map(Ok);
     Ok((Services::new(tower::service_fn(handle)), health))
 }

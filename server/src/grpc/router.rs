@@ -1,23 +1,18 @@
-//! What every call goes through: on the way in, limits, authentication and routing; on the way out,
-//! whatever ends a stream from outside, such as a shutdown.
+//! What every call goes through: limits, authentication and routing, and whatever ends a stream
+//! from outside, such as a shutdown.
 
 use std::{
-    pin::Pin,
     sync::{Arc, atomic::Ordering},
-    task::{Context, Poll},
     time::Duration,
 };
 
-use bytes::Bytes;
-use futures::{
-    FutureExt,
-    future::{BoxFuture, OptionFuture},
-};
-use http::{HeaderMap, Request, Response, header};
+use futures::{TryStreamExt, future::OptionFuture};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body::Frame;
+use http_body_util::StreamBody;
 use opentelemetry::propagation::Extractor;
 use strum::VariantArray;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body, service::Routes};
 use tower::ServiceExt;
@@ -25,20 +20,29 @@ use tracing::{Instrument, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use watchgate_proto::v1::{admin_service_server, watch_service_server};
 
-use super::{framed, watch_service};
+use super::{
+    framed::Message,
+    head::{ACCEPT_ENCODING, Head},
+    inbound::{Inbound, Payload},
+    methods,
+    outbound::{RESET_AFTER, respond},
+};
 use crate::{
     auth::{Caller, Credentials},
     error::{Error, Reason},
+    quota::{Limit, Quota, limit},
     service::{Call, Gateway, Peer, Rpc},
 };
 
 const MAX_HEALTH_CHECKS: usize = 32;
 /// Lets a health watch send NOT_SERVING before a shutdown ends it.
 const HEALTH_LINGER: Duration = Duration::from_millis(100);
+/// The limit for health and reflection, whose requests hold one name.
+const SMALL_REQUEST: Limit = Limit { max: 4096, unit: "bytes", field: "" };
 
 pub(super) struct Router {
     pub gateway: Arc<Gateway>,
-    /// Every service but `WatchService`.
+    /// Health and reflection.
     pub generated: Routes,
     pub max_stream_age: Option<Duration>,
     /// Streams end with `DRAINING` once this is cancelled.
@@ -51,65 +55,95 @@ impl Router {
         if peer.is_over_limit {
             peer.go_away.cancel();
         }
-        if request.uri().path().starts_with("/grpc.health.v1.Health/") {
-            return self.health_check(request, &peer).await;
-        }
+        let is_health_check = request.uri().path().starts_with("/grpc.health.v1.Health/");
         let rpc = rpc(request.uri().path());
-        let span = set_up_span(rpc, request.headers());
-        let called =
-            self.draining.run_until_cancelled(self.call(request, rpc, peer).instrument(span));
-        called.await.unwrap_or_else(|| Err(shutting_down())).unwrap_or_else(|error| {
-            self.gateway.metrics.refusals(error.reason).inc();
-            Status::from(error).into_http()
-        })
+        let span = if is_health_check { Span::none() } else { set_up_span(rpc, request.headers()) };
+        let (parts, body) = request.into_parts();
+        let mut response = match Head::parse(parts) {
+            Err(response) => *response,
+            Ok(head) if is_health_check => self.health_check(head, body, &peer).await,
+            Ok(head) => self.call(head, body, rpc, peer).instrument(span).await,
+        };
+        response.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        response
     }
 
-    /// These need no credentials, so each connection gets only a few.
-    async fn health_check(&self, request: Request<Body>, peer: &Peer) -> Response<Body> {
+    /// These need no credentials, so each connection gets only a few. They share no quota, so that
+    /// no caller can fail them.
+    async fn health_check(&self, head: Head, body: Body, peer: &Peer) -> Response<Body> {
         let permit = peer.health_checks.clone();
         if Arc::strong_count(&permit) > MAX_HEALTH_CHECKS + 1 {
             return Status::resource_exhausted("too many health checks on one connection")
                 .into_http();
         }
-        let Ok(response) = self.generated.clone().oneshot(request).await;
-        let draining = self.draining.clone();
+        let (Head { uri, gzip, deadline, .. }, draining) = (head, self.draining.clone());
         let end = async move {
-            draining.cancelled().await;
-            sleep(HEALTH_LINGER).await;
-            drop(permit);
-            shutting_down().into()
+            let _permit = permit;
+            let drained = async {
+                draining.cancelled().await;
+                sleep(HEALTH_LINGER).await;
+            };
+            Some(tokio::select! {
+                () = drained => shutting_down().into(),
+                status = expiry(deadline) => status,
+            })
         };
-        interruptible(response, end.boxed(), Span::none())
+        let quota = Quota::new(Limit { max: 4 * SMALL_REQUEST.max, ..SMALL_REQUEST });
+        respond(self.call_generated(uri, body, gzip, quota.clone()), end, quota).await
     }
 
-    async fn call(
-        &self,
-        mut request: Request<Body>,
-        rpc: Rpc,
-        peer: Arc<Peer>,
-    ) -> Result<Response<Body>, Error> {
-        let authorization = request.headers_mut().remove(header::AUTHORIZATION);
-        let authorization = authorization.as_ref().map(|value| value.as_bytes());
-        let credentials = Credentials::new(authorization, peer.certificate.clone());
-        let call = Call::open(self.gateway.clone(), rpc, peer, credentials).await?;
+    async fn call(&self, head: Head, body: Body, rpc: Rpc, peer: Arc<Peer>) -> Response<Body> {
+        let Head { uri, authorization, gzip, deadline } = head;
+        let header_bytes = uri.path_and_query().map_or(0, |path| path.as_str().len())
+            + authorization.as_ref().map_or(0, HeaderValue::len);
+        let authorization = authorization.as_ref().map(HeaderValue::as_bytes);
+        let credentials = Credentials::new(authorization, peer.certificate.get().cloned());
+        let opened = tokio::select! {
+            biased;
+            () = self.draining.cancelled() => Err(shutting_down()),
+            status = expiry(deadline) => return status.into_http(),
+            opened = Call::open(self.gateway.clone(), rpc, peer, credentials, header_bytes) => opened,
+        };
+        let call = match opened {
+            Ok(call) => call,
+            Err(error) => {
+                self.gateway.metrics.refusals(error.reason).inc();
+                return Status::from(error).into_http();
+            }
+        };
         call.peer.is_authenticated.store(true, Ordering::Relaxed);
         Span::current().record("user", call.user.as_str());
 
         // A token of its own, so that polling it does not contend with other streams.
-        let mut end =
-            interruption(call.clone(), self.max_stream_age, self.draining.child_token()).boxed();
-        let response = tokio::select! {
-            response = self.route(request, call) => response,
-            status = &mut end => status.into_http(),
-        };
-        Ok(interruptible(response, end, Span::current()))
+        let draining = self.draining.child_token();
+        let end = interruption(call.clone(), self.max_stream_age, deadline, draining);
+        let (quota, limits) = (call.quota.clone(), &self.gateway.limits);
+        if rpc == Rpc::Other {
+            return respond(self.call_generated(uri, body, gzip, quota.clone()), end, quota).await;
+        }
+        let inbound =
+            Inbound::new(body, gzip, quota.clone(), limit!(limits.request_bytes, "bytes"));
+        respond(methods::handle(call, inbound), end, quota).await
     }
 
-    async fn route(&self, mut request: Request<Body>, call: Arc<Call>) -> Response<Body> {
-        if request.uri().path().split('/').nth(1) == Some(watch_service_server::SERVICE_NAME) {
-            return watch_service::handle(call, request.into_body()).await;
-        }
-        request.extensions_mut().insert(call);
+    /// tonic gets whole, decompressed messages, so that its services take the same requests as ours.
+    async fn call_generated(
+        &self,
+        uri: Uri,
+        body: Body,
+        gzip: bool,
+        quota: Arc<Quota>,
+    ) -> Response<Body> {
+        let reframe = |Payload { bytes, .. }| {
+            Ok(Frame::data(Message::build(bytes.len(), |out| out.extend(bytes)).into_bytes()))
+        };
+        let explain = |error: Error| match (error.reason, error.retry_after) {
+            (Reason::LimitExceeded, None) => Status::out_of_range("the request is over 4096 bytes"),
+            _ => error.into(),
+        };
+        let frames = Inbound::new(body, gzip, quota, SMALL_REQUEST).stream(reframe);
+        let mut request = Request::new(Body::new(StreamBody::new(frames.map_err(explain))));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, uri);
         let Ok(response) = self.generated.clone().oneshot(request).await;
         response
     }
@@ -149,20 +183,33 @@ fn set_up_span(rpc: Rpc, headers: &HeaderMap) -> Span {
     span
 }
 
-/// Completes when a stream must end, whatever it is doing. It also keeps the call open, and so
-/// counted against the limits, for as long as the response lasts.
+/// Completes when a stream must end, whatever it is doing; with `None` if it is blocked. It also
+/// keeps the call open, and so counted against the limits, for as long as the response lasts.
 async fn interruption(
     call: Arc<Call>,
     max_age: Option<Duration>,
+    deadline: Option<Instant>,
     draining: CancellationToken,
-) -> Status {
+) -> Option<Status> {
     let aged = max_age.map(|age| sleep(age.mul_f64(0.75 + fastrand::f64() / 4.0)));
+    let blocked = call.caller.as_ref().map(|caller| caller.revoked_grant_held_for(RESET_AFTER));
     let error = tokio::select! {
         () = draining.cancelled() => shutting_down(),
         Some(error) = OptionFuture::from(call.caller.as_ref().map(Caller::revoked)) => error,
         Some(()) = OptionFuture::from(aged) => too_old(&call),
+        status = expiry(deadline) => return Some(status),
+        Some(()) = OptionFuture::from(blocked) => return None,
     };
-    call.record(error).into()
+    Some(call.record(error).into())
+}
+
+async fn expiry(deadline: Option<Instant>) -> Status {
+    match deadline {
+        // Boxed, so that a stream without a deadline does not carry a timer's size.
+        Some(deadline) => Box::pin(sleep_until(deadline)).await,
+        None => std::future::pending().await,
+    }
+    Status::deadline_exceeded("the call has reached its grpc-timeout")
 }
 
 fn too_old(call: &Call) -> Error {
@@ -175,42 +222,4 @@ fn too_old(call: &Call) -> Error {
 
 fn shutting_down() -> Error {
     Error::new(Reason::Draining, "the gateway is shutting down; reconnect with your cursor")
-}
-
-/// Cuts the response short with the status of `end`, once that completes.
-fn interruptible(
-    response: Response<Body>,
-    end: BoxFuture<'static, Status>,
-    set_up: Span,
-) -> Response<Body> {
-    match response.headers().contains_key(Status::GRPC_STATUS) {
-        true => response,
-        false => response.map(|body| Body::new(Interruptible { open: Some((body, end)), set_up })),
-    }
-}
-
-struct Interruptible {
-    open: Option<(Body, BoxFuture<'static, Status>)>,
-    /// The call's span, until its first message.
-    set_up: Span,
-}
-
-impl http_body::Body for Interruptible {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { open, set_up } = &mut *self;
-        let Some((body, end)) = open else { return Poll::Ready(None) };
-        if let Poll::Ready(status) = end.poll_unpin(cx) {
-            *open = None;
-            return Poll::Ready(Some(Ok(framed::trailers(&status))));
-        }
-        let frame = std::task::ready!(set_up.in_scope(|| Pin::new(body).poll_frame(cx)));
-        *set_up = Span::none();
-        Poll::Ready(frame)
-    }
 }

@@ -2,14 +2,24 @@
 
 use std::collections::HashMap;
 
-use tonic::{Code, Status};
+use tonic::{
+    Code, Status,
+    metadata::{MetadataMap, MetadataValue},
+};
 use tonic_types::{ErrorDetails, StatusExt};
 
+use super::head::ENCODING;
 use crate::error::{Error, Reason};
+
+/// These trailers repeat the details, for clients that lack `google.rpc`'s protos.
+const REASON: &str = "watchgate-reason";
+const RETRY_DELAY: &str = "watchgate-retry-delay-ms";
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let code = match error.reason {
+            // gRPC's specification gives this code to a message that cannot be decompressed.
+            _ if error.violations.iter().any(|v| v.field == ENCODING) => Code::Internal,
             Reason::InvalidQuery => Code::InvalidArgument,
             Reason::UnknownKind => Code::NotFound,
             Reason::Expired => Code::OutOfRange,
@@ -26,12 +36,15 @@ impl From<Error> for Status {
             watchgate_proto::ERROR_DOMAIN,
             HashMap::new(),
         );
-        if error.retry_after.is_some() {
-            details.set_retry_info(error.retry_after);
+        let mut trailers = MetadataMap::new();
+        trailers.insert(REASON, MetadataValue::from_static(error.reason.as_str()));
+        if let Some(delay) = error.retry_after {
+            details.set_retry_info(Some(delay));
+            trailers.insert(RETRY_DELAY, (delay.as_millis() as u64).into());
         }
         for violation in error.violations {
             details.add_bad_request_violation(violation.field, violation.problem);
         }
-        Self::with_error_details(code, error.message, details)
+        Self::with_error_details_and_metadata(code, error.message, details, trailers)
     }
 }

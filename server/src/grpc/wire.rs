@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use prost::encoding::{WireType, encode_key, encode_varint, int32, message};
+use prost::encoding::{WireType, encode_key, encode_varint, int32, message, uint32};
 use watchgate_proto::v1 as pb;
 
 use super::{convert, framed::Message};
@@ -15,7 +15,7 @@ use crate::{
     cache::{Batch, Cursor, Event},
     error::{Error, Reason},
     model::Object,
-    service::Found,
+    service::{Ack, Found, TrackEvent},
 };
 
 /// The limit of a default gRPC client.
@@ -66,6 +66,31 @@ pub(super) fn get_response(Found { object, stale }: &Found) -> Result<Message, E
         object.iter().for_each(|object| kube_object(1, object, true, out));
         prost::encoding::bool::encode(2, stale, out);
     }))
+}
+
+pub(super) fn track_response(events: Vec<TrackEvent>) -> Message {
+    Message::build(events.iter().map(TrackEvent::size).sum(), |out| {
+        for event in events {
+            match pb::TrackEvent::try_from(event) {
+                Ok(event) => message::encode(1, &event, out),
+                Err(ack) => nested(1, out, |out| acknowledgement(1, &ack, out)),
+            }
+        }
+    })
+}
+
+pub(super) fn registrar_ack(ack: &Ack) -> Message {
+    Message::build(ack.size(), |out| acknowledgement(1, ack, out))
+}
+
+fn acknowledgement(field: u32, ack: &Ack, out: &mut Vec<u8>) {
+    nested(field, out, |out| {
+        uint32::encode(1, &ack.request_id, out);
+        for &(index, reason) in &ack.rejections {
+            let detail = ack.details.get(&index).cloned().unwrap_or_default();
+            message::encode(2, &convert::rejection(index, reason, detail), out);
+        }
+    });
 }
 
 fn is_oversized(object: &Object) -> bool {
@@ -166,6 +191,23 @@ mod tests {
         let messages =
             messages(batch, Envelope::Watch).inspect(|m| assert!(m.payload().len() <= 4 << 20));
         messages.map(|message| pb::WatchResponse::decode(message.payload()).unwrap()).collect()
+    }
+
+    #[test]
+    fn an_ack_that_rejects_everything_fits_a_message() {
+        let limit = crate::quota::Limit { max: usize::MAX, unit: "", field: "" };
+        let mut ack = Ack::new(1, crate::quota::Quota::new(limit).request_permit());
+        for index in 0..120_000 {
+            ack.reject(index, "i".repeat(100), None, Error::new(Reason::GatewayForbidden, "no"));
+        }
+        let message = registrar_ack(&ack);
+        assert!(message.payload().len() < MAX_MESSAGE_BYTES - (128 << 10));
+        let response: pb::ReplaceWatchesResponse =
+            prost::Message::decode(message.payload()).unwrap();
+        let Some(pb::replace_watches_response::Response::Ack(ack)) = response.response else {
+            unreachable!()
+        };
+        assert_eq!((ack.rejections.len(), &*ack.rejections[0].message), (120_000, "no"));
     }
 
     #[test]

@@ -68,12 +68,13 @@ pub(crate) struct Query {
 }
 
 impl Query {
-    /// The result means something only if nothing was added to `violations`.
+    /// The result means something only if nothing was added to `violations`. The query grows
+    /// `permit` and keeps it.
     pub fn parse(
         query: Option<&RawQuery>,
         limits: &Limits,
         evaluator: &Arc<Evaluator>,
-        quota: &Arc<Quota>,
+        permit: Permit,
         violations: &mut Violations,
     ) -> Self {
         let invalid = || Self::nothing(ResourceRef::Kubectl(SmolStr::default()));
@@ -93,10 +94,10 @@ impl Query {
             name: violations.check("query.name", name(&query.name)),
             labels: selector(labels, LabelSelector::parse, |s| s.terms(), limits, violations),
             fields: Box::default(),
-            extensions: extensions(query, limits, evaluator, quota, violations),
+            extensions: extensions(query, limits, evaluator, permit.quota(), violations),
         };
         let fields = selector(fields, FieldSelector::parse, |s| s.0.len(), limits, violations);
-        let _permit = Some(charge(bytes, quota, violations));
+        let _permit = Some(charge(bytes, permit, violations));
         Self { kind: query.resource_ref(), namespace_required: None, fields, unbound, _permit }
     }
 
@@ -170,14 +171,13 @@ fn extensions(
     }
     let bytes =
         filter.as_deref().map_or(0, Filter::size) + projection.as_ref().map_or(0, |p| p.size);
-    let _permit = charge(bytes, quota, violations);
+    let _permit = charge(bytes, quota.permit(), violations);
     Some(Arc::new(Extensions { evaluator: evaluator.clone(), filter, projection, shard, _permit }))
 }
 
-fn charge(bytes: usize, quota: &Arc<Quota>, violations: &mut Violations) -> Permit {
-    let mut permit = quota.permit();
+fn charge(bytes: usize, mut permit: Permit, violations: &mut Violations) -> Permit {
     if let Err(error) = permit.grow(bytes) {
-        violations.add_over_limit("query", error.message);
+        violations.add_over_quota("query", error);
     }
     permit
 }

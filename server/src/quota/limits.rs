@@ -1,7 +1,5 @@
 //! How much callers may ask for.
 
-use std::time::Duration;
-
 use crate::error::{Error, Reason, Violations};
 
 /// Bounds on what callers can make a gateway hold or do. Start from the default and change fields.
@@ -22,14 +20,16 @@ pub struct Limits {
     pub filter_bytes: usize,
     /// The work of one filter on one object. A unit is one operation, or 64 bytes that it handles.
     pub filter_cost: usize,
-    /// Open connections.
+    /// Open connections. A server lowers it to fit the process's limit on open files.
     pub connections: usize,
     /// Open calls on one connection.
     pub streams_per_connection: usize,
     /// Open calls of one user, or without authentication from one IP address.
     pub streams_per_caller: usize,
-    /// About the memory that one caller's queries and references take, on all their streams.
+    /// About the memory that one caller's calls, queries, references and messages take.
     pub bytes_per_caller: usize,
+    /// The same for all callers together. Each gets at most three quarters of what the others leave.
+    pub total_caller_bytes: usize,
     /// Entries on one ReplaceWatches stream.
     pub entries_per_registrar: usize,
     /// References on one Track stream.
@@ -55,6 +55,7 @@ impl Default for Limits {
             streams_per_connection: 10_000,
             streams_per_caller: 20_000,
             bytes_per_caller: 512 << 20,
+            total_caller_bytes: 2 << 30,
             entries_per_registrar: 10_000,
             references_per_stream: 250_000,
             informers: 1000,
@@ -88,7 +89,7 @@ impl Limit {
 
     /// The error for a request that can succeed once others release what they hold.
     pub fn exhausted(self, subject: &str) -> Error {
-        Error { retry_after: Some(Duration::from_secs(1)), ..self.exceeded(subject) }
+        self.exceeded(subject).retryable()
     }
 
     /// Returns whether a field of a request is within the limit, and records it if not.

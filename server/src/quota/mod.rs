@@ -4,7 +4,7 @@ mod bytes;
 mod fair;
 mod limits;
 
-pub(crate) use bytes::{Permit, Quota};
+pub(crate) use bytes::{Permit, Quota, Quotas};
 pub(crate) use fair::{FairLimiter, Seat};
 pub use limits::Limits;
 pub(crate) use limits::{Limit, limit};

@@ -1,15 +1,25 @@
 //! What Track and ReplaceWatches requests have in common: a mode, items, and an acknowledgement.
 
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{Stream, stream};
+use tokio::time::Instant;
+
 use crate::{
     error::{Error, Reason},
     query::RawQuery,
+    quota::{Permit, Quota},
 };
 
 /// With `MAX_DETAIL_BYTES`, this keeps an acknowledgement that rejects everything under 4 MiB.
 const MAX_ITEMS: usize = 120_000;
-const MAX_DETAIL_BYTES: usize = 512 * 1024;
+pub(super) const MAX_DETAIL_BYTES: usize = 512 * 1024;
 /// The limit on ids, and on each field of an observer.
 pub(super) const MAX_KEY_BYTES: usize = 1024;
+/// About what an item takes between its check and its acknowledgement, apart from its query.
+const BYTES_PER_ITEM: usize = 128;
+/// How long items are checked before other streams get a turn.
+const TIME_SLICE: Duration = Duration::from_micros(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -19,46 +29,98 @@ pub(crate) enum Mode {
 }
 
 /// A failure here ends the stream, as an acknowledgement of that many items might not fit a message.
-pub(super) fn check_item_count(items: usize) -> Result<(), Error> {
+pub(crate) fn check_item_count(items: usize) -> Result<(), Error> {
     let message = || format!("a request lists at most {MAX_ITEMS} items; send several");
     (items <= MAX_ITEMS).then_some(()).ok_or_else(|| Error::new(Reason::LimitExceeded, message()))
 }
 
-pub(crate) struct Ack {
-    pub request_id: u32,
-    pub rejections: Vec<Rejection>,
-    detail_bytes: usize,
+/// A request's items. They stay encoded, and each is decoded when it is used.
+pub(crate) struct Items<T> {
+    len: usize,
+    decode: Box<dyn Fn(usize) -> Result<T, Error> + Send + Sync>,
+    _permit: Permit,
 }
 
-/// Once an acknowledgement is large, further ones have only an index and a reason.
-pub(crate) struct Rejection {
-    pub index: u32,
-    pub reason: Reason,
+impl<T> Items<T> {
+    /// `permit` covers what `decode` holds.
+    pub fn new(
+        len: usize,
+        permit: Permit,
+        decode: impl Fn(usize) -> Result<T, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self { len, decode: Box::new(decode), _permit: permit }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Result<T, Error>> {
+        (0..self.len).map(&self.decode)
+    }
+
+    /// Each with its index. It yields to other tasks whenever its consumer has used a time slice.
+    pub(super) fn stream(&self) -> impl Stream<Item = Result<(usize, T), Error>> {
+        stream::unfold(
+            (0..self.len, Instant::now()),
+            move |(mut indices, mut resumed)| async move {
+                let index = indices.next()?;
+                if resumed.elapsed() >= TIME_SLICE {
+                    tokio::task::yield_now().await;
+                    resumed = Instant::now();
+                }
+                Some(((self.decode)(index).map(|item| (index, item)), (indices, resumed)))
+            },
+        )
+    }
+
+    /// An empty acknowledgement, which also pays for checking the items.
+    pub(super) fn ack(&self, request_id: u32, quota: &Arc<Quota>) -> Result<Ack, Error> {
+        let mut permit = quota.request_permit();
+        permit.grow(self.len * BYTES_PER_ITEM)?;
+        Ok(Ack::new(request_id, permit))
+    }
+}
+
+pub(crate) struct Ack {
+    pub request_id: u32,
+    /// Each with the index of its item.
+    pub rejections: Vec<(u32, Reason)>,
+    /// By index. Once an acknowledgement is large, further rejections have none.
+    pub details: HashMap<u32, Detail>,
+    detail_bytes: usize,
+    permit: Permit,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Detail {
     pub message: String,
     /// The item's id and query.
     pub item: Option<Box<(String, Option<RawQuery>)>>,
 }
 
 impl Ack {
-    pub fn new(request_id: u32) -> Self {
-        Self { request_id, rejections: Vec::new(), detail_bytes: 0 }
+    pub fn new(request_id: u32, permit: Permit) -> Self {
+        let (rejections, details) = Default::default();
+        Self { request_id, rejections, details, detail_bytes: 0, permit }
     }
 
     pub fn reject(&mut self, index: usize, id: String, query: Option<RawQuery>, error: Error) {
-        let mut fits = |bytes: usize| {
-            let fits = self.detail_bytes + bytes <= MAX_DETAIL_BYTES;
-            self.detail_bytes += if fits { bytes } else { 0 };
-            fits
-        };
-        let Error { reason, message, .. } = error;
-        let message = if fits(message.len() + 4) { message } else { String::new() };
-        let item_bytes = id.len() + query.as_ref().map_or(0, RawQuery::size) + 64;
-        let item = fits(item_bytes).then(|| Box::new((id, query)));
-        self.rejections.push(Rejection { index: index as u32, reason, message, item });
+        self.rejections.push((index as u32, error.reason));
+        if error.message.is_empty() || !self.reserve(error.message.len() + size_of::<Detail>()) {
+            return;
+        }
+        let query_bytes =
+            query.as_ref().map_or(0, |query| query.size() + size_of_val(&*query.fields));
+        let item_bytes = id.len() + query_bytes + size_of::<RawQuery>();
+        let item = self.reserve(item_bytes).then(|| Box::new((id, query)));
+        self.details.insert(index as u32, Detail { message: error.message, item });
+    }
+
+    fn reserve(&mut self, bytes: usize) -> bool {
+        let fits = self.detail_bytes + bytes <= MAX_DETAIL_BYTES && self.permit.grow(bytes).is_ok();
+        self.detail_bytes += if fits { bytes } else { 0 };
+        fits
     }
 
     /// About what it takes in a message.
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.detail_bytes + 32 * (1 + self.rejections.len())
     }
 }

@@ -29,9 +29,9 @@ mod watcher;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use ack::{Ack, Mode, Rejection};
+pub(crate) use ack::{Ack, Detail, Items, Mode, check_item_count};
 use call::Calls;
-pub(crate) use call::{Call, Rpc};
+pub(crate) use call::{Call, REQUEST_WINDOW, Rpc};
 pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
@@ -49,7 +49,7 @@ use crate::{
     cache::SnapshotReason,
     metrics::Metrics,
     query::Evaluator,
-    quota::Limits,
+    quota::{Limits, Quotas, limit},
     upstream::{Discovery, Informers, Schemas},
 };
 
@@ -63,6 +63,7 @@ pub(crate) struct Gateway {
     /// `None` if anyone may call.
     authorizer: Option<Arc<Authorizer>>,
     pub calls: Calls,
+    pub quotas: Arc<Quotas>,
     pub evaluator: Arc<Evaluator>,
     discovery: Discovery,
     schemas: Schemas,
@@ -82,6 +83,10 @@ impl Gateway {
         SnapshotReason::VARIANTS.iter().for_each(|reason| drop(metrics.snapshots(reason.into())));
         Arc::new(Self {
             evaluator: Evaluator::new(limits.filter_cost, metrics.clone()),
+            quotas: Quotas::new(
+                limit!(limits.bytes_per_caller, "bytes"),
+                limit!(limits.total_caller_bytes, "bytes"),
+            ),
             limits: Arc::new(limits),
             metrics,
             authorizer: authorizer.map(Arc::new),

@@ -2,25 +2,26 @@
 
 mod set;
 
-use std::sync::Arc;
+use std::{collections::HashSet, pin::pin, sync::Arc};
 
 use futures::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, AbortHandle, Abortable, BoxStream, SelectAll},
 };
 use set::{Item, WatchSet};
+use smol_str::SmolStr;
 use tokio::time::sleep;
 
 use super::{
-    Ack, Call, HEARTBEAT, Mode,
-    ack::{MAX_KEY_BYTES, check_item_count},
+    Ack, Call, HEARTBEAT, Items, Mode,
+    ack::{MAX_DETAIL_BYTES, MAX_KEY_BYTES},
     attachment::Resolver,
     request::Subscription,
     watcher::Watcher,
 };
 use crate::{
     cache::{Batch, ClientState, Condition, Event},
-    error::{Error, Violations},
+    error::{Error, Reason, Violations},
     query::RawQuery,
     quota::limit,
 };
@@ -29,7 +30,7 @@ pub(crate) struct RegistrarRequest {
     pub id: u32,
     pub registrar: String,
     pub mode: Mode,
-    pub watches: Vec<NamedWatch>,
+    pub watches: Items<NamedWatch>,
 }
 
 pub(crate) struct NamedWatch {
@@ -45,10 +46,17 @@ pub(crate) enum RegistrarEvent {
     Heartbeat,
 }
 
+/// What it takes to start an entry, or the reason and message why it cannot.
+type Outcome = Result<Box<Subscription>, (Reason, Box<str>)>;
+
 struct CheckedRequest {
-    id: u32,
+    ack: Ack,
     mode: Mode,
-    items: Vec<Item<Subscription>>,
+    /// Decoded again when they are applied, as they are much smaller like this.
+    watches: Items<NamedWatch>,
+    ids: HashSet<SmolStr>,
+    /// One for each of the watches.
+    outcomes: Vec<Outcome>,
 }
 
 /// Dropping it stops an entry's watcher, which then yields nothing more.
@@ -92,11 +100,16 @@ impl Registrar {
         }
     }
 
-    fn apply(&mut self, CheckedRequest { id, mode, items }: CheckedRequest) -> RegistrarEvent {
-        let mut ack = Ack::new(id);
-        self.entries.apply(mode, items, &mut ack, |id, subscription| {
+    fn apply(&mut self, request: CheckedRequest) -> RegistrarEvent {
+        let CheckedRequest { mut ack, mode, watches, ids, outcomes } = request;
+        let items = watches.iter().flatten().zip(outcomes).map(|(watch, outcome)| Item {
+            id: entry_id(&watch),
+            query: watch.query,
+            checked: outcome.map_err(|(reason, message)| Error::new(reason, message)),
+        });
+        self.entries.apply(mode, ids, items, &mut ack, |id, subscription| {
             let id: Arc<str> = id.into();
-            let watcher = Watcher::new(self.call.clone(), subscription, Some(id.clone()));
+            let watcher = Watcher::new(self.call.clone(), *subscription, Some(id.clone()));
             let (batches, handle) = stream::abortable(entry(id, watcher).boxed());
             self.batches.push(batches);
             Running(handle)
@@ -137,35 +150,59 @@ fn entry(id: Arc<str>, watcher: Watcher) -> impl Stream<Item = (Arc<str>, Batch)
 /// Finds the errors that do not have to wait for a kind or an informer. The registrar's running
 /// entries go on meanwhile.
 async fn check(call: Arc<Call>, request: RegistrarRequest) -> Result<CheckedRequest, Error> {
-    check_item_count(request.watches.len())?;
     call.activity.lock().registrar.get_or_insert_with(|| {
         let name = &request.registrar[..request.registrar.floor_char_boundary(MAX_KEY_BYTES)];
         tracing::debug!(registrar = ?name, user = ?call.user, "a registrar started");
         name.into()
     });
-    let (mut items, mut resolver, mode) = (Vec::new(), Resolver::new(&call), request.mode);
-    for watch in request.watches {
-        let id = entry_id(&watch);
-        let mut violations = Violations::default();
-        if id.len() > MAX_KEY_BYTES {
-            violations.add("id", format!("is over the limit of {MAX_KEY_BYTES} bytes"));
+    let RegistrarRequest { id, mode, watches, .. } = request;
+    let (ack, limits) = (watches.ack(id, &call.quota)?, &call.gateway.limits);
+    let limit = limit!(limits.entries_per_registrar, "entries");
+    let (mut ids, mut outcomes, mut resolver) = (HashSet::new(), Vec::new(), Resolver::new(&call));
+    let (mut accepted, mut message_bytes) = (0, 0);
+    {
+        let mut watches = pin!(watches.stream());
+        while let Some((_, watch)) = watches.try_next().await? {
+            let id = entry_id(&watch);
+            let is_repeated = !ids.insert(SmolStr::new(&id));
+            let checked = match mode {
+                Mode::Remove => continue,
+                _ if is_repeated => Err(set::repeated()),
+                _ if accepted >= limit.max => Err(limit.exceeded("the registrar")),
+                _ => check_watch(&call, &mut resolver, &id, &watch).await,
+            };
+            accepted += usize::from(checked.is_ok());
+            outcomes.push(match checked {
+                Ok(subscription) => Ok(Box::new(subscription)),
+                Err(error) if error.ends_stream() => return Err(error),
+                Err(Error { reason, .. }) if message_bytes >= MAX_DETAIL_BYTES => {
+                    Err((reason, Box::default()))
+                }
+                Err(Error { reason, message, .. }) => {
+                    message_bytes += message.len();
+                    Err((reason, message.into()))
+                }
+            });
         }
-        let query = call.parse(watch.query.as_ref(), &mut violations);
-        let client = ClientState::resuming(&watch.cursor);
-        let mut checked = violations.finish(Subscription { query, client, wait_for_kind: true });
-        if let Ok(subscription) = &checked
-            && mode != Mode::Remove
-            && let Err(error) = resolver.try_resolve(&subscription.query).await
-        {
-            if error.ends_stream() {
-                return Err(error);
-            }
-            checked = Err(error);
-        }
-        items.push(Item { id, query: watch.query, checked });
-        tokio::task::consume_budget().await;
     }
-    Ok(CheckedRequest { id: request.id, mode, items })
+    Ok(CheckedRequest { ack, mode, watches, ids, outcomes })
+}
+
+async fn check_watch(
+    call: &Call,
+    resolver: &mut Resolver<'_>,
+    id: &str,
+    watch: &NamedWatch,
+) -> Result<Subscription, Error> {
+    let mut violations = Violations::default();
+    if id.len() > MAX_KEY_BYTES {
+        violations.add("id", format!("is over the limit of {MAX_KEY_BYTES} bytes"));
+    }
+    let query = call.parse(watch.query.as_ref(), &mut violations);
+    let client = ClientState::resuming(&watch.cursor);
+    let subscription = violations.finish(Subscription { query, client, wait_for_kind: true })?;
+    resolver.try_resolve(&subscription.query).await?;
+    Ok(subscription)
 }
 
 fn entry_id(watch: &NamedWatch) -> String {

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use smol_str::SmolStr;
+
 use crate::{
     error::Error,
     query::RawQuery,
@@ -27,24 +29,23 @@ impl<T> WatchSet<T> {
         Self { entries: HashMap::new(), limit }
     }
 
+    /// `ids` holds those of all the items. An item that repeats one is rejected, and changes nothing.
     pub fn apply<S>(
         &mut self,
         mode: Mode,
-        items: Vec<Item<S>>,
+        mut ids: HashSet<SmolStr>,
+        items: impl Iterator<Item = Item<S>>,
         ack: &mut Ack,
         mut start: impl FnMut(&str, S) -> T,
     ) {
-        let listed: HashSet<&str> = items.iter().map(|item| &*item.id).collect();
         match mode {
-            Mode::Remove => return self.entries.retain(|id, _| !listed.contains(&**id)),
-            Mode::Replace => self.entries.retain(|id, _| listed.contains(&**id)),
+            Mode::Remove => return ids.iter().for_each(|id| self.remove(id)),
+            Mode::Replace => self.entries.retain(|id, _| ids.contains(&**id)),
             Mode::Add => {}
         }
-        let mut seen = HashSet::new();
-        for (index, Item { id, query, checked }) in items.into_iter().enumerate() {
-            if !seen.insert(id.clone()) {
-                let error = Error::invalid("id", "is repeated; give each entry its own");
-                ack.reject(index, id, query, error);
+        for (index, Item { id, query, checked }) in items.enumerate() {
+            if !ids.remove(&*id) {
+                ack.reject(index, id, query, repeated());
             } else if self.entries.get(&id).is_none_or(|(running, _)| *running != query) {
                 self.entries.remove(&id);
                 match checked {
@@ -63,6 +64,10 @@ impl<T> WatchSet<T> {
     pub fn remove(&mut self, id: &str) {
         self.entries.remove(id);
     }
+}
+
+pub(super) fn repeated() -> Error {
+    Error::invalid("id", "is repeated; give each entry its own")
 }
 
 #[cfg(test)]
@@ -107,9 +112,10 @@ mod tests {
                 query: Some(RawQuery { name: query.to_string(), ..Default::default() }),
                 checked: if query == 0 { Err(Error::invalid("query", "")) } else { Ok(query) },
             });
-            let mut ack = Ack::new(step);
-            set.apply(mode, items.collect(), &mut ack, |_, query| (query, step));
-            assert_eq!(Vec::from_iter(ack.rejections.iter().map(|r| r.index)), rejected);
+            let mut ack = Ack::new(step, crate::quota::Quota::new(set.limit).request_permit());
+            let ids = listed.iter().map(|(id, _)| id.to_string().into()).collect();
+            set.apply(mode, ids, items, &mut ack, |_, query| (query, step));
+            assert_eq!(Vec::from_iter(ack.rejections.iter().map(|r| r.0)), rejected);
             assert_eq!(
                 BTreeMap::from_iter(
                     set.entries.iter().map(|(id, entry)| (id.parse().unwrap(), entry.1))

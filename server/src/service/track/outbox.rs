@@ -43,7 +43,7 @@ pub(crate) enum Cause {
 
 impl TrackEvent {
     /// About what it takes in a message.
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         128 + match self {
             Self::Ack(ack) => ack.size(),
             Self::Trigger(keys, subject, _) => {

@@ -18,7 +18,7 @@ use crate::{
     model::ResourceRef,
     quota::{Permit, limit},
     service::{
-        Ack, Call, Gateway, Mode,
+        Call, Gateway, Mode,
         attachment::{Attachment, ResolvedQuery, Retry},
     },
 };
@@ -100,21 +100,25 @@ impl References {
     }
 
     pub(super) fn apply(&mut self, request: CheckedRequest) {
-        let CheckedRequest { id, observer, mode, lease, items } = request;
-        let listed = items.iter().map(|(key, _)| key);
+        let CheckedRequest { mut ack, observer, mode, lease, accepted, removed, .. } = request;
+        // From here on, each reference is charged for itself.
+        drop(request.permit);
+        if let Some((key, error)) = request.first_rejection {
+            self.log_rejection(&key, &error);
+        }
+        let listed = accepted.iter().map(|(_, key, _)| key);
         let dropped = match mode {
             Mode::Replace => self.table.all_except(&observer, &listed.collect()),
-            Mode::Remove => listed.filter_map(|key| self.table.find(key)).collect(),
-            Mode::Add => Vec::new(),
+            Mode::Add | Mode::Remove => {
+                removed.iter().filter_map(|key| self.table.find(key)).collect()
+            }
         };
         // The old references are dropped last. With `--linger=0`, an informer that both old and new
         // ones use would otherwise stop and start again.
         let _old: Vec<_> = dropped.into_iter().filter_map(|id| self.remove(id)).collect();
-        let (mut ack, expires) = (Ack::new(id), lease.map(|lease| Instant::now() + lease));
-        for (index, (key, resolved)) in
-            items.into_iter().enumerate().filter(|_| mode != Mode::Remove)
-        {
-            if let Err(error) = resolved.and_then(|resolved| self.put(&key, expires, resolved)) {
+        let expires = lease.map(|lease| Instant::now() + lease);
+        for (index, key, resolved) in accepted {
+            if let Err(error) = self.put(&key, expires, resolved) {
                 self.table.find(&key).and_then(|id| self.remove(id));
                 self.log_rejection(&key, &error);
                 ack.reject(index, String::new(), Some(key.query()), error);

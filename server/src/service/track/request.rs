@@ -1,15 +1,18 @@
 //! Checks Track requests, and attaches references that had to wait. Unlike the rest of Track, this
 //! may wait for the apiserver.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
+
+use futures::TryStreamExt;
 
 use super::{Observer, ReferenceKey, table::Id};
 use crate::{
     error::{Error, Violations},
     query::{Query, RawQuery},
+    quota::Permit,
     service::{
-        Call, Mode,
-        ack::{MAX_KEY_BYTES, check_item_count},
+        Ack, Call, Items, Mode,
+        ack::MAX_KEY_BYTES,
         attachment::{Attachment, ResolvedQuery, Resolver, Retry},
     },
 };
@@ -21,17 +24,24 @@ pub(crate) struct TrackRequest {
     pub id: u32,
     pub observer: Observer,
     pub mode: Mode,
-    pub references: Vec<RawQuery>,
+    pub references: Items<RawQuery>,
     pub lease: Option<Duration>,
 }
 
 pub(super) struct CheckedRequest {
-    pub id: u32,
+    /// With the rejections so far.
+    pub ack: Ack,
     pub observer: Arc<Observer>,
     pub mode: Mode,
     pub lease: Option<Duration>,
-    /// `Ok(None)` is a reference whose kind or permission is not known yet.
-    pub items: Vec<(ReferenceKey, Result<Option<ResolvedQuery>, Error>)>,
+    /// Each with its index. One that is not resolved is attached later.
+    pub accepted: Vec<(usize, ReferenceKey, Option<ResolvedQuery>)>,
+    /// Those that the request removes, or that were rejected.
+    pub removed: BTreeSet<ReferenceKey>,
+    /// For the log.
+    pub first_rejection: Option<(ReferenceKey, Error)>,
+    /// For the resolved queries.
+    pub permit: Permit,
 }
 
 /// The outcome for each reference, and when to try again those with a transient error.
@@ -39,28 +49,54 @@ pub(super) type Attempts = (Vec<(Id, ReferenceKey, Result<Attachment, Error>)>, 
 
 pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<CheckedRequest, Error> {
     let TrackRequest { id, observer, mode, references, lease } = request;
-    check_item_count(references.len())?;
     let (observer, mut shared) = (Arc::new(observer), Violations::default());
     check_observer(&observer, &mut shared);
+    // An invalid observer has no references, and can be too large to compare once per item.
+    let has_references = shared.clone().finish(()).is_ok();
     if lease.is_some_and(|lease| lease.is_zero()) {
         shared.add("lease", "must be positive, or unset");
     }
-    let (mut items, mut resolver) = (Vec::with_capacity(references.len()), Resolver::new(&call));
-    for reference in references {
-        tokio::task::consume_budget().await;
+    let mut checked = CheckedRequest {
+        ack: references.ack(id, &call.quota)?,
+        observer: observer.clone(),
+        mode,
+        lease: lease.map(|lease| lease.min(MAX_LEASE)),
+        accepted: Vec::new(),
+        removed: BTreeSet::new(),
+        first_rejection: None,
+        permit: call.quota.request_permit(),
+    };
+    // Renewing a large set must not need room for a second copy. Queries beyond this are resolved
+    // again when they are attached.
+    let room = call.quota.available() / 2;
+    let (mut references, mut resolver) = (pin!(references.stream()), Resolver::new(&call));
+    while let Some((index, reference)) = references.try_next().await? {
         let key = ReferenceKey::new(&observer, &reference);
-        let resolved = match parse(&call, &observer, reference, shared.clone()) {
-            _ if mode == Mode::Remove => Ok(None),
-            Ok(query) => resolver.try_resolve(&query).await,
-            Err(error) => Err(error),
-        };
-        match resolved {
-            Err(error) if error.ends_stream() => return Err(error),
-            resolved => items.push((key, resolved)),
+        if mode != Mode::Remove {
+            let resolved = match parse(&call, &observer, reference.clone(), shared.clone()) {
+                Ok(query) => resolver.try_resolve(&query).await,
+                Err(error) => Err(error),
+            };
+            match resolved {
+                Ok(resolved) => {
+                    let (permit, bytes) = (&mut checked.permit, key.weight());
+                    let kept =
+                        resolved.filter(|_| permit.bytes() < room && permit.grow(bytes).is_ok());
+                    checked.accepted.push((index, key, kept));
+                    continue;
+                }
+                Err(error) if error.ends_stream() => return Err(error),
+                Err(error) => {
+                    checked.first_rejection.get_or_insert_with(|| (key.clone(), error.clone()));
+                    checked.ack.reject(index, String::new(), Some(reference), error);
+                }
+            }
+        }
+        if has_references && mode != Mode::Replace {
+            checked.removed.insert(key);
         }
     }
-    let lease = lease.map(|lease| lease.min(MAX_LEASE));
-    Ok(CheckedRequest { id, observer, mode, lease, items })
+    Ok(checked)
 }
 
 /// Tries to attach references that have no informer.

@@ -40,7 +40,12 @@ class WatchServiceStub(object):
     - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
     backoff, on another replica if there is one.
 
+    For clients without google.rpc's protos, the trailer "watchgate-reason"
+    repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+
     Retry transport errors too, and a stream that ends without being asked to.
+    One that must end while its client is not reading is reset, which shows as
+    CANCELLED. Requests may be compressed with gzip.
     """
 
     def __init__(self, channel):
@@ -109,7 +114,12 @@ class WatchServiceServicer(object):
     - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
     backoff, on another replica if there is one.
 
+    For clients without google.rpc's protos, the trailer "watchgate-reason"
+    repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+
     Retry transport errors too, and a stream that ends without being asked to.
+    One that must end while its client is not reading is reset, which shows as
+    CANCELLED. Requests may be compressed with gzip.
     """
 
     def Watch(self, request, context):
@@ -231,7 +241,12 @@ class WatchService(object):
     - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
     backoff, on another replica if there is one.
 
+    For clients without google.rpc's protos, the trailer "watchgate-reason"
+    repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+
     Retry transport errors too, and a stream that ends without being asked to.
+    One that must end while its client is not reading is reset, which shows as
+    CANCELLED. Requests may be compressed with gzip.
     """
 
     @staticmethod

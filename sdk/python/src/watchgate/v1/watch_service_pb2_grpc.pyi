@@ -61,7 +61,12 @@ class WatchServiceStub:
      - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
        backoff, on another replica if there is one.
 
+    For clients without google.rpc's protos, the trailer "watchgate-reason"
+    repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+
     Retry transport errors too, and a stream that ends without being asked to.
+    One that must end while its client is not reading is reset, which shows as
+    CANCELLED. Requests may be compressed with gzip.
     """
 
     @_typing.overload
@@ -133,7 +138,12 @@ class WatchServiceAsyncStub(WatchServiceStub):
      - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
        backoff, on another replica if there is one.
 
+    For clients without google.rpc's protos, the trailer "watchgate-reason"
+    repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+
     Retry transport errors too, and a stream that ends without being asked to.
+    One that must end while its client is not reading is reset, which shows as
+    CANCELLED. Requests may be compressed with gzip.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -201,7 +211,12 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
      - NOT_CAUGHT_UP, UPSTREAM_UNAVAILABLE, DRAINING (UNAVAILABLE): retry with
        backoff, on another replica if there is one.
 
+    For clients without google.rpc's protos, the trailer "watchgate-reason"
+    repeats the reason, and "watchgate-retry-delay-ms" the delay of a RetryInfo.
+
     Retry transport errors too, and a stream that ends without being asked to.
+    One that must end while its client is not reading is reset, which shows as
+    CANCELLED. Requests may be compressed with gzip.
     """
 
     @_abc_1.abstractmethod

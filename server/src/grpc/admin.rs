@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use prost::Message;
-use tonic::{Request, Response, Status};
-use watchgate_proto::v1::{self as pb, admin_service_server};
+use watchgate_proto::v1 as pb;
 
-use super::convert;
+use super::{convert, framed};
 use crate::{
     cache::Condition,
     error::{Error, Reason},
+    quota::Permit,
     service::{Call, Gateway, ReferenceFilter, ReferenceStatus, WatcherStatus},
     upstream::InformerStatus,
 };
@@ -17,49 +17,45 @@ use crate::{
 const MAX_SUBSCRIBERS: usize = 20;
 const MAX_REFERENCES_PER_STREAM: usize = 20_000;
 const MAX_QUERY_BYTES: usize = 500;
+/// About the most that collecting one response takes.
+const COLLECTING_BYTES: usize = 8 << 20;
 
-pub(super) struct AdminService;
+pub(super) async fn get_status(call: Arc<Call>) -> Result<framed::Message, Error> {
+    authorize(&call).await?;
+    collect(&call, call.quota.request_permit(), status).await
+}
 
-#[tonic::async_trait]
-impl admin_service_server::AdminService for AdminService {
-    async fn get_status(
-        &self,
-        request: Request<pb::GetStatusRequest>,
-    ) -> Result<Response<pb::GetStatusResponse>, Status> {
-        respond(request, async |_, _| Ok(status)).await
-    }
+/// `permit` is the request's.
+pub(super) async fn list_references(
+    call: Arc<Call>,
+    pb::ListReferencesRequest { observer, object }: pb::ListReferencesRequest,
+    permit: Permit,
+) -> Result<framed::Message, Error> {
+    authorize(&call).await?;
+    let (observer, object) = (observer.map(Into::into), object.map(Into::into));
+    let filter = ReferenceFilter::new(&call, observer, object).await?;
+    collect(&call, permit, move |gateway| references(gateway, &filter)).await
+}
 
-    async fn list_references(
-        &self,
-        request: Request<pb::ListReferencesRequest>,
-    ) -> Result<Response<pb::ListReferencesResponse>, Status> {
-        let prepare = async |call: Arc<Call>, pb::ListReferencesRequest { observer, object }| {
-            let (observer, object) = (observer.map(Into::into), object.map(Into::into));
-            let filter = ReferenceFilter::new(&call, observer, object).await?;
-            Ok(move |gateway: &Gateway| references(gateway, &filter))
-        };
-        respond(request, prepare).await
+async fn authorize(call: &Call) -> Result<(), Error> {
+    match &call.caller {
+        Some(caller) => caller.authorize_status().await,
+        None => Ok(()),
     }
 }
 
-/// Authorizes the call, and runs the function that `prepare` returns on a blocking thread.
-async fn respond<In, Out: Send + 'static, F: FnOnce(&Gateway) -> Out + Send + 'static>(
-    request: Request<In>,
-    prepare: impl AsyncFnOnce(Arc<Call>, In) -> Result<F, Error>,
-) -> Result<Response<Out>, Status> {
-    let call: Arc<Call> =
-        request.extensions().get().cloned().ok_or_else(|| Status::internal(""))?;
-    let answer = async {
-        if let Some(caller) = &call.caller {
-            caller.authorize_status().await?;
-        }
-        let (collect, gateway) =
-            (prepare(call.clone(), request.into_inner()).await?, call.gateway.clone());
-        let collected = tokio::task::spawn_blocking(move || collect(&gateway)).await;
-        collected
-            .map_err(|_| Error::new(Reason::Draining, "the gateway stopped before it could answer"))
-    };
-    answer.await.map(Response::new).map_err(|error| call.record(error).into())
+/// Makes the response on a blocking thread.
+async fn collect<M: Message>(
+    call: &Call,
+    mut permit: Permit,
+    response: impl FnOnce(&Gateway) -> M + Send + 'static,
+) -> Result<framed::Message, Error> {
+    let gateway = call.gateway.clone();
+    // An operator needs the status under any quota, however small.
+    permit.grow(COLLECTING_BYTES.min(gateway.limits.bytes_per_caller / 16))?;
+    let encode = move || (framed::Message::encode(&response(&gateway)), permit);
+    let stopped = |_| Error::new(Reason::Draining, "the gateway stopped before it could answer");
+    Ok(tokio::task::spawn_blocking(encode).await.map_err(stopped)?.0)
 }
 
 fn status(gateway: &Gateway) -> pb::GetStatusResponse {

@@ -3,6 +3,9 @@
 
 #![allow(missing_docs, clippy::unwrap_used, reason = "these are assertions, and no API")]
 
+mod rpcs;
+
+pub use rpcs::{METHODS, Rpcs};
 use serde_json::Value;
 
 use crate::{

@@ -1,0 +1,167 @@
+//! Decodes requests. An empty item takes two bytes on the wire and a hundred times that once
+//! decoded, so repeated fields are counted first, and items are decoded one at a time.
+//!
+//! The numbers here are the field numbers of the proto files.
+
+use std::ops::Range;
+
+use prost::{
+    DecodeError, Message,
+    encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
+};
+use watchgate_proto::v1 as pb;
+
+use super::inbound::{Payload, unreadable};
+use crate::{
+    error::Error,
+    quota::{Limit, Permit},
+    service::{Items, check_item_count},
+};
+
+const QUERY_FIELDS: u32 = 10;
+/// `references` of a Track request, and `watches` of a ReplaceWatches request.
+const ITEMS: u32 = 4;
+
+/// A message whose only repeated field is the `fields` of its query.
+pub(super) trait Flat: Message + Default {
+    /// The field numbers that lead to that.
+    const FIELDS: &[u32];
+}
+
+macro_rules! flat {
+    ($($message:ident: $path:expr),*) => {
+        $(impl Flat for pb::$message { const FIELDS: &[u32] = &$path; })*
+    };
+}
+
+flat! {
+    Query: [QUERY_FIELDS],
+    NamedWatch: [2, QUERY_FIELDS],
+    WatchRequest: [1, QUERY_FIELDS],
+    GetRequest: [1, QUERY_FIELDS],
+    ListRequest: [1, QUERY_FIELDS],
+    GetStatusRequest: [],
+    ListReferencesRequest: [2, QUERY_FIELDS]
+}
+
+/// A unary request. The permit covers it until that is dropped.
+pub(super) fn request<M: Flat>(
+    Payload { bytes, mut permit }: Payload,
+    query_bytes: Limit,
+) -> Result<(M, Permit), Error> {
+    permit.grow(decoded_size::<M>(&bytes, query_bytes)?)?;
+    Ok((M::decode(&*bytes).map_err(unreadable)?, permit))
+}
+
+/// A Track or ReplaceWatches request without its items, and those.
+pub(super) fn request_with_items<M: Message + Default, I: Flat + Into<T>, T>(
+    Payload { bytes, mut permit }: Payload,
+    query_bytes: Limit,
+) -> Result<(M, Items<T>), Error> {
+    permit.grow(bytes.len())?;
+    let (mut request, mut items, mut largest) = (M::default(), Vec::new(), 0);
+    for field in fields(&bytes) {
+        let Field { number, whole, content } = field.map_err(unreadable)?;
+        let Some(item) = content.filter(|_| number == ITEMS) else {
+            request.merge(&bytes[whole]).map_err(unreadable)?;
+            continue;
+        };
+        check_item_count(items.len() + 1)?;
+        largest = largest.max(decoded_size::<I>(&bytes[item.clone()], query_bytes)?);
+        permit.grow(size_of_val(&item))?;
+        items.push(item);
+    }
+    permit.grow(largest)?;
+    items.shrink_to_fit();
+    let len = items.len();
+    let decode = move |index: usize| I::decode(&bytes[items[index].clone()]).map(Into::into);
+    Ok((request, Items::new(len, permit, move |index| decode(index).map_err(unreadable))))
+}
+
+/// The most that the message takes once decoded.
+fn decoded_size<M: Flat>(message: &[u8], query_bytes: Limit) -> Result<usize, Error> {
+    let paths = count(message, M::FIELDS).map_err(unreadable)?;
+    // Each path counts as at least two bytes of its query.
+    match 2 * paths <= query_bytes.max {
+        true => Ok(message.len() + 2 * paths * size_of::<String>()),
+        false => Err(query_bytes.exceeded("a query")),
+    }
+}
+
+/// How often the field at the end of a path occurs. A message that occurs twice is merged with
+/// itself, so its fields add up.
+fn count(message: &[u8], path: &[u32]) -> Result<usize, DecodeError> {
+    let Some((first, rest)) = path.split_first() else { return Ok(0) };
+    fields(message).try_fold(0, |sum, field| {
+        let Field { number, content, .. } = field?;
+        Ok(match content.filter(|_| number == *first) {
+            None => sum,
+            Some(_) if rest.is_empty() => sum + 1,
+            Some(content) => sum + count(&message[content], rest)?,
+        })
+    })
+}
+
+/// Where one field lies in its message.
+struct Field {
+    number: u32,
+    whole: Range<usize>,
+    /// Of a string or a nested message.
+    content: Option<Range<usize>>,
+}
+
+/// Do not go on after an error.
+fn fields(message: &[u8]) -> impl Iterator<Item = Result<Field, DecodeError>> {
+    let offset = |rest: &[u8]| message.len() - rest.len();
+    let next = move |rest: &mut &[u8]| {
+        let start = offset(rest);
+        let (number, wire_type) = decode_key(rest)?;
+        let mut value = *rest;
+        skip_field(wire_type, number, rest, DecodeContext::default())?;
+        let content = match wire_type {
+            WireType::LengthDelimited => {
+                decode_varint(&mut value)?;
+                Some(offset(value)..offset(rest))
+            }
+            _ => None,
+        };
+        Ok(Field { number, whole: start..offset(rest), content })
+    };
+    let mut rest = message;
+    std::iter::from_fn(move || (!rest.is_empty()).then(|| next(&mut rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quota::Quota;
+
+    const LIMIT: Limit = Limit { max: 1 << 20, unit: "", field: "" };
+
+    fn paths<M: Flat>(message: M) -> usize {
+        count(&message.encode_to_vec().repeat(2), M::FIELDS).unwrap()
+    }
+
+    #[test]
+    fn the_field_numbers_are_those_of_the_proto_files() {
+        let plain = pb::Query { fields: vec![String::new(); 3], ..Default::default() };
+        let query = || Some(plain.clone());
+        let counted = [
+            paths(plain.clone()),
+            paths(pb::NamedWatch { query: query(), ..Default::default() }),
+            paths(pb::WatchRequest { query: query(), ..Default::default() }),
+            paths(pb::GetRequest { query: query(), ..Default::default() }),
+            paths(pb::ListRequest { query: query(), ..Default::default() }),
+            paths(pb::ListReferencesRequest { object: query(), ..Default::default() }),
+        ];
+        assert_eq!(counted, [6; 6]);
+
+        let rest = pb::TrackRequest { request_id: 7, mode: 2, ..Default::default() };
+        let whole = pb::TrackRequest { references: vec![plain.clone(); 2], ..rest.clone() };
+        let payload =
+            Payload { bytes: whole.encode_to_vec(), permit: Quota::new(LIMIT).request_permit() };
+        let (decoded, items): (pb::TrackRequest, Items<pb::Query>) =
+            request_with_items::<_, pb::Query, _>(payload, LIMIT).unwrap();
+        assert_eq!((decoded, Vec::from_iter(items.iter().flatten())), (rest, whole.references));
+    }
+}
