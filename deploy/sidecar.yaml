@@ -54,6 +54,8 @@ spec:
             - --listen=unix:/run/watchgate/socket
             - --admin-listen=0.0.0.0:9090
             - --max-cache-bytes=100Mi
+            - --max-total-caller-bytes=64Mi
+            - --max-connections=256
             - --log-format=json
           ports:
             - {name: admin, containerPort: 9090}

@@ -50,6 +50,64 @@ def test_defaults():
     assert not {"secrets", "*"} & set(granted)
 
 
+def test_the_default_limits_add_up_to_less_than_the_memory_as_the_manual_shows():
+    objects = render(OWN_SECRET)
+    flags = dict(flag.split("=") for flag in flags_of(objects) if "=" in flag)
+    manual = (DEPLOY.parent / "docs/operations.md").read_text().split("## Sizing")[1]
+    rows = re.findall(r"^\| (.+?) \|.*\| (\d+) \|$", manual, re.MULTILINE)
+    shown = {name: int(mebibytes) for name, mebibytes in rows}
+    assert f"{shown['`--max-cache-bytes`']}Mi" == flags["--max-cache-bytes"]
+    assert f"{shown['`--max-total-caller-bytes`']}Mi" == flags["--max-total-caller-bytes"]
+    assert shown["`--max-connections`"] == round(int(flags["--max-connections"]) * 64 / 1024)
+    assert shown.pop("Total") == sum(shown.values()) < 1024
+    assert pod_of(objects)["containers"][0]["resources"]["limits"]["memory"] == "1Gi"
+
+
+def test_networking_placement_and_volumes(namespace):
+    clients, scrapers = [{"namespaceSelector": {}}], [{"podSelector": {"matchLabels": {"a": "b"}}}]
+    egress = [{"ports": [{"port": 6443}]}]
+    by_zone = {"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    by_rack = {**by_zone, "topologyKey": "rack", "labelSelector": {"matchLabels": {"a": "b"}}}
+    values = {
+        "tls": {"enabled": False},
+        "service": {"type": "LoadBalancer", "annotations": {"internal": "true"}},
+        "networkPolicy": {
+            "enabled": True,
+            "clients": clients,
+            "scrapers": scrapers,
+            "egress": egress,
+        },
+        "topologySpreadConstraints": [by_zone, by_rack],
+        "extraVolumes": [{"name": "ca", "configMap": {"name": "collector-ca"}}],
+        "extraVolumeMounts": [{"name": "ca", "mountPath": "/etc/collector"}],
+        "extraArgs": ["--max-connections=7"],
+        "env": [{"name": "WATCHGATE_MAX_TOTAL_CALLER_BYTES", "value": "1Gi"}],
+    }
+    objects = render(values, "--namespace", namespace.name)
+    pod, own_pods = pod_of(objects), only(objects, "Deployment")["spec"]["selector"]
+    assert only(objects, "NetworkPolicy")["spec"] == {
+        "podSelector": own_pods,
+        "policyTypes": ["Ingress", "Egress"],
+        "ingress": [
+            {"ports": [{"port": "grpc"}], "from": clients},
+            {"ports": [{"port": "admin"}], "from": scrapers},
+        ],
+        "egress": egress,
+    }
+    services = {each["metadata"]["name"]: each for each in objects if each["kind"] == "Service"}
+    assert services["watchgate"]["metadata"]["annotations"] == {"internal": "true"}
+    assert {
+        name: (service["spec"].get("type"), [port["name"] for port in service["spec"]["ports"]])
+        for name, service in services.items()
+    } == {"watchgate": ("LoadBalancer", ["grpc"]), "watchgate-admin": (None, ["admin"])}
+    assert pod["topologySpreadConstraints"] == [{**by_zone, "labelSelector": own_pods}, by_rack]
+    assert pod["volumes"] == values["extraVolumes"]
+    assert pod["containers"][0]["volumeMounts"] == values["extraVolumeMounts"]
+    limits = [flag for flag in flags_of(objects) if flag.startswith(("--max-con", "--max-total"))]
+    assert limits == ["--max-connections=7"]
+    namespace.kubectl("create", "--dry-run=server", "-f", "-", stdin=yaml.safe_dump_all(objects))
+
+
 def test_the_other_options_render_and_the_apiserver_takes_them(namespace):
     placement = {
         "affinity": {"podAntiAffinity": {}},
@@ -140,6 +198,10 @@ def test_the_schema_names_every_mistake_at_once():
         "resources.limits.memory=512m": "/resources/limits/memory",
         "maxStreamAge=30": "/maxStreamAge",
         "drainTimeoutSeconds=10s": "/drainTimeoutSeconds",
+        "service.type=ExternalName": "/service/type",
+        "networkPolicy.clients[0].namespace=a": "'namespace' not allowed",
+        "topologySpreadConstraints[0].maxSkew=1": "/topologySpreadConstraints/0",
+        "extraVolumeMounts[0].name=a": "/extraVolumeMounts/0",
         "extraArgs={linger=5m}": "/extraArgs/0",
     }
     with pytest.raises(CommandError) as raised:
@@ -164,6 +226,10 @@ def test_the_schema_names_every_mistake_at_once():
         ("maxCacheBytes=0.6Gi", "more than half of resources.limits.memory (1Gi)"),
         ("autoscaling.enabled=true,autoscaling.minReplicas=7", "is more than"),
         ("autoscaling.enabled=true,resources.requests=null", "needs resources.requests.cpu"),
+        ("networkPolicy.enabled=true", "no client could connect"),
+        ("networkPolicy.clients[0].ipBlock.cidr=10.0.0.0/8", "networkPolicy.enabled is false"),
+        ("extraVolumes[0].name=tls", "is taken"),
+        ("extraVolumeMounts[0].name=a,extraVolumeMounts[0].mountPath=/a", "is not among"),
         ("extraArgs={--max-cache-bytes=4Gi}", "repeats --max-cache-bytes=409Mi"),
     ],
 )

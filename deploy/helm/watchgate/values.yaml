@@ -76,6 +76,18 @@ maxStreamAge: ""
 # The Pod's grace period follows from this.
 drainTimeoutSeconds: 10
 
+service:
+  type: ClusterIP
+  annotations: {}
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may reach the gRPC port, such as {namespaceSelector: {}}.
+  clients: []
+  # Those that may reach the admin port. The kubelet's probes always can.
+  scrapers: []
+  # Egress rules, which must allow the apiserver. With none, egress is not restricted.
+  egress: []
+
 serviceMonitor:
   enabled: false
   interval: 30s
@@ -99,3 +111,8 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# Each selects this release's Pods, unless it has a labelSelector.
+topologySpreadConstraints:
+  - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+extraVolumes: []
+extraVolumeMounts: []

@@ -62,6 +62,24 @@ labels:
 {{- .Values.maxCacheBytes | default (printf "%dMi" (div (mul $memory 2) (mul 5 1048576))) -}}
 {{- end }}
 
+{{/* Flags that give callers 25% of the memory, and connections 15% at 64 KiB each. One that is
+in extraArgs or env is left to those. */}}
+{{- define "watchgate.callerLimits" -}}
+{{- $memory := include "watchgate.bytes" .Values.resources.limits.memory -}}
+{{- $limits := dict
+  "max-total-caller-bytes" (printf "%dMi" (div $memory (mul 4 1048576)))
+  "max-connections" (div (mul $memory 15) (mul 100 65536)) -}}
+{{- range .Values.extraArgs }}
+  {{- $_ := unset $limits (splitList "=" . | first | trimPrefix "--") }}
+{{- end }}
+{{- range .Values.env }}
+  {{- $_ := unset $limits (trimPrefix "WATCHGATE_" .name | lower | replace "_" "-") }}
+{{- end }}
+{{- range $flag, $value := $limits }}
+- --{{ $flag }}={{ $value }}
+{{- end }}
+{{- end }}
+
 {{/* The flags that the values decide, as a YAML list. */}}
 {{- define "watchgate.flags" -}}
 {{- $host := ternary "[::]" "0.0.0.0" .Values.ipv6 -}}

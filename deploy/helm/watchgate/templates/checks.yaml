@@ -49,6 +49,31 @@
   {{- fail (printf "maxCacheBytes (%s) is more than half of resources.limits.memory (%s), so a relist could exhaust the memory" $cache $limit) }}
 {{- end }}
 
+{{- with .Values.networkPolicy }}
+  {{- if and .enabled (not .clients) }}
+    {{- fail "networkPolicy.clients is empty, so no client could connect" }}
+  {{- end }}
+  {{- if and .enabled $.Values.serviceMonitor.enabled (not .scrapers) }}
+    {{- fail "networkPolicy.scrapers is empty, so Prometheus could not follow the ServiceMonitor" }}
+  {{- end }}
+  {{- if and (not .enabled) (or .clients .scrapers .egress) }}
+    {{- fail "networkPolicy.enabled is false, so the other values under networkPolicy must be empty" }}
+  {{- end }}
+{{- end }}
+
+{{- $volumes := list }}
+{{- range .Values.extraVolumes }}
+  {{- if has .name (concat $volumes (list "tls" "client-ca")) }}
+    {{- fail (printf "extraVolumes: the name %q is taken" .name) }}
+  {{- end }}
+  {{- $volumes = append $volumes .name }}
+{{- end }}
+{{- range .Values.extraVolumeMounts }}
+  {{- if not (has .name $volumes) }}
+    {{- fail (printf "extraVolumeMounts: %q is not among extraVolumes" .name) }}
+  {{- end }}
+{{- end }}
+
 {{- with .Values.autoscaling }}
   {{- if and .enabled (gt (int .minReplicas) (int .maxReplicas)) }}
     {{- fail "autoscaling.minReplicas is more than autoscaling.maxReplicas" }}

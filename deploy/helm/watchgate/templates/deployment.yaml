@@ -43,6 +43,7 @@ spec:
           args:
             - serve
             {{- include "watchgate.flags" . | nindent 12 }}
+            {{- include "watchgate.callerLimits" . | trim | nindent 12 }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -72,13 +73,19 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-      {{- if .Values.tls.enabled }}
+      {{- if or .Values.tls.enabled .Values.extraVolumes }}
           volumeMounts:
+            {{- if .Values.tls.enabled }}
             - {name: tls, mountPath: /etc/watchgate/tls, readOnly: true}
+            {{- end }}
             {{- if .Values.tls.clientCAConfigMap }}
             - {name: client-ca, mountPath: /etc/watchgate/client-ca, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
+        {{- if .Values.tls.enabled }}
         - name: tls
           secret:
             secretName: {{ include "watchgate.tlsSecret" . | quote }}
@@ -87,6 +94,7 @@ spec:
             items:
               - {key: tls.crt, path: tls.crt}
               - {key: tls.key, path: tls.key}
+        {{- end }}
         {{- with .Values.tls.clientCAConfigMap }}
         - name: client-ca
           configMap:
@@ -94,14 +102,17 @@ spec:
             items:
               - {key: ca.crt, path: ca.crt}
         {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      {{- $ownPods := dict "matchLabels" (include "watchgate.selector" $ | fromYaml) }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "watchgate.selector" . | nindent 14 }}
+        {{- range . }}
+        - {{ set (deepCopy .) "labelSelector" (.labelSelector | default $ownPods) | toJson }}
+        {{- end }}
+      {{- end }}
       {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
       {{- with $value }}
       {{ $key }}:
