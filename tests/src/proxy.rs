@@ -1,18 +1,13 @@
 //! An HTTP proxy in front of the real apiserver. It records requests, and answers those that a test
 //! picks with what the apiserver cannot be made to do on cue.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::Frame;
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -20,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Api, Cluster, Identity,
+    Api, Cluster, Identity, RecordedRequest,
     http_server::{HttpServer, ResponseBody, response},
 };
 
@@ -44,7 +39,7 @@ pub enum Action {
 type Rule = Box<dyn FnMut(&str) -> Action + Send>;
 
 struct Shared {
-    api: Api,
+    api: Mutex<Api>,
     rule: Mutex<Rule>,
     rewrite: Mutex<fn(&str) -> String>,
     requests: Mutex<Vec<Arc<Record>>>,
@@ -52,8 +47,14 @@ struct Shared {
 
 struct Record {
     at: Instant,
-    path: String,
-    response_bytes: AtomicUsize,
+    request: Mutex<RecordedRequest>,
+}
+
+impl Record {
+    /// Whatever is answering the request holds the other reference.
+    fn read(self: &Arc<Self>) -> RecordedRequest {
+        RecordedRequest { is_open: Arc::strong_count(self) > 1, ..self.request.lock().clone() }
+    }
 }
 
 pub struct Proxy {
@@ -82,7 +83,7 @@ impl Proxy {
     async fn start(cluster: &Cluster, identity: Option<Identity>, max_streams: u32) -> Self {
         let rule = Mutex::new(Box::new(|_: &str| Action::Forward) as Rule);
         let shared = Arc::new(Shared {
-            api: cluster.api(),
+            api: cluster.api().into(),
             rule,
             rewrite: Mutex::new(str::to_owned),
             requests: Mutex::default(),
@@ -105,22 +106,47 @@ impl Proxy {
         *self.shared.rewrite.lock() = rewrite;
     }
 
+    /// Forwards new requests to another apiserver, as a load balancer does.
+    pub fn retarget(&self, api: Api) {
+        *self.shared.api.lock() = api;
+    }
+
+    /// Every request, in order.
+    pub fn recorded(&self) -> Vec<RecordedRequest> {
+        self.shared.requests.lock().iter().map(Record::read).collect()
+    }
+
+    /// Like [`Proxy::recorded`], but then forgets the requests that have ended.
+    pub fn take_recorded(&self) -> Vec<RecordedRequest> {
+        let mut recorded = Vec::new();
+        self.shared.requests.lock().retain(|record| {
+            recorded.push(record.read());
+            recorded.last().unwrap().is_open
+        });
+        recorded
+    }
+
     /// When each request came whose path and query hold this text.
     pub fn requests(&self, text: &str) -> Vec<Instant> {
-        self.records(text).iter().map(|record| record.at).collect()
+        self.select(text, |record| record.at)
     }
 
     /// The body bytes forwarded so far in answer to those requests.
     pub fn bytes(&self, text: &str) -> usize {
-        self.records(text).iter().map(|record| record.response_bytes.load(Ordering::SeqCst)).sum()
+        self.select(text, |record| record.request.lock().bytes).into_iter().sum()
     }
 
     pub fn open_connections(&self) -> usize {
         self.server.open_connections()
     }
 
-    fn records(&self, text: &str) -> Vec<Arc<Record>> {
-        self.shared.requests.lock().iter().filter(|r| r.path.contains(text)).cloned().collect()
+    fn select<T>(&self, text: &str, field: impl Fn(&Arc<Record>) -> T) -> Vec<T> {
+        let records = self.shared.requests.lock();
+        records
+            .iter()
+            .filter(|record| record.request.lock().url.contains(text))
+            .map(field)
+            .collect()
     }
 }
 
@@ -128,10 +154,26 @@ async fn answer(
     request: Request<Bytes>,
     shared: Arc<Shared>,
 ) -> anyhow::Result<Response<ResponseBody>> {
-    let path = request.uri().path_and_query().unwrap().to_string();
-    let action = (shared.rule.lock())(&path);
-    let record = Arc::new(Record { at: Instant::now(), path, response_bytes: 0.into() });
+    let recorded = RecordedRequest::new(&request);
+    let action = (shared.rule.lock())(&recorded.url);
+    let record = Arc::new(Record { at: Instant::now(), request: recorded.into() });
     shared.requests.lock().push(record.clone());
+    let response = act(action, request, &shared).await?;
+    record.request.lock().record_head(&response);
+    let record_data = move |frame: Frame<Bytes>| {
+        if let Some(data) = frame.data_ref() {
+            record.request.lock().record_data(data);
+        }
+        frame
+    };
+    Ok(response.map(|body| body.map_frame(record_data).boxed_unsync()))
+}
+
+async fn act(
+    action: Action,
+    request: Request<Bytes>,
+    shared: &Shared,
+) -> anyhow::Result<Response<ResponseBody>> {
     match &action {
         Action::Forward | Action::HoldHeaders | Action::Truncate => {}
         Action::ForwardAfter(token) => token.cancelled().await,
@@ -145,11 +187,12 @@ async fn answer(
         Action::Drop => anyhow::bail!("dropped"),
     }
     let (mut head, body) = request.into_parts();
-    head.uri = (shared.rewrite.lock())(&record.path).parse()?;
+    head.uri = (shared.rewrite.lock())(head.uri.path_and_query().unwrap().as_str()).parse()?;
     head.headers.remove(header::HOST);
     head.version = http::Version::HTTP_11;
+    let api = shared.api.lock().clone();
     let (head, mut body) =
-        shared.api.0.send(Request::from_parts(head, Body::from(body))).await?.into_parts();
+        api.0.send(Request::from_parts(head, Body::from(body))).await?.into_parts();
     let first = match action {
         Action::HoldHeaders => body.frame().await,
         Action::Truncate => {
@@ -158,9 +201,6 @@ async fn answer(
         }
         _ => None,
     };
-    let frames = stream::iter(first).chain(BodyStream::new(body)).inspect(move |frame| {
-        let data = frame.as_ref().ok().and_then(|frame| frame.data_ref());
-        record.response_bytes.fetch_add(data.map_or(0, Bytes::len), Ordering::SeqCst);
-    });
+    let frames = stream::iter(first).chain(BodyStream::new(body));
     Ok(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
 }

@@ -3,6 +3,8 @@
 //
 // It prints "synced" once it has the initial set and "done" after COUNT modifications, and then
 // waits for standard input to close.
+//
+// In the mode "factory" it runs client-go's informers, so that its caller can count their requests.
 package main
 
 import (
@@ -25,23 +27,34 @@ import (
 	"watchgate"
 )
 
-const usage = "usage: go-bench gateway|direct KUBECONFIG ADDRESS CA_FILE COUNT"
+const usage = `usage: go-bench gateway|direct KUBECONFIG ADDRESS CA_FILE COUNT
+       go-bench factory KUBECONFIG RESOURCE...`
 
 func main() {
-	if len(os.Args) != 6 {
-		log.Fatal(usage)
-	}
-	count, err := strconv.ParseUint(os.Args[5], 10, 64)
-	if err != nil {
-		log.Fatal(usage)
-	}
 	go func() {
-		if err := measure(os.Args[1], os.Args[2], os.Args[3], os.Args[4], count); err != nil {
+		if err := run(os.Args[1:]); err != nil {
 			log.Fatal(err)
 		}
-		fmt.Println("done")
 	}()
 	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func run(args []string) error {
+	// With an empty path, client-go would look for a cluster by itself.
+	if len(args) < 2 || args[1] == "" {
+		return errors.New(usage)
+	}
+	if args[0] == "factory" {
+		return startFactory(context.Background(), args[1], args[2:])
+	}
+	if len(args) != 5 {
+		return errors.New(usage)
+	}
+	count, err := strconv.ParseUint(args[4], 10, 64)
+	if err != nil {
+		return errors.New(usage)
+	}
+	return measure(args[0], args[1], args[2], args[3], count)
 }
 
 func measure(mode, kubeconfig, address, caFile string, count uint64) error {
@@ -66,6 +79,7 @@ func measure(mode, kubeconfig, address, caFile string, count uint64) error {
 			count--
 		}
 	}
+	fmt.Println("done")
 	return nil
 }
 
@@ -93,9 +107,6 @@ func throughGateway(address, caFile string) (watch.Interface, error) {
 }
 
 func direct(kubeconfig string) (watch.Interface, error) {
-	if kubeconfig == "" {
-		return nil, errors.New(usage)
-	}
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@
 //!
 //! `docs/performance.md` describes the method.
 
+mod client;
 mod comparison;
 mod load;
 mod meter;
@@ -119,7 +120,7 @@ async fn attempt(row: Row, testbed: &mut Testbed, table: &mut Table) -> Result<(
     let run = async {
         let pods = row.pods(&testbed.size);
         timeout(SET_UP_TIMEOUT, testbed.grow_to(pods)).await.context("creating Pods")??;
-        let limit = ROUND_TIMEOUT * (testbed.size.rounds + 1);
+        let limit = ROUND_TIMEOUT * (testbed.size.rounds + 1).max(3);
         timeout(limit, row.run(testbed, table)).await.context("the row took too long")?
     };
     AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("it panicked")))

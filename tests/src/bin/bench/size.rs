@@ -26,6 +26,11 @@ impl Size {
         Duration::from_secs(full_seconds).mul_f64(self.time_scale)
     }
 
+    /// How often to do what a full run does `full` times.
+    pub fn repeats(&self, full: u32) -> u32 {
+        (f64::from(full) * self.time_scale).ceil() as u32
+    }
+
     /// At toy size nothing is starved, so a lost event is a bug and not a result.
     pub fn tolerates_loss(&self) -> bool {
         self.divisor < Self::TINY.divisor

@@ -25,7 +25,7 @@ impl From<Server> for Column {
 
 /// A label and a unit.
 #[derive(Clone, Copy)]
-pub struct Measure(pub &'static str, pub &'static str);
+pub struct Measure<'a>(pub &'a str, pub &'a str);
 
 #[derive(Serialize, Deserialize)]
 pub struct Table {

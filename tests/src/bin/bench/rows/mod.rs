@@ -2,8 +2,10 @@
 
 mod auth;
 mod fields;
+mod gentle;
 mod live;
 mod memory;
+mod noisy;
 mod scale;
 mod sdks;
 mod snapshot;
@@ -39,6 +41,8 @@ pub enum Row {
     Track,
     /// Ten times the objects and streams
     Scale,
+    /// A bystander beside a greedy caller
+    Noisy,
     /// 2,000 label selectors
     Labels,
     /// 2,000 selectors on metadata.name
@@ -47,6 +51,8 @@ pub enum Row {
     Nodes,
     /// What `fields` saves
     Fields,
+    /// Requests to an apiserver in trouble, beside client-go
+    Gentle,
     /// The memory of 10,000 cached Pods
     Cache,
     /// 20 clients load 10,000 Pods at once
@@ -55,7 +61,7 @@ pub enum Row {
 
 impl Row {
     /// The order of the docs, which keeps rows with the same columns together.
-    pub const AS_PRESENTED: [Self; 14] = [
+    pub const AS_PRESENTED: [Self; 16] = [
         Self::Snapshot,
         Self::Labels,
         Self::Names,
@@ -70,14 +76,18 @@ impl Row {
         Self::Sdks,
         Self::Auth,
         Self::Fields,
+        Self::Gentle,
+        Self::Noisy,
     ];
 
     pub fn pods(self, size: &Size) -> usize {
         let few = size.of(2_000).min(32);
         match self {
             Self::Idle | Self::Latency | Self::Fanout | Self::Trickle => few,
-            Self::Sdks | Self::Auth | Self::Track | Self::Scale => few,
-            Self::Labels | Self::Names | Self::Nodes | Self::Fields => size.of(2_000),
+            Self::Sdks | Self::Auth | Self::Track | Self::Scale | Self::Noisy => few,
+            Self::Labels | Self::Names | Self::Nodes | Self::Fields | Self::Gentle => {
+                size.of(2_000)
+            }
             Self::Cache | Self::Snapshot => size.of(10_000),
         }
     }
@@ -92,10 +102,12 @@ impl Row {
             Self::Auth => auth::run(testbed, table).await,
             Self::Track => track::run(testbed, table).await,
             Self::Scale => scale::run(testbed, table).await,
+            Self::Noisy => noisy::run(testbed, table).await,
             Self::Labels => live::labels(testbed, table).await,
             Self::Names => live::indexed(testbed, table, "metadata.name", Selection::Name).await,
             Self::Nodes => live::indexed(testbed, table, "spec.nodeName", Selection::Node).await,
             Self::Fields => fields::run(testbed, table).await,
+            Self::Gentle => gentle::run(testbed, table).await,
             Self::Cache => memory::cache(testbed, table).await,
             Self::Snapshot => snapshot::run(testbed, table).await,
         }
