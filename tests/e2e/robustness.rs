@@ -12,4 +12,5 @@ async fn every_promise_holds_under_random_faults() {
     let report = robustness::run(SEED, Duration::ZERO, |_| {}).await;
     let report = report.unwrap_or_else(|violations| panic!("{violations}"));
     assert!(report.faults > 10 && report.steps > 10 * report.changes, "{report:?}");
+    assert!(report.greedy_loads > 10, "{report:?}");
 }

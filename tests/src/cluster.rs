@@ -3,6 +3,7 @@
 use std::{fs, path::PathBuf, sync::OnceLock, thread};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{Api, Authority, Process, Scratch, command, eventually, free_port, tool, unique};
@@ -90,11 +91,21 @@ impl Cluster {
     }
 
     pub async fn start_apiserver(&mut self) {
+        self.apiserver = Some(self.spawn_apiserver(self.port).await);
+    }
+
+    /// Another apiserver on the same etcd, and its administrator's client.
+    pub async fn start_second_apiserver(&mut self) -> (Process, Api) {
+        let port = free_port();
+        (self.spawn_apiserver(port).await, self.admin_api_at(port))
+    }
+
+    async fn spawn_apiserver(&mut self, port: u16) -> Process {
         let file = |name| self.scratch.path(name);
         let mut command = command(tool("kube-apiserver"));
         command
             .arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port))
-            .arg(format!("--secure-port={}", self.port))
+            .arg(format!("--secure-port={port}"))
             .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"])
             .args(["--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/16"])
             .args(["--cert-dir", &file("certs"), "--client-ca-file", &file("ca.crt")])
@@ -108,8 +119,8 @@ impl Cluster {
             ])
             .args(["--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount"])
             .args(&self.apiserver_flags);
-        let (mut apiserver, api) =
-            (Process::spawn(&mut command, file("apiserver.log")), self.api());
+        let mut apiserver = Process::spawn(&mut command, file(&format!("apiserver-{port}.log")));
+        let api = self.admin_api_at(port);
         eventually(async || {
             self.etcd.as_mut().unwrap().assert_running();
             apiserver.assert_running();
@@ -117,10 +128,16 @@ impl Cluster {
                 && api.request("GET", "/api/v1/namespaces/default", None).await.0 == 200
         })
         .await;
-        self.apiserver = Some(apiserver);
+        apiserver
     }
 
-    /// With open watches, a graceful stop would take a minute.
+    /// Open watches hold this up for a minute, unless `--shutdown-watch-termination-grace-period` is set.
+    pub async fn stop_apiserver(&mut self) {
+        let mut apiserver = self.apiserver.take().unwrap();
+        apiserver.signal(Signal::TERM);
+        eventually(async || apiserver.exit_status().is_some()).await;
+    }
+
     pub fn kill_apiserver(&mut self) {
         self.apiserver = None;
     }
@@ -152,12 +169,20 @@ impl Cluster {
     }
 
     pub fn api(&self) -> Api {
-        self.api_as(json!({ "token": self.admin_token }))
+        self.admin_api_at(self.port)
     }
 
     /// `user` is the `user` of a kubeconfig.
     pub fn api_as(&self, user: Value) -> Api {
-        let mut config = kube::Config::new(self.url().parse().unwrap());
+        self.api_at(self.port, user)
+    }
+
+    fn admin_api_at(&self, port: u16) -> Api {
+        self.api_at(port, json!({ "token": self.admin_token }))
+    }
+
+    fn api_at(&self, port: u16, user: Value) -> Api {
+        let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().unwrap());
         config.root_cert_file = Some(self.scratch.path("ca.crt").into());
         config.auth_info = serde_json::from_value(user).unwrap();
         config.default_retry = false;

@@ -25,7 +25,7 @@ async fn main() -> Result<()> {
     println!("seed {seed}");
     let report = robustness::run(seed, duration, show_round).await.map_err(Error::msg)?;
 
-    let Report { rounds, changes, faults, steps, footprints } = report;
+    let Report { rounds, changes, faults, steps, footprints, .. } = report;
     println!("no violation: {rounds} rounds, {changes} changes, {faults} faults, {steps} events");
     let mut is_flat = true;
     for (n, rounds) in footprints.iter().enumerate() {

@@ -5,6 +5,7 @@
 
 pub mod checks;
 mod footprint;
+mod greedy;
 mod history;
 mod model;
 mod plan;
@@ -16,7 +17,7 @@ mod trace;
 mod writer;
 
 pub use footprint::{Footprint, Growth};
-pub use history::History;
+pub use history::{History, UpstreamLog};
 pub use query_spec::{Projection, QuerySpec};
 pub use subscriber::{Caller, Subscriber};
 pub use suite::{Report, run};

@@ -11,6 +11,8 @@ use super::{
 use crate::Flow;
 
 pub const REPLICAS: usize = 2;
+/// Enough for one rolling restart of the apiservers and one restore.
+pub const MIN_ROUNDS: usize = 2;
 /// Time in a plan is counted in writes.
 pub const WRITES: usize = 240;
 /// The only namespace that a tenant may read.
@@ -23,12 +25,22 @@ pub enum Fault {
     Downstream(usize, Flow),
     DisconnectUpstream(usize),
     DisconnectDownstream(usize),
+    /// Every upstream request gets a 429 with `Retry-After`.
+    Throttle(usize),
+    /// Every upstream watch is slow to open.
+    DelayWatches(usize),
+    /// Ends either of those two.
+    Forward(usize),
     Pause(usize),
     Continue(usize),
     Kill(usize),
     Drain(usize),
     RestartApiserver,
     RestoreEtcd,
+    /// A rolling restart has these three steps. Writes always go to the first apiserver.
+    StartSecondApiserver,
+    RollToSecondApiserver,
+    RollToFirstApiserver,
 }
 
 /// The faults to inject before each write. All of them have ended before the last.
@@ -40,7 +52,12 @@ pub fn faults(rng: &mut Rng, round: usize) -> BTreeMap<usize, Vec<Fault>> {
         let mut at = rng.usize(5..30);
         while at < WRITES - 50 {
             let flow = rng.choice([Flow::Pause, Flow::Refuse, Flow::Blackhole]).unwrap();
-            let (fault, recoveries) = match rng.u8(..10) {
+            let (fault, recoveries) = match rng.u8(..14) {
+                // Pings take longer than a round to find a dead connection. Long runs have the time.
+                0..3 if flow == Flow::Blackhole && round < MIN_ROUNDS => (
+                    Fault::Upstream(replica, flow),
+                    vec![Fault::Upstream(replica, Flow::Pass), Fault::DisconnectUpstream(replica)],
+                ),
                 0..3 => {
                     (Fault::Upstream(replica, flow), vec![Fault::Upstream(replica, Flow::Pass)])
                 }
@@ -57,6 +74,8 @@ pub fn faults(rng: &mut Rng, round: usize) -> BTreeMap<usize, Vec<Fault>> {
                 // The first replica lives through the whole run, so that a leak can show.
                 7 if replica > 0 => (Fault::Kill(replica), vec![]),
                 8 if replica > 0 => (Fault::Drain(replica), vec![]),
+                10..12 => (Fault::Throttle(replica), vec![Fault::Forward(replica)]),
+                12..14 => (Fault::DelayWatches(replica), vec![Fault::Forward(replica)]),
                 _ => (Fault::DisconnectDownstream(replica), vec![]),
             };
             add(at, fault);
@@ -67,8 +86,13 @@ pub fn faults(rng: &mut Rng, round: usize) -> BTreeMap<usize, Vec<Fault>> {
     }
     let at = rng.usize(WRITES / 4..WRITES * 3 / 4);
     match round % 4 {
-        0 => add(at, Fault::RestartApiserver),
+        0 => {
+            add(at - rng.usize(1..30), Fault::StartSecondApiserver);
+            add(at, Fault::RollToSecondApiserver);
+            add(at + rng.usize(1..30), Fault::RollToFirstApiserver);
+        }
         1 => add(at, Fault::RestoreEtcd),
+        2 => add(at, Fault::RestartApiserver),
         _ => {}
     }
     plan

@@ -1,37 +1,65 @@
-//! One gateway of the suite, with a relay on either side.
+//! One gateway of the suite, with a relay on either side and a proxy before the apiservers.
+
+use std::time::Duration;
 
 use rustix::process::Signal;
+use serde_json::json;
 
-use super::Footprint;
-use crate::{Cluster, Gateway, Kind, Relay, eventually};
+use super::{Footprint, UpstreamLog};
+use crate::{Action, Cluster, Flow, Gateway, Kind, Proxy, Relay, eventually, waiting::now};
 
+pub const MAX_CONCURRENT_LISTS: usize = 2;
+/// The informer that `--warm` keeps for the whole cluster serves every query.
+pub const MAX_INFORMERS_PER_KIND: usize = 1;
 /// Short limits, so that a round of a few seconds runs into each of them.
-const FLAGS: [&str; 5] = [
-    "--auth=kubernetes",
-    "--auth-recheck=3s",
-    "--watch-timeout=2s",
-    "--history-bytes=512Ki",
-    "--drain-timeout=1s",
-];
+const FLAGS: [&str; 4] =
+    ["--auth=kubernetes", "--auth-recheck=3s", "--history-bytes=512Ki", "--drain-timeout=1s"];
+/// Kinds without changes, whose lists compete for `--max-concurrent-lists`.
+const QUIET_KINDS: &str = "clusterroles,namespaces,secrets";
+const WATCH_DELAY: Duration = Duration::from_millis(2_500);
 
 pub struct Replica {
     pub gateway: Gateway,
-    pub upstream: Relay,
+    pub proxy: Proxy,
     pub downstream: Relay,
+    upstream: Relay,
     kubeconfig: String,
-    warm: String,
+    flags: Vec<String>,
     resident_before: usize,
+    started_at: Duration,
+    link_faults: Vec<Duration>,
+    /// Of the processes that were replaced in this round.
+    earlier_logs: Vec<UpstreamLog>,
 }
 
 impl Replica {
-    pub async fn start(cluster: &Cluster, kind: &Kind) -> Self {
-        let upstream = Relay::to(cluster.port).await;
-        let kubeconfig = cluster.kubeconfig_via(&upstream.https());
-        let warm = format!("--warm={}", kind.resource());
-        let gateway = serve(&kubeconfig, &warm).await;
-        let (downstream, resident_before) =
-            (Relay::to(gateway.port()).await, gateway.resident_bytes());
-        Self { gateway, upstream, downstream, kubeconfig, warm, resident_before }
+    /// With HTTP/2 it has long watches and watch-lists. Without, it has short watches and pages.
+    pub async fn start(cluster: &Cluster, kind: &Kind, has_http2: bool) -> Self {
+        let mut flags = Vec::from(FLAGS.map(String::from));
+        flags.push(format!("--warm={},{QUIET_KINDS}", kind.resource()));
+        flags.push(format!("--max-concurrent-lists={MAX_CONCURRENT_LISTS}"));
+        let (proxy, scheme) = if has_http2 {
+            (Proxy::http2_to(cluster).await, "https")
+        } else {
+            flags.push("--watch-timeout=2s".into());
+            (Proxy::to(cluster).await, "http")
+        };
+        let upstream = Relay::to(proxy.port).await;
+        let url = format!("{scheme}://{}", upstream.address());
+        let kubeconfig = cluster.kubeconfig_with(&url, json!({}), "");
+        let (started_at, gateway) = (now(), serve(&kubeconfig, &flags).await);
+        Self {
+            downstream: Relay::to(gateway.port()).await,
+            resident_before: gateway.resident_bytes(),
+            link_faults: Vec::new(),
+            earlier_logs: Vec::new(),
+            gateway,
+            proxy,
+            upstream,
+            kubeconfig,
+            flags,
+            started_at,
+        }
     }
 
     /// Ends the gateway with a signal, and puts a cold one in its place.
@@ -39,9 +67,47 @@ impl Replica {
         self.gateway.signal(signal);
         eventually(async || self.gateway.exit_status().is_some()).await;
         assert_eq!(self.gateway.exit_status().unwrap().success(), signal == Signal::TERM);
-        self.gateway = serve(&self.kubeconfig, &self.warm).await;
+        self.earlier_logs = self.take_logs();
+        self.started_at = now();
+        self.gateway = serve(&self.kubeconfig, &self.flags).await;
         self.downstream.retarget(self.gateway.port());
         self.resident_before = self.gateway.resident_bytes();
+    }
+
+    pub fn set_upstream(&mut self, flow: Flow) {
+        self.record_link_fault();
+        self.upstream.set(flow);
+    }
+
+    pub fn disconnect_upstream(&mut self) {
+        self.record_link_fault();
+        self.upstream.disconnect();
+    }
+
+    /// This and [`Replica::delay_watches`] disconnect, so that the watches have to reopen.
+    pub fn throttle(&mut self) {
+        self.disconnect_upstream();
+        self.proxy.set(|_| Action::Throttle(1));
+    }
+
+    pub fn delay_watches(&mut self) {
+        self.disconnect_upstream();
+        self.proxy.set(|url| match url.contains("watch=true") {
+            true => Action::Delay(WATCH_DELAY),
+            false => Action::Forward,
+        });
+    }
+
+    pub fn record_link_fault(&mut self) {
+        self.link_faults.push(now());
+    }
+
+    /// One log for each process since the last call.
+    pub fn take_logs(&mut self) -> Vec<UpstreamLog> {
+        let mut requests = self.proxy.take_recorded();
+        requests.retain(|request| request.at >= self.started_at);
+        let log = UpstreamLog { requests, link_faults: std::mem::take(&mut self.link_faults) };
+        self.earlier_logs.drain(..).chain([log]).collect()
     }
 
     /// The most that its memory grew since the last call.
@@ -59,6 +125,6 @@ impl Replica {
     }
 }
 
-async fn serve(kubeconfig: &str, warm: &str) -> Gateway {
-    Gateway::start_with(kubeconfig, &[&FLAGS[..], &[warm]].concat()).await
+async fn serve(kubeconfig: &str, flags: &[String]) -> Gateway {
+    Gateway::start_with(kubeconfig, &Vec::from_iter(flags.iter().map(String::as_str))).await
 }

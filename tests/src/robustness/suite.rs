@@ -1,24 +1,27 @@
 //! Runs rounds: subscribe, write and break things, let everything settle, and check the history.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, ops::Range, path::PathBuf, time::Duration};
 
 use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
+use tonic::transport::Endpoint;
 use watchgate_client::{Client, RawObject};
+use watchgate_proto::v1 as pb;
 
 use super::{
     Caller, Footprint, History, Object, QuerySpec, Subscriber, Trace, checks,
-    plan::{self, ClientPlan, Fault, REPLICAS, Role, TENANT_NAMESPACE, WRITES},
-    replica::Replica,
-    trace::now,
+    greedy::GreedyLoads,
+    plan::{self, ClientPlan, Fault, MIN_ROUNDS, REPLICAS, Role, TENANT_NAMESPACE, WRITES},
+    replica::{MAX_INFORMERS_PER_KIND, Replica},
     writer::{NAMESPACES, Writer},
 };
-use crate::{Api, Cluster, Kind, eventually};
+use crate::{Action, Api, Cluster, GreedyCaller, Kind, Process, eventually, waiting::now};
 
-/// Enough for one restart of the apiserver and one restore.
-const MIN_ROUNDS: usize = 2;
+/// An apiserver that shuts down ends its watches cleanly, and answers new requests with a 429.
+const APISERVER_FLAGS: [&str; 2] =
+    ["--shutdown-watch-termination-grace-period=1s", "--shutdown-send-retry-after"];
 const WRITE_PAUSE: Duration = Duration::from_millis(20);
 const SETTLE_LIMIT: Duration = Duration::from_secs(90);
 const POLL_PAUSE: Duration = Duration::from_millis(200);
@@ -30,6 +33,7 @@ pub struct Report {
     pub changes: usize,
     pub faults: usize,
     pub steps: usize,
+    pub greedy_loads: usize,
     /// Each gateway after each round.
     pub footprints: [Vec<Footprint>; REPLICAS],
 }
@@ -54,6 +58,7 @@ pub async fn run(
         report.rounds += 1;
         report.changes += history.model.changes.len();
         report.faults += history.faults.len();
+        report.greedy_loads += history.usage.greedy_loads;
         report.steps += history.traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
         for (footprints, replica) in report.footprints.iter_mut().zip(&suite.replicas) {
             footprints.push(replica.footprint().await);
@@ -68,39 +73,44 @@ struct Suite {
     cluster: Cluster,
     api: Api,
     kind: Kind,
-    /// Lists that the apiserver counted before it last restarted.
-    earlier_lists: usize,
+    second_apiserver: Option<(Process, Api)>,
+    restore: Option<Range<Duration>>,
 }
 
 impl Suite {
     async fn start() -> Self {
-        let cluster = Cluster::start().await;
+        let cluster = Cluster::start_with_flags(&APISERVER_FLAGS).await;
         let api = cluster.api();
         let kind = Kind::installed(&api).await;
         for name in NAMESPACES {
             api.create("/api/v1/namespaces", json!({ "metadata": { "name": name } })).await;
         }
         let mut replicas = Vec::new();
-        for _ in 0..REPLICAS {
-            let replica = Replica::start(&cluster, &kind).await;
+        for n in 0..REPLICAS {
+            let replica = Replica::start(&cluster, &kind, n == 0).await;
             eventually(async || replica.gateway.is_ready().await).await;
             replicas.push(replica);
         }
-        Self { replicas, cluster, api, kind, earlier_lists: 0 }
+        Self { replicas, cluster, api, kind, second_apiserver: None, restore: None }
     }
 
     async fn round(&mut self, number: usize, rng: &mut Rng) -> History {
         let (clients, mut plan) = (plan::clients(rng), plan::faults(rng, number));
-        let ((tenant, _), (revoked, revoked_binding)) = tokio::join!(self.tenant(), self.tenant());
+        let ((tenant, _), (revoked, revoked_binding), (greedy, _)) = tokio::join!(
+            self.new_caller(TENANT_NAMESPACE),
+            self.new_caller(TENANT_NAMESPACE),
+            self.new_caller(""),
+        );
         let restores = plan.values().flatten().any(|fault| *fault == Fault::RestoreEtcd);
         let mut writer = Writer::start(&self.api, &self.kind, rng.fork()).await;
-        let (began, lists_before) = (now(), self.lists().await);
+        let began = now();
         let subscribe = |client: &ClientPlan| match client.role {
             Role::Admin => self.subscribe(client, &self.cluster.admin_token),
             Role::Tenant => self.subscribe(client, &tenant),
             Role::RevokedTenant => self.subscribe(client, &revoked),
         };
         let subscribers: Vec<_> = clients.iter().map(subscribe).collect();
+        let greedy = self.start_greedy(rng.usize(..REPLICAS), greedy);
 
         // How far back a restore goes decides whether later writes pass the old versions.
         let (back_up_at, mut backup) = (rng.usize(..WRITES / 4), String::new());
@@ -118,25 +128,28 @@ impl Suite {
             writer.write().await;
             sleep(WRITE_PAUSE).await;
         }
+        self.second_apiserver = None;
         let revoked_at = now();
         self.api.delete(&revoked_binding).await;
 
         let mut history = History::new(writer.finish().await, traces(&subscribers));
         (history.faults, history.revoked_at) = (faults, revoked_at);
         self.settle(&mut history, &subscribers).await;
+        history.restore = self.restore.take();
+        history.upstream = self.replicas.iter_mut().flat_map(Replica::take_logs).collect();
         let usage = &mut history.usage;
         (usage.gateways, usage.duration) = (REPLICAS, now() - began);
-        usage.lists = self.lists().await - lists_before;
+        usage.greedy_loads = greedy.accepted();
         usage.grown_bytes = self.replicas.iter_mut().map(Replica::take_growth).max().unwrap();
         history
     }
 
-    /// A new caller's token, and the binding that lets it watch one namespace.
-    async fn tenant(&self) -> (String, String) {
+    /// A new caller's token, and the binding that lets it watch one namespace, or with "" all.
+    async fn new_caller(&self, namespace: &str) -> (String, String) {
         let (account, token) = self.api.new_account().await;
         let Kind { group, plural, .. } = &self.kind;
         let rule = json!({ "apiGroups": [group], "resources": [plural], "verbs": ["watch"] });
-        (token, self.api.grant(&account, TENANT_NAMESPACE, rule).await)
+        (token, self.api.grant(&account, namespace, rule).await)
     }
 
     fn subscribe(&self, client: &ClientPlan, token: &str) -> Subscriber {
@@ -146,27 +159,56 @@ impl Suite {
         Subscriber::start(&caller, &self.kind.wire(), client.traces.clone())
     }
 
+    fn start_greedy(&self, replica: usize, token: String) -> GreedyLoads {
+        let url = format!("http://{}", self.replicas[replica].downstream.address());
+        let endpoint = Endpoint::from_shared(url).unwrap();
+        let kind = pb::Query { namespace: "*".into(), ..self.kind.wire() };
+        GreedyLoads::start(&GreedyCaller { endpoint, token, kind, label: "color" })
+    }
+
     async fn inject(&mut self, fault: Fault, writer: &mut Writer, backup: &str) {
         let (at, replicas) = (now(), &mut self.replicas);
         match fault {
-            Fault::Upstream(n, flow) => replicas[n].upstream.set(flow),
+            Fault::Upstream(n, flow) => replicas[n].set_upstream(flow),
             Fault::Downstream(n, flow) => replicas[n].downstream.set(flow),
-            Fault::DisconnectUpstream(n) => replicas[n].upstream.disconnect(),
+            Fault::DisconnectUpstream(n) => replicas[n].disconnect_upstream(),
             Fault::DisconnectDownstream(n) => replicas[n].downstream.disconnect(),
+            Fault::Throttle(n) => replicas[n].throttle(),
+            Fault::DelayWatches(n) => replicas[n].delay_watches(),
+            Fault::Forward(n) => replicas[n].proxy.set(|_| Action::Forward),
             Fault::Pause(n) => replicas[n].gateway.signal(Signal::STOP),
             Fault::Continue(n) => replicas[n].gateway.signal(Signal::CONT),
             Fault::Kill(n) => replicas[n].replace(Signal::KILL).await,
             Fault::Drain(n) => replicas[n].replace(Signal::TERM).await,
             Fault::RestartApiserver => {
-                self.earlier_lists = self.lists().await;
+                replicas.iter_mut().for_each(Replica::record_link_fault);
                 self.cluster.kill_apiserver();
                 self.cluster.start_apiserver().await;
                 writer.reconnect(at, false).await;
             }
             Fault::RestoreEtcd => {
-                self.earlier_lists = self.lists().await;
+                replicas.iter_mut().for_each(Replica::record_link_fault);
                 self.cluster.restore(backup).await;
+                self.restore = Some(at..now());
                 writer.reconnect(at, true).await;
+            }
+            Fault::StartSecondApiserver => {
+                let (process, api) = self.cluster.start_second_apiserver().await;
+                // It caches a custom kind only from the first request for it.
+                eventually(async || api.request("GET", &self.kind.all(), None).await.0 == 200)
+                    .await;
+                self.second_apiserver = Some((process, api));
+            }
+            Fault::RollToSecondApiserver => {
+                let (_, second) = self.second_apiserver.as_ref().unwrap();
+                replicas.iter().for_each(|replica| replica.proxy.retarget(second.clone()));
+                self.cluster.stop_apiserver().await;
+                self.cluster.start_apiserver().await;
+                writer.reconnect(at, false).await;
+            }
+            Fault::RollToFirstApiserver => {
+                replicas.iter().for_each(|replica| replica.proxy.retarget(self.api.clone()));
+                self.second_apiserver.as_ref().unwrap().0.signal(Signal::TERM);
             }
         }
     }
@@ -188,7 +230,7 @@ impl Suite {
         wait_for(async || self.gateways_agree(history).await).await;
         wait_for(async || {
             history.usage.watches = self.kind.upstream_watches().await;
-            history.usage.watches <= REPLICAS
+            history.usage.watches <= REPLICAS * MAX_INFORMERS_PER_KIND
         })
         .await;
     }
@@ -206,10 +248,6 @@ impl Suite {
             }
         }
         true
-    }
-
-    async fn lists(&self) -> usize {
-        self.earlier_lists + self.kind.upstream_lists().await
     }
 
     /// Saves a history and the gateways' logs in a folder that outlives the run.

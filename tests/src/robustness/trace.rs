@@ -4,20 +4,13 @@ use std::{
     collections::BTreeMap,
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
-    sync::LazyLock,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::QuerySpec;
-
-/// The clock of all histories.
-pub fn now() -> Duration {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed()
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Object {

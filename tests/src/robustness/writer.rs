@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::{
     model::{Change, Model},
-    trace::{key_of, now, shorten},
+    trace::{key_of, shorten},
 };
-use crate::{Api, Kind, eventually, soon};
+use crate::{Api, Kind, eventually, soon, waiting::now};
 
 pub const NAMESPACES: [&str; 2] = ["one", "two"];
 pub const COLORS: [&str; 2] = ["red", "blue"];

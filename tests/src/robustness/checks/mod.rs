@@ -4,11 +4,13 @@ mod events;
 mod service;
 #[cfg(test)]
 mod tests;
+mod upstream;
 
 use std::time::Duration;
 
 pub use events::{converges, gapless, ordered, resumable, triggered, well_formed};
-pub use service::{authorized, honest, isolated, shared};
+pub use service::{authorized, honest, isolated};
+pub use upstream::{gentle, shared};
 
 use super::{Access, ClientState, History, Step, Trace, trace::Objects};
 
@@ -16,7 +18,7 @@ use super::{Access, ClientState, History, Step, Trace, trace::Objects};
 pub type Verdict = Result<(), String>;
 type Checker = fn(&History) -> Verdict;
 
-const CHECKERS: [(&str, Checker); 10] = [
+const CHECKERS: [(&str, Checker); 11] = [
     ("Converges", converges),
     ("Well-formed", |history| each(history, |_| true, well_formed)),
     ("Ordered", |history| each(history, |_| !history.model.restored, ordered)),
@@ -26,6 +28,7 @@ const CHECKERS: [(&str, Checker); 10] = [
     ("Honest", honest),
     ("Isolated", isolated),
     ("Shared", shared),
+    ("Gentle", gentle),
     ("Authorized", authorized),
 ];
 

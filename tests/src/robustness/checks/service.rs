@@ -1,4 +1,4 @@
-//! The promises about what a stream claims, what it costs and who gets it.
+//! The promises about what a stream claims, whom it delays and who gets it.
 
 use std::time::Duration;
 
@@ -58,7 +58,7 @@ fn is_not_falsely_live(
     require(!is_behind, "it looked live while it lacked a change that was over 30 s old")
 }
 
-/// Subscribers converge while others are not reading, and those others cost little memory.
+/// Subscribers converge while others are greedy or not reading, and those cost little memory.
 pub fn isolated(history: &History) -> Verdict {
     let is_reading = |trace: &Trace| is_authorized_watcher(trace) && !trace.stalled;
     each(history, is_reading, |trace| {
@@ -67,15 +67,6 @@ pub fn isolated(history: &History) -> Verdict {
     })?;
     let grown = history.usage.grown_bytes;
     require(grown <= MAX_GROWTH_BYTES, &format!("a gateway grew by {grown} bytes"))
-}
-
-/// The apiserver's load is bounded by something other than the number of subscribers: a gateway
-/// has one watch, and lists after a fault or, to check a cursor, at most once a second.
-pub fn shared(history: &History) -> Verdict {
-    let usage = &history.usage;
-    let max_lists = usage.gateways * (usage.duration.as_secs() as usize + history.faults.len());
-    require(usage.watches <= usage.gateways, &format!("too many watches: {usage:?}"))?;
-    require(usage.lists <= max_lists, &format!("too many lists: {usage:?}"))
 }
 
 /// A caller learns nothing beyond its permissions, and its stream ends soon after they are revoked.

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::violations;
+use crate::RecordedRequest;
 use crate::robustness::{
-    Access, ClientType, History, Object, Projection, QuerySpec, Rpc, Step, Trace,
+    Access, ClientType, History, Object, Projection, QuerySpec, Rpc, Step, Trace, UpstreamLog,
     model::{Change, Model},
     trace::Cause,
 };
@@ -85,6 +86,48 @@ fn track(script: &str) -> History {
 fn changed(mut history: History, change: impl FnOnce(&mut History)) -> History {
     change(&mut history);
     history
+}
+
+/// One gateway's requests, each `VERB@SECONDS`, with `:410` or `:429` if that was the answer.
+/// A list takes one second, and a `cut` is a fault of the link.
+fn upstream(script: &str) -> History {
+    let mut log = UpstreamLog::default();
+    for word in script.split_whitespace() {
+        let (word, code) = word.split_once(':').unwrap_or((word, "200"));
+        let (verb, seconds) = word.split_once('@').unwrap();
+        let at = Duration::from_secs_f64(seconds.parse().unwrap());
+        let (url, accept) = match verb {
+            "cut" => {
+                log.link_faults.push(at);
+                continue;
+            }
+            "list" => ("/api/v1/pods?limit=500", ""),
+            "check" => ("/api/v1/pods?limit=500", "application/json;as=PartialObjectMetadataList"),
+            "watch" => ("/api/v1/pods?watch=true", ""),
+            "watch-list" => ("/api/v1/pods?watch=true&sendInitialEvents=true", ""),
+            "discover" => ("/apis", ""),
+            _ => panic!("unknown verb {verb}"),
+        };
+        let second = Duration::from_secs(1);
+        log.requests.push(RecordedRequest {
+            at,
+            method: "GET".into(),
+            url: url.into(),
+            accept: accept.into(),
+            status: code.parse().unwrap(),
+            retry_after: (code == "429").then_some(second),
+            listed_at: (code == "200" && verb != "watch").then_some(at + second),
+            expired: code == "410",
+            ..RecordedRequest::default()
+        });
+    }
+    changed(watch(WHOLE), |history| {
+        (history.upstream, history.usage.duration) = (vec![log], Duration::from_secs(10));
+    })
+}
+
+fn repeated(verb: &str, count: u32, interval: f64) -> String {
+    (0..count).map(|n| format!("{verb}@{} ", f64::from(n) * interval)).collect()
 }
 
 #[track_caller]
@@ -198,15 +241,53 @@ fn isolated_rejects_waiting_for_others_and_growth() {
 
 #[test]
 fn shared_rejects_upstream_requests_per_subscriber() {
-    let using = |lists, watches| {
-        changed(watch(WHOLE), |History { usage, .. }| {
-            (usage.gateways, usage.duration) = (2, Duration::from_secs(10));
-            (usage.lists, usage.watches) = (lists, watches);
+    let watching = |watches| {
+        changed(watch(WHOLE), |history| {
+            (history.usage.gateways, history.usage.watches) = (2, watches);
         })
     };
-    assert_eq!(violations(&using(20, 2)), []);
-    assert_breaks("Shared", using(2, 3), "too many watches");
-    assert_breaks("Shared", using(21, 2), "too many lists");
+    assert_eq!(violations(&watching(2)), []);
+    assert_breaks("Shared", watching(3), "too many watches");
+    assert_eq!(violations(&upstream(&repeated("check", 10, 1.0))), []);
+    assert_breaks("Shared", upstream(&repeated("check", 11, 0.9)), "too many lists");
+}
+
+#[test]
+fn gentle_rejects_a_list_of_bodies_without_a_410_or_a_restore() {
+    let restored_at_5 = |script| {
+        let restore = Duration::from_secs(5)..Duration::from_secs(6);
+        changed(upstream(script), |history| history.restore = Some(restore))
+    };
+    for history in [
+        upstream("list@0 list@1 watch@2 cut@3 watch@4 check@5"),
+        upstream("watch@0:410 watch-list@1:429 watch-list@2 watch@9"),
+        upstream("watch-list@0 cut@0.5 watch-list@2"),
+        restored_at_5("list@0 watch@1 watch@7 check@8 list@9 watch@10"),
+    ] {
+        assert_eq!(violations(&history), []);
+    }
+    for history in [
+        upstream("list@0 watch@1 cut@2 list@3"),
+        upstream("watch-list@0 cut@2 watch-list@3"),
+        upstream("watch@0:429 list@2"),
+        upstream("watch@0:410 list@1 watch@2 list@3"),
+        restored_at_5("list@0 watch@1 list@2"),
+        restored_at_5("watch@1 list@7 watch@8 list@9"),
+    ] {
+        assert_breaks("Gentle", history, "lists bodies again");
+    }
+}
+
+#[test]
+fn gentle_rejects_too_many_requests_and_early_ones() {
+    assert_eq!(violations(&upstream("list@0 check@0.5 check@1 watch@2:429 watch@3")), []);
+    assert_breaks("Gentle", upstream("list@0 check@0.5 check@0.9"), "3 lists at once");
+    assert_breaks("Gentle", upstream("watch@0:429 watch@0.9"), "before its Retry-After");
+    assert_breaks("Gentle", upstream("watch-list@0:429 list@0.1"), "before its Retry-After");
+    for verb in ["watch", "discover"] {
+        assert_eq!(violations(&upstream(&repeated(verb, 100, 0.25))), []);
+        assert_breaks("Gentle", upstream(&repeated(verb, 41, 0.2)), "follows 40 others");
+    }
 }
 
 #[test]

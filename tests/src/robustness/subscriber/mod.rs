@@ -10,10 +10,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use watchgate_proto::v1 as pb;
 
-use super::{
-    Object, Step, Trace,
-    trace::{Rpc, now},
-};
+use super::{Object, Step, Trace, trace::Rpc};
+use crate::waiting::now;
 
 #[derive(Clone, Debug)]
 pub struct Caller {
