@@ -13,7 +13,8 @@ use tokio::{task::JoinSet, time::sleep};
 use crate::{GreedyCaller, GreedyLoad};
 
 /// Small enough for a debug build. The benchmark has them at full size.
-const LOADS: [GreedyLoad; 7] = [
+const LOADS: [GreedyLoad; 8] = [
+    GreedyLoad::TinyItems,
     GreedyLoad::SlowSnapshot,
     GreedyLoad::SlowSnapshot,
     GreedyLoad::SlowSnapshot,
