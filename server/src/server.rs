@@ -17,6 +17,7 @@ use crate::{
     grpc,
     metrics::Metrics,
     net::{Acceptor, Address, Certificates, Descriptors, Listener},
+    query::Evaluator,
     service::{self, Gateway},
     upstream::{self, Api, ApiReviewer, Discovery, Informers, Schemas},
 };
@@ -160,10 +161,12 @@ pub(crate) fn start_gateway(
     tokio::spawn(stop.clone().run_until_cancelled_owned(discovering));
     let settings =
         upstream::Settings { history_bytes, linger, watch_timeout, max_concurrent_lists };
+    let evaluator = Evaluator::new(limits, metrics.clone());
     let informers = Informers::new(
         api.clone(),
         discovery.clone(),
         metrics.clone(),
+        evaluator.clone(),
         settings,
         limits,
         stop.clone(),
@@ -173,7 +176,15 @@ pub(crate) fn start_gateway(
             ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
         Authorizer::new(reviewer, config.auth_recheck, config.per_caller_groups.clone())
     });
-    Gateway::new(limits.clone(), metrics, authorizer, discovery, Schemas::new(api), informers)
+    Gateway::new(
+        limits.clone(),
+        metrics,
+        evaluator,
+        authorizer,
+        discovery,
+        Schemas::new(api),
+        informers,
+    )
 }
 
 async fn bind_admin(address: &Address) -> Result<(Listener, Address), StartError> {

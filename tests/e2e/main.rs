@@ -7,6 +7,7 @@ mod compatibility;
 mod conformance;
 mod connections;
 mod examples;
+mod fairness;
 mod faults;
 mod informers;
 mod isolation;

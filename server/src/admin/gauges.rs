@@ -45,6 +45,8 @@ impl Collector for Gauges {
         gauge("informer_bytes", "The size of the cached objects", sum(|i| i.cache.bytes as f64))?;
         let history = sum(|i| i.cache.history_bytes as f64);
         gauge("informer_history_bytes", "The size of the history", history)?;
+        let pinned = sum(|i| i.cache.pinned_bytes as f64);
+        gauge("informer_pinned_bytes", "Old objects that only snapshots hold", pinned)?;
         gauge("informer_relists", "Lists after the first", sum(|i| i.cache.relists.into()))?;
         let silence = per_kind(|i| i.since_answer.unwrap_or(i.age).as_secs_f64(), f64::max);
         gauge("informer_silence_seconds", "Time since the apiserver last answered", silence)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Batch, Condition, Cursor, Event, LastCondition, SnapshotReason};
-use crate::{error::Error, model::ResourceVersion};
+use crate::{error::Error, model::ResourceVersion, query::Evaluation};
 
 /// Where a stream wants to begin.
 #[derive(Clone, Debug)]
@@ -77,6 +77,8 @@ impl ClientState {
 pub(crate) enum Step {
     /// Send this unless it is empty, and step again.
     Send(Batch),
+    /// Run this, and step again with its results.
+    Evaluate(Evaluation),
     /// Wait to be woken.
     Idle,
     /// The informer has not reached where the stream begins. Wait to be woken, and if that takes

@@ -1,18 +1,20 @@
 //! A tracked reference's position in a cache. Unlike a subscriber, it only needs to know that
 //! something changed, so it is small and may skip changes.
 
-use std::{ops::Range, sync::Arc};
+use std::{convert::Infallible, ops::Range, sync::Arc};
 
 use parking_lot::MutexGuard;
 
 use super::{
-    Cache, Condition, DeletionCause, Detach, Event, Seq, SharedCache, SlotId, Store, Wake,
-    subscriber::EXPENSIVE_PER_STEP,
+    Cache, Condition, DeletionCause, Detach, Event, Owner, Seq, SharedCache, SlotId, Store,
 };
 use crate::{model::ResourceVersion, query::Selection};
 
 /// A reference that is further behind than this reports only the newest change.
 const MAX_UNMERGED: Seq = 512;
+/// These bound the work of one poll, for a selection that has a filter or a projection.
+const FILTERED_PER_POLL: Seq = 1;
+const PROJECTED_PER_POLL: Seq = 16;
 
 /// A reason to fire a trigger.
 #[derive(Debug)]
@@ -48,9 +50,8 @@ pub(crate) struct Dependency {
 }
 
 impl Dependency {
-    /// `waker` is woken with `id`.
-    pub fn new(cache: SharedCache, wanted: Arc<Selection>, waker: Arc<dyn Wake>, id: u32) -> Self {
-        let slot = cache.lock().slots.add_dependency(wanted, waker, id);
+    pub fn new(cache: SharedCache, selection: Arc<Selection>, owner: Owner) -> Self {
+        let slot = cache.lock().add_slot(selection, owner);
         Self { cache, slot, state: State::Loading }
     }
 
@@ -58,11 +59,12 @@ impl Dependency {
         self.cache.lock().lag(self.slot) > 0
     }
 
-    /// With `merge`, only the newest change is reported.
+    /// With `merge`, only the newest change is reported. This runs the selection's filter.
     pub fn poll(&mut self, merge: bool) -> Result<Update, Detach> {
         let mut cache = self.cache.lock();
         cache.check_running()?;
-        let unread = std::mem::take(&mut cache.slots.poll(self.slot).unread);
+        let unread = cache.poll_slot(self.slot);
+        cache.slots.slot(self.slot).unread.start = unread.end;
         let mut update = Update {
             condition: cache.condition(),
             signals: Vec::new(),
@@ -96,25 +98,31 @@ fn follow(
     merge: bool,
     update: &mut Update,
 ) -> State {
-    let selection = cache.slots.selection(slot).clone();
+    let selection = cache.slots.slot(slot).selection.clone();
     let first =
         unread.start.max(unread.end.saturating_sub(MAX_UNMERGED)).max(cache.history.start());
-    let at_once = if selection.is_expensive() { EXPENSIVE_PER_STEP as Seq } else { MAX_UNMERGED };
+    let at_once = match (selection.has_filter(), selection.is_expensive()) {
+        (true, _) => FILTERED_PER_POLL,
+        (false, true) => PROJECTED_PER_POLL,
+        (false, false) => MAX_UNMERGED,
+    };
     let end = unread.end.clamp(first, first + at_once);
     let entries = cache.history.read(first..end).unwrap_or_default();
     let (mut state, mut remains) = (State::Following { lists: cache.lists }, None);
     if end < unread.end {
-        cache.slots.put_back(slot, end..unread.end);
+        cache.slots.slot(slot).unread.start = end;
+        cache.slots.slot(slot).wake();
     } else if let Some(error) = cache.unserved().cloned() {
         update.condition = Some(Condition::Pending(error));
         (state, remains) = (State::Retired, Some(cache.store.clone()));
-        cache.slots.put_back(slot, end..end);
+        cache.slots.slot(slot).wake();
     }
     drop(cache);
 
     let skipped = !unread.is_empty() && first > unread.start;
     let mut changes = entries.iter().enumerate().filter_map(|(offset, entry)| {
-        Some(Signal::Changed(entry.change()?.event(&selection)?, Some(first + offset as Seq)))
+        let Ok(event) = entry.change()?.event(|(a, b)| Ok::<_, Infallible>(selection.view(a, b)));
+        Some(Signal::Changed(event?, Some(first + offset as Seq)))
     });
     if merge || skipped {
         update.signals.extend(changes.next_back().or(skipped.then_some(Signal::CatchUp)));

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 use super::{Checkpoint, DeletionCause, Event};
 use crate::{
     model::{Digest, Object, ResourceVersion},
-    query::Selection,
+    query::{Selection, ViewInput},
 };
 
 /// An entry's sequence number. It counts all that an informer ever recorded.
@@ -37,30 +37,41 @@ impl Change {
         old.into_iter().chain(new)
     }
 
-    /// The event, if any, that this change is for a subscriber with that selection.
-    pub fn event(&self, selection: &Selection) -> Option<Event> {
+    /// Leaves out the selection's filter.
+    pub fn may_match(&self, selection: &Selection) -> bool {
+        self.states().any(|object| selection.may_match(object))
+    }
+
+    /// The arguments for [`Selection::view`], before and after the change.
+    pub fn view_inputs(&self) -> [Option<ViewInput<'_>>; 2] {
         match self {
-            Self::Added(new) => {
-                selection.matches(new).then(|| Event::Added(selection.project(new)))
-            }
-            Self::Modified { old, new } => match (selection.matches(old), selection.matches(new)) {
-                (true, true) => {
-                    let part = selection.project(new);
-                    let is_unchanged = !Arc::ptr_eq(&part, new)
-                        && part.body().differs_only_in_version(selection.project(old).body());
-                    (!is_unchanged).then_some(Event::Modified(part))
-                }
-                (false, true) => Some(Event::Added(selection.project(new))),
-                (true, false) => {
-                    let last = selection.project(old).at_version(new.version());
-                    Some(Event::Deleted(last.into(), DeletionCause::Unselected))
-                }
-                (false, false) => None,
-            },
-            Self::Deleted { old, last, cause } => {
-                selection.matches(old).then(|| Event::Deleted(selection.project(last), *cause))
-            }
+            Self::Added(new) => [None, Some((new, new))],
+            Self::Modified { old, new } => [Some((old, old)), Some((new, new))],
+            Self::Deleted { old, last, .. } => [Some((old, last)), None],
         }
+    }
+
+    /// The event, if any, that this change is for a subscriber. `view` gives the result of
+    /// [`Selection::view`] for that subscriber.
+    pub fn event<E>(
+        &self,
+        view: impl Fn(ViewInput<'_>) -> Result<Option<Arc<Object>>, E>,
+    ) -> Result<Option<Event>, E> {
+        let [before, after] = self.view_inputs().map(|input| input.map_or(Ok(None), &view));
+        Ok(match (self, before?, after?) {
+            (Self::Modified { new, .. }, Some(before), Some(after)) => {
+                let is_projected = !Arc::ptr_eq(&after, new);
+                let is_unchanged =
+                    is_projected && after.body().differs_only_in_version(before.body());
+                (!is_unchanged).then_some(Event::Modified(after))
+            }
+            (Self::Modified { new, .. }, Some(before), None) => Some(Event::Deleted(
+                before.at_version(new.version()).into(),
+                DeletionCause::Unselected,
+            )),
+            (Self::Deleted { cause, .. }, last, _) => last.map(|last| Event::Deleted(last, *cause)),
+            (_, _, after) => after.map(Event::Added),
+        })
     }
 }
 
@@ -92,7 +103,7 @@ pub(crate) struct Entry {
     pub record: Record,
     /// The state after this entry; for a `Difference`, after the last of them.
     pub checkpoint: Checkpoint,
-    /// How many subscribers it matched.
+    /// How many subscribers the writer found it to match.
     pub fan_out: u32,
 }
 

@@ -1,16 +1,27 @@
-//! Where each subscriber stands in the history, and how it is woken.
+//! Where each subscriber and tracked reference stands in the history, and how it is woken.
+//!
+//! The writer matches a change against slots while it holds the cache's lock, so each caller may add
+//! only a little to that work. Its further slots are *deferred*: they go into an index of that
+//! caller's own, which the [`Dispatcher`](super::Dispatcher) matches later and without the lock.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use slab::Slab;
 
 use super::{
-    Change, Seq, Store,
-    index::{Bucket, Index},
+    Change, Seq,
+    index::{Index, Indexer, bucket_range},
 };
 use crate::{model::ResourceVersion, query::Selection};
 
-pub(crate) type SlotId = usize;
+/// How many of a caller's slots in one bucket the writer matches itself, and how many terms each of
+/// those may have.
+const MAX_INLINE_PER_BUCKET: usize = 8;
+const MAX_INLINE_TERMS: usize = 8;
+
+pub(crate) type SlotId = u32;
+/// Equal for all streams of one caller.
+pub(crate) type CallerId = u32;
 
 /// Tells a stream that one of its subscribers should be polled. It is called under the cache's
 /// lock, and at most once between two polls.
@@ -18,114 +29,160 @@ pub(crate) trait Wake: Send + Sync {
     fn wake(&self, token: u32);
 }
 
+/// Whose a slot is, and how to wake them.
+pub(crate) struct Owner {
+    pub caller: CallerId,
+    pub waker: Arc<dyn Wake>,
+    pub token: u32,
+}
+
 pub(super) struct Slot {
-    selection: Arc<Selection>,
-    bucket: Bucket,
+    pub selection: Arc<Selection>,
+    owner: Owner,
     /// From its first unread matching entry to past its last. While this is empty, dropping old
     /// history cannot make it fall behind.
     pub unread: Range<Seq>,
-    waker: Arc<dyn Wake>,
-    token: u32,
-    woken: bool,
+    /// Which of the selection's requirements it is indexed by.
+    requirement: u16,
+    is_deferred: bool,
+    is_woken: bool,
     /// As opposed to a tracked reference, which does not read the end of a relist.
-    is_subscriber: bool,
+    pub is_subscriber: bool,
 }
 
 impl Slot {
-    fn wake(&mut self) {
-        if !std::mem::replace(&mut self.woken, true) {
-            self.waker.wake(self.token);
+    pub fn wake(&mut self) {
+        if !std::mem::replace(&mut self.is_woken, true) {
+            self.owner.waker.wake(self.owner.token);
         }
     }
 
-    fn include(&mut self, seq: Seq) {
-        self.unread = if self.unread.is_empty() { seq } else { self.unread.start }..seq + 1;
-        self.wake();
+    /// Adds the entries to `unread`, but for those that it is already past.
+    fn extend(&mut self, entries: Range<Seq>) {
+        if self.unread.is_empty() {
+            self.unread.start = entries.start.max(self.unread.end);
+        }
+        self.unread.end = self.unread.end.max(entries.end);
     }
+
+    /// Gives it an entry to read. Returns false if it has that already.
+    pub fn include(&mut self, seq: Seq) -> bool {
+        let is_new = self.unread.end <= seq;
+        if is_new {
+            self.extend(seq..seq + 1);
+            self.wake();
+        }
+        is_new
+    }
+}
+
+/// One caller's deferred slots.
+pub(super) struct Deferred {
+    pub index: Index,
+    /// The first entry of the history that has not been matched against all of them.
+    pub next: Seq,
+    /// How many subscribers among them the latest matching change went to.
+    pub fan_out: u32,
 }
 
 #[derive(Default)]
 pub(super) struct Slots {
     slots: Slab<Slot>,
-    index: Index,
+    pub indexer: Indexer,
+    inline: Index,
+    pub deferred: HashMap<CallerId, Deferred>,
+    /// Woken when there is a new entry to match against deferred slots.
+    pub dispatcher: Option<Arc<dyn Wake>>,
     /// Those that wait for the informer to reach a version, and so care about every change.
     /// Each has the version that it insists on, if any.
     seeking: HashMap<SlotId, Option<ResourceVersion>>,
-    /// The snapshots being sent. They are kept here rather than in the subscribers, so that the
-    /// snapshot of a client that has stopped reading can be freed.
-    snapshots: HashMap<SlotId, HeldSnapshot>,
-}
-
-struct HeldSnapshot {
-    store: Store,
-    idle_sweeps: u32,
 }
 
 impl Slots {
-    pub fn add_subscriber(&mut self, selection: Arc<Selection>, waker: Arc<dyn Wake>) -> SlotId {
-        let id = self.add_dependency(selection, waker, 0);
-        self.slots[id].is_subscriber = true;
+    /// The slot starts at `end`, the end of the history.
+    pub fn add(&mut self, selection: Arc<Selection>, owner: Owner, end: Seq) -> SlotId {
+        let (id, caller) = (self.slots.vacant_key() as SlotId, owner.caller);
+        let requirement = self.indexer.add(&selection, &self.inline);
+        let buckets = self.indexer.buckets(&selection, requirement);
+        let own = |bucket| self.inline.range((bucket, caller, 0)..=(bucket, caller, SlotId::MAX));
+        let is_deferred = selection.labels.terms() + selection.fields.len() > MAX_INLINE_TERMS
+            || buckets.iter().any(|bucket| own(*bucket).count() >= MAX_INLINE_PER_BUCKET);
+        let empty = || Deferred { index: Index::new(), next: end, fan_out: 0 };
+        let index = match is_deferred {
+            true => &mut self.deferred.entry(caller).or_insert_with(empty).index,
+            false => &mut self.inline,
+        };
+        index.extend(buckets.into_iter().map(|bucket| (bucket, caller, id)));
+        let (unread, is_woken, is_subscriber) = (end..end, false, false);
+        self.slots.insert(Slot {
+            selection,
+            owner,
+            unread,
+            requirement,
+            is_deferred,
+            is_woken,
+            is_subscriber,
+        });
         id
     }
 
-    pub fn add_dependency(
-        &mut self,
-        selection: Arc<Selection>,
-        waker: Arc<dyn Wake>,
-        token: u32,
-    ) -> SlotId {
-        let bucket = self.index.insert(self.slots.vacant_key(), &selection);
-        let (unread, woken, is_subscriber) = (0..0, false, false);
-        self.slots.insert(Slot { selection, bucket, unread, waker, token, woken, is_subscriber })
-    }
-
-    pub fn selection(&self, id: SlotId) -> &Arc<Selection> {
-        &self.slots[id].selection
-    }
-
-    pub fn first_unread(&self, id: SlotId) -> Option<Seq> {
-        self.slots.get(id).filter(|slot| !slot.unread.is_empty()).map(|slot| slot.unread.start)
-    }
-
     pub fn remove(&mut self, id: SlotId) {
-        if let Some(slot) = self.slots.try_remove(id) {
-            self.index.remove(id, &slot.selection, slot.bucket);
-            self.seeking.remove(&id);
-            self.snapshots.remove(&id);
+        let Some(slot) = self.slots.try_remove(id as usize) else { return };
+        let caller = slot.owner.caller;
+        let deferred = self.deferred.get_mut(&caller).filter(|_| slot.is_deferred);
+        let index = deferred.map_or(&mut self.inline, |deferred| &mut deferred.index);
+        for bucket in self.indexer.buckets(&slot.selection, slot.requirement) {
+            index.remove(&(bucket, caller, id));
         }
+        if slot.is_deferred && index.is_empty() {
+            self.deferred.remove(&caller);
+        }
+        self.indexer.remove(&slot.selection);
+        self.seeking.remove(&id);
     }
 
-    /// Returns the slot to its owner, and arms it so that the next change wakes the owner again.
-    pub fn poll(&mut self, id: SlotId) -> &mut Slot {
-        let slot = &mut self.slots[id];
-        slot.woken = false;
-        slot
+    pub fn get(&self, id: SlotId) -> Option<&Slot> {
+        self.slots.get(id as usize)
     }
 
-    /// Sets what is left to read after a poll, and asks for another poll.
-    pub fn put_back(&mut self, id: SlotId, unread: Range<Seq>) {
-        self.slots[id].unread = unread;
-        self.slots[id].wake();
+    /// For the slot's owner, who knows that it exists.
+    pub fn slot(&mut self, id: SlotId) -> &mut Slot {
+        &mut self.slots[id as usize]
     }
 
-    /// Wakes the slots that a change matches, and returns how many of them are subscribers.
-    pub fn dispatch(&mut self, seq: Seq, change: &Change) -> u32 {
+    /// What the slot has to read up to `end`, the end of the history. The next change wakes it again.
+    pub fn poll(&mut self, id: SlotId, end: Seq) -> Range<Seq> {
+        let undispatched = self.deferred_with(id).map(|deferred| deferred.next..end);
+        let slot = self.slot(id);
+        slot.is_woken = false;
+        // Where the dispatcher has not been yet, any entry may match.
+        undispatched.into_iter().filter(|it| !it.is_empty()).for_each(|it| slot.extend(it));
+        slot.unread.clone()
+    }
+
+    pub fn deferred_with(&self, id: SlotId) -> Option<&Deferred> {
+        self.deferred.get(&self.get(id).filter(|slot| slot.is_deferred)?.owner.caller)
+    }
+
+    /// Wakes the inline slots that an entry concerns, and returns how many subscribers its change
+    /// certainly matches. An entry without a change is the end of a relist.
+    pub fn dispatch(&mut self, seq: Seq, change: Option<&Change>) -> u32 {
+        self.dispatcher.iter().filter(|_| !self.deferred.is_empty()).for_each(|it| it.wake(0));
+        let Some(change) = change else {
+            let slots = self.slots.iter_mut().filter(|(_, it)| it.is_subscriber && !it.is_deferred);
+            slots.for_each(|(_, slot)| _ = slot.include(seq));
+            return 0;
+        };
         let mut fan_out = 0;
-        for object in change.states() {
-            self.index.candidates(object, |id| {
-                let slot = &mut self.slots[id];
-                if slot.unread.end <= seq && slot.selection.may_match(object) {
-                    slot.include(seq);
-                    fan_out += u32::from(slot.is_subscriber);
+        for bucket in self.indexer.candidates(change) {
+            for (_, _, id) in self.inline.range(bucket_range(bucket)) {
+                let slot = &mut self.slots[*id as usize];
+                if change.may_match(&slot.selection) && slot.include(seq) {
+                    fan_out += u32::from(slot.is_subscriber && !slot.selection.has_filter());
                 }
-            });
+            }
         }
         fan_out
-    }
-
-    pub fn dispatch_relisted(&mut self, seq: Seq) {
-        let subscribers = self.slots.iter_mut().filter(|(_, slot)| slot.is_subscriber);
-        subscribers.for_each(|(_, slot)| slot.include(seq));
     }
 
     pub fn wake_all(&mut self) {
@@ -146,29 +203,6 @@ impl Slots {
     }
 
     pub fn wake_seekers(&mut self) {
-        self.seeking.keys().for_each(|id| self.slots[*id].wake());
-    }
-
-    pub fn hold_snapshot(&mut self, id: SlotId, store: Store) {
-        self.snapshots.insert(id, HeldSnapshot { store, idle_sweeps: 0 });
-    }
-
-    /// `None` if it was freed, as it went unread for too long.
-    pub fn read_snapshot(&mut self, id: SlotId) -> Option<Store> {
-        let held = self.snapshots.get_mut(&id)?;
-        held.idle_sweeps = 0;
-        Some(held.store.clone())
-    }
-
-    pub fn release_snapshot(&mut self, id: SlotId) {
-        self.snapshots.remove(&id);
-    }
-
-    /// Frees the snapshots that went unread for more than this many sweeps.
-    pub fn sweep_snapshots(&mut self, max_idle_sweeps: u32) {
-        self.snapshots.retain(|_, held| {
-            held.idle_sweeps += 1;
-            held.idle_sweeps <= max_idle_sweeps
-        });
+        self.seeking.keys().for_each(|id| self.slots[*id as usize].wake());
     }
 }

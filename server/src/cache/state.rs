@@ -1,16 +1,17 @@
 //! The writing side of a cache: what an informer does to it.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{
-    Change, Checkpoint, Comparison, Condition, DeletionCause, Detach, Entry, Record, SlotId, Store,
-    history::History, slots::Slots,
+    Change, Checkpoint, Comparison, Condition, DeletionCause, Detach, Entry, Owner, Record, Seq,
+    SlotId, Store, history::History, slots::Slots, snapshots::Snapshots,
 };
 use crate::{
     error::{Error, Reason},
     model::{Object, ResourceVersion},
+    query::Selection,
 };
 
 /// The lock is held to change the store, or to copy pointers out of it; never to encode or send.
@@ -20,6 +21,7 @@ pub(crate) struct Cache {
     pub(super) store: Store,
     pub(super) history: History,
     pub(super) slots: Slots,
+    pub(super) snapshots: Snapshots,
     /// The version that the watch has reached. `None` until the first list is in.
     pub(super) position: Option<ResourceVersion>,
     /// A later version at which a check found the cluster equal to the store as it is now.
@@ -48,6 +50,7 @@ pub(crate) struct Summary {
     pub objects: usize,
     pub bytes: usize,
     pub history_bytes: usize,
+    pub pinned_bytes: usize,
     pub relists: u32,
     pub position: ResourceVersion,
 }
@@ -86,6 +89,7 @@ impl Cache {
             store: Store::default(),
             history: History::new(history_bytes),
             slots: Slots::default(),
+            snapshots: Snapshots::default(),
             position: None,
             confirmed: None,
             error: None,
@@ -115,22 +119,36 @@ impl Cache {
             objects: self.store.len(),
             bytes: self.store.bytes(),
             history_bytes: self.history.bytes(),
+            pinned_bytes: self.snapshots.pinned_bytes(),
             relists: self.lists.saturating_sub(1),
             position: self.position(),
         }
     }
 
+    pub(super) fn add_slot(&mut self, selection: Arc<Selection>, owner: Owner) -> SlotId {
+        self.slots.add(selection, owner, self.history.end())
+    }
+
+    pub(super) fn poll_slot(&mut self, slot: SlotId) -> Range<Seq> {
+        self.slots.poll(slot, self.history.end())
+    }
+
     /// How many changes came since the oldest that a slot has yet to read.
     pub fn lag(&self, slot: SlotId) -> u64 {
-        self.slots.first_unread(slot).map_or(0, |first| self.history.end() - first)
+        let unread = self.slots.get(slot).map(|slot| &slot.unread).filter(|it| !it.is_empty());
+        unread.map_or(0, |unread| self.history.end() - unread.start)
     }
 
-    pub fn history_bytes(&self) -> usize {
-        self.history.bytes()
+    /// The history, and the objects that only snapshots hold.
+    pub fn reclaimable_bytes(&self) -> usize {
+        self.history.bytes() + self.snapshots.pinned_bytes()
     }
 
-    pub fn shed_history(&mut self, bytes: usize) {
-        self.history.shrink_to(self.history.bytes().saturating_sub(bytes));
+    /// Frees this many of the reclaimable bytes. Snapshots get up to three quarters of what stays.
+    pub fn reclaim(&mut self, bytes: usize) {
+        let kept = self.reclaimable_bytes().saturating_sub(bytes);
+        self.snapshots.shrink_to(kept - self.history.bytes().min(kept / 4));
+        self.history.shrink_to(kept - self.snapshots.pinned_bytes());
     }
 
     pub fn is_too_large(&self) -> bool {
@@ -262,7 +280,7 @@ impl Cache {
         if let StopReason::TooLarge(_) = self.stop_reason.get_or_insert(stop_reason) {
             self.store = Store::default();
             self.history.shrink_to(0);
-            self.slots.sweep_snapshots(0);
+            self.snapshots = Snapshots::default();
         }
         self.slots.wake_all();
     }
@@ -300,18 +318,17 @@ impl Cache {
         self.slots.wake_seekers();
     }
 
-    /// See [`Slots::sweep_snapshots`].
+    /// See [`Snapshots::sweep`].
     pub fn sweep_snapshots(&mut self, max_idle_sweeps: u32) {
-        self.slots.sweep_snapshots(max_idle_sweeps);
+        self.snapshots.sweep(max_idle_sweeps);
     }
 
     fn record(&mut self, record: Record, version: &ResourceVersion) {
         let checkpoint = Checkpoint { version: version.clone(), digest: self.store.digest() };
-        let (seq, mut fan_out) = (self.history.end(), 0);
-        match record.change() {
-            Some(change) => fan_out = self.slots.dispatch(seq, change),
-            None => self.slots.dispatch_relisted(seq),
+        if let Some(Change::Modified { old, .. } | Change::Deleted { old, .. }) = record.change() {
+            self.snapshots.retire(old);
         }
+        let fan_out = self.slots.dispatch(self.history.end(), record.change());
         self.history.push(Arc::new(Entry { record, checkpoint, fan_out }));
     }
 

@@ -4,8 +4,19 @@ use std::{borrow::Borrow, ops::Bound, sync::Arc};
 
 use crate::{
     model::{Digest, Key, Object},
-    query::Selection,
+    query::{Evaluated, Evaluation, Selection},
 };
+
+/// Bounds the work of one scan, so that a subscriber that matches little still yields.
+const OBJECTS_PER_SCAN: usize = 1024;
+
+/// How far a scan came.
+pub(super) enum Scanned {
+    All,
+    Partly,
+    /// This has to run before the scan can go on.
+    NotEvaluated(Evaluation),
+}
 
 /// A persistent map: a clone is a snapshot, and costs a pointer.
 #[derive(Clone, Default)]
@@ -50,6 +61,40 @@ impl Store {
 
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// Offers the selection's view of the next matching objects to `accept`, until that refuses
+    /// one, and moves `after` past them.
+    pub(super) fn scan(
+        &self,
+        selection: &Arc<Selection>,
+        after: &mut Option<Key>,
+        evaluated: &Evaluated,
+        mut accept: impl FnMut(Arc<Object>) -> bool,
+    ) -> Scanned {
+        let (mut objects, mut last) = (self.candidates(selection, after.as_ref()), None);
+        let mut scanned = Scanned::Partly;
+        for _ in 0..OBJECTS_PER_SCAN {
+            let Some(object) = objects.next() else {
+                scanned = Scanned::All;
+                break;
+            };
+            match evaluated
+                .view(selection, (object, object))
+                .map(|view| view.is_none_or(&mut accept))
+            {
+                Ok(true) => last = Some(object.key()),
+                Ok(false) => break,
+                Err(_) => {
+                    let rest = std::iter::once(object).chain(objects.take(OBJECTS_PER_SCAN));
+                    scanned =
+                        Scanned::NotEvaluated(Evaluation::new(selection, rest.map(|it| (it, it))));
+                    break;
+                }
+            }
+        }
+        *after = last.cloned().or(after.take());
+        scanned
     }
 
     /// The objects past `after`, in key order, that the selection's namespace and name may match.

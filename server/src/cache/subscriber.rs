@@ -2,24 +2,22 @@
 //! another replica all go through the same states.
 //!
 //! Each step plans under the cache's lock, copying only pointers, and then builds its batch without
-//! the lock.
+//! the lock. It never runs a filter or a projection, but asks its caller to.
 
 use std::{ops::Range, sync::Arc};
 
 use super::{
-    Batch, Cache, Checkpoint, ClientState, Condition, Cursor, DeletionCause, Detach, Entry, Event,
-    QueryHash, Record, Seq, SharedCache, SlotId, SnapshotReason, Stage, Start, Step, Store, Wake,
+    Batch, Cache, Change, Checkpoint, ClientState, Condition, Cursor, DeletionCause, Detach, Entry,
+    Event, Owner, QueryHash, Record, Seq, SharedCache, SlotId, SnapshotReason, Stage, Start, Step,
+    Store, store::Scanned,
 };
 use crate::{
-    model::{Key, Object, ResourceVersion},
-    query::Selection,
+    model::{Key, ResourceVersion},
+    query::{Evaluated, Evaluation, Selection, ViewInput},
 };
 
-// These bound the work of one step, so that a subscriber that matches little still yields.
-const ENTRIES_PER_STEP: usize = 64;
-const OBJECTS_PER_STEP: usize = 2048;
-/// Replaces both of the above for a query with a filter or a projection.
-pub(super) const EXPENSIVE_PER_STEP: usize = 16;
+/// Bounds the work of one step, so that a subscriber that matches little still yields.
+const ENTRIES_PER_STEP: Seq = 64;
 
 enum State {
     /// Waiting for the informer to load, or to reach where the stream begins. Only a check that
@@ -77,7 +75,7 @@ impl Subscriber {
         selection: Arc<Selection>,
         query: QueryHash,
         mut client: ClientState,
-        waker: Arc<dyn Wake>,
+        owner: Owner,
     ) -> Self {
         // A stream that changes informers goes on from what it was last sent.
         if let (Start::After(version), Stage::Started | Stage::Synced) =
@@ -85,7 +83,10 @@ impl Subscriber {
         {
             version.clone_from(&client.cursor.checkpoint.version);
         }
-        let slot = cache.lock().slots.add_subscriber(selection.clone(), waker);
+        let mut locked = cache.lock();
+        let slot = locked.add_slot(selection.clone(), owner);
+        locked.slots.slot(slot).is_subscriber = true;
+        drop(locked);
         Self { cache, slot, selection, query, client, state: SEEKING }
     }
 
@@ -93,9 +94,10 @@ impl Subscriber {
         self.slot
     }
 
-    pub fn step(&mut self) -> Step {
+    /// `evaluated` has the results of the last [`Step::Evaluate`], if that was the last step.
+    pub fn step(&mut self, evaluated: &Evaluated) -> Step {
         let mut batch = Batch::new(self.client.cursor.clone());
-        match self.fill(&mut batch) {
+        match self.fill(evaluated, &mut batch) {
             Ok(Some(step)) if batch.events.is_empty() => step,
             Err(detach) if batch.events.is_empty() => Step::Detach(detach),
             _ => {
@@ -106,22 +108,25 @@ impl Subscriber {
     }
 
     /// Returns the step to take if the batch stays empty.
-    fn fill(&mut self, batch: &mut Batch) -> Result<Option<Step>, Detach> {
+    fn fill(&mut self, evaluated: &Evaluated, batch: &mut Batch) -> Result<Option<Step>, Detach> {
         let work = self.plan(&mut self.cache.clone().lock(), batch)?;
-        match work {
-            Work::Scan(store) => self.scan(&store, batch),
+        let evaluation = match work {
+            Work::Scan(store) => self.scan(&store, evaluated, batch),
             Work::Replay(first, entries) => {
-                let count = self.replay(&entries, batch)?;
-                self.cache.lock().slots.poll(self.slot).unread.start = first + count;
+                let (count, evaluation) = self.replay(&entries, evaluated, batch)?;
+                let slots = &mut self.cache.lock().slots;
+                slots.slot(self.slot).unread.start = first + count;
+                batch.fan_out += slots.deferred_with(self.slot).map_or(0, |it| it.fan_out);
+                evaluation
             }
-            Work::Continue => {}
+            Work::Continue => None,
             Work::Stop(step) => return Ok(Some(step)),
-        }
-        Ok(None)
+        };
+        Ok(evaluation.map(Step::Evaluate))
     }
 
     fn plan(&mut self, cache: &mut Cache, batch: &mut Batch) -> Result<Work, Detach> {
-        let unread = cache.slots.poll(self.slot).unread.clone();
+        let unread = cache.poll_slot(self.slot);
         cache.check_running()?;
         match self.state {
             State::Seeking { first_useful_check } => {
@@ -129,24 +134,18 @@ impl Subscriber {
                 self.state = State::Seeking { first_useful_check: Some(first_useful_check) };
                 self.seek(cache, first_useful_check, batch)
             }
-            State::Snapshot { then, .. } => match cache.slots.read_snapshot(self.slot) {
+            State::Snapshot { then, .. } => match cache.snapshots.read(self.slot) {
                 Some(store) => Ok(Work::Scan(store)),
                 None => self.restart(cache, then, batch),
             },
             State::Following(alignment) if unread.is_empty() => self.idle(cache, alignment, batch),
-            State::Following(alignment) => match cache.history.read(self.next_entries(&unread)) {
+            State::Following(alignment) => match cache.history.read(next_entries(&unread)) {
                 Some(entries) => Ok(Work::Replay(unread.start, entries)),
                 None => self.restart(cache, alignment, batch),
             },
             State::Retiring { .. } => Ok(Work::Scan(cache.store.clone())),
             State::Retired => Err(Detach::Unserved),
         }
-    }
-
-    fn next_entries(&self, unread: &Range<Seq>) -> Range<Seq> {
-        let count =
-            if self.selection.is_expensive() { EXPENSIVE_PER_STEP } else { ENTRIES_PER_STEP };
-        unread.start..unread.end.min(unread.start + count as Seq)
     }
 
     fn seek(
@@ -239,7 +238,7 @@ impl Subscriber {
     /// Follows from an entry, or with `None` from a cursor that the informer has yet to reach.
     fn resume(&mut self, cache: &mut Cache, cursor: Cursor, next: Option<Seq>) -> Work {
         let end = cache.history.end();
-        cache.slots.poll(self.slot).unread = next.unwrap_or(end)..end;
+        cache.slots.slot(self.slot).unread = next.unwrap_or(end)..end;
         self.client.cursor = cursor;
         self.state = State::Following(next.map_or(Alignment::ClientAhead, |_| Alignment::InStep));
         Work::Continue
@@ -252,14 +251,24 @@ impl Subscriber {
         reason: SnapshotReason,
         batch: &mut Batch,
     ) -> Work {
-        let end = cache.history.end();
-        cache.slots.poll(self.slot).unread = end..end;
-        cache.slots.hold_snapshot(self.slot, cache.store.clone());
+        self.snapshot_at(cache, (cache.history.end(), checkpoint), reason, batch)
+    }
+
+    /// Sends the store as it was before an entry: either now, or when another snapshot was taken.
+    fn snapshot_at(
+        &mut self,
+        cache: &mut Cache,
+        (seq, checkpoint): (Seq, Checkpoint),
+        reason: SnapshotReason,
+        batch: &mut Batch,
+    ) -> Work {
+        cache.slots.slot(self.slot).unread = seq..cache.history.end();
+        cache.snapshots.open(self.slot, seq, &cache.store, cache.position());
         self.state = State::Snapshot { after: None, then: alignment(cache, &checkpoint.version) };
         self.client.cursor = Cursor { query: self.query, checkpoint, exact: false };
         self.client.start = Start::Cursor(SnapshotReason::CursorUnusable);
         batch.push(Event::Snapshot(reason));
-        Work::Scan(cache.store.clone())
+        cache.snapshots.read(self.slot).map_or(Work::Continue, Work::Scan)
     }
 
     /// Starts over, because the history or the snapshot that the client was reading is gone.
@@ -272,7 +281,11 @@ impl Subscriber {
         match (&self.client.start, cache.checkpoint()) {
             (Start::After(_), _) | (_, None) => Err(Detach::Expired),
             (_, Some(now)) if alignment == Alignment::InStep || cache.is_closed() => {
-                Ok(self.snapshot(cache, now, SnapshotReason::FellBehind, batch))
+                // Slow readers gather on one snapshot. If each took its own, they could go on
+                // pushing one another's out of the budget, and none would ever finish.
+                let shared = cache.snapshots.successor(self.slot);
+                let at = shared.unwrap_or((cache.history.end(), now));
+                Ok(self.snapshot_at(cache, at, SnapshotReason::FellBehind, batch))
             }
             _ => {
                 self.client.start = Start::Cursor(SnapshotReason::FellBehind);
@@ -307,17 +320,32 @@ impl Subscriber {
         Ok(Work::Stop(Step::Idle))
     }
 
-    /// Returns how many of the entries it dealt with.
-    fn replay(&mut self, entries: &[Arc<Entry>], batch: &mut Batch) -> Result<Seq, Detach> {
+    /// Returns how many of the entries it dealt with, and what has to run before the next.
+    fn replay(
+        &mut self,
+        entries: &[Arc<Entry>],
+        evaluated: &Evaluated,
+        batch: &mut Batch,
+    ) -> Result<(Seq, Option<Evaluation>), Detach> {
         let by_version = matches!(self.client.start, Start::After(_));
         let mut count = 0;
         for entry in entries {
             if by_version && !entry.is_continuous_from(&self.client.cursor.checkpoint.version) {
-                return if batch.events.is_empty() { Err(Detach::Expired) } else { Ok(count) };
+                return if batch.events.is_empty() {
+                    Err(Detach::Expired)
+                } else {
+                    Ok((count, None))
+                };
             }
             let is_past = matches!(self.state, State::Following(Alignment::ClientAhead))
                 && entry.checkpoint.version <= self.client.cursor.checkpoint.version;
-            match entry.change().map(|change| change.event(&self.selection)) {
+            let view = |input: ViewInput<'_>| evaluated.view(&self.selection, input);
+            let Ok(event) = entry.change().map(|change| change.event(view)).transpose() else {
+                let changes = entries[count as usize..].iter().filter_map(|entry| entry.change());
+                let inputs = changes.flat_map(Change::view_inputs).flatten();
+                return Ok((count, Some(Evaluation::new(&self.selection, inputs))));
+            };
+            match event {
                 None => self.client.announce(Some(Condition::Relisted), batch),
                 Some(None) => {}
                 Some(Some(_)) if is_past && by_version => {}
@@ -344,34 +372,44 @@ impl Subscriber {
                 break;
             }
         }
-        Ok(count)
+        Ok((count, None))
     }
 
-    fn scan(&mut self, store: &Store, batch: &mut Batch) {
-        match &mut self.state {
-            State::Snapshot { after, then } => {
-                if scan(store, &self.selection, after, Event::Added, batch) && !batch.is_full() {
-                    self.state = State::Following(*then);
-                    self.finish_snapshot(batch);
-                }
+    fn scan(
+        &mut self,
+        store: &Store,
+        evaluated: &Evaluated,
+        batch: &mut Batch,
+    ) -> Option<Evaluation> {
+        let (after, event): (_, fn(_) -> _) = match &mut self.state {
+            State::Snapshot { after, .. } => (after, Event::Added),
+            State::Retiring { after } => (after, |it| Event::Deleted(it, DeletionCause::Unserved)),
+            State::Seeking { .. } | State::Following(_) | State::Retired => return None,
+        };
+        let scanned = store.scan(&self.selection, after, evaluated, |it| batch.try_push(event(it)));
+        match (scanned, &self.state) {
+            (Scanned::NotEvaluated(evaluation), _) => return Some(evaluation),
+            (Scanned::All, State::Retiring { .. }) => self.state = State::Retired,
+            (Scanned::All, State::Snapshot { then, .. }) if !batch.is_full() => {
+                self.state = State::Following(*then);
+                self.finish_snapshot(batch);
             }
-            State::Retiring { after } => {
-                let deleted = |object| Event::Deleted(object, DeletionCause::Unserved);
-                if scan(store, &self.selection, after, deleted, batch) {
-                    self.state = State::Retired;
-                }
-            }
-            State::Seeking { .. } | State::Following(_) | State::Retired => {}
+            _ => {}
         }
+        None
     }
 
     fn finish_snapshot(&mut self, batch: &mut Batch) {
         let mut cache = self.cache.lock();
-        cache.slots.release_snapshot(self.slot);
+        cache.snapshots.close(self.slot);
         self.client.announce(cache.condition(), batch);
         self.client.synced(batch);
         self.client.cursor.exact = true;
     }
+}
+
+fn next_entries(unread: &Range<Seq>) -> Range<Seq> {
+    unread.start..unread.end.min(unread.start + ENTRIES_PER_STEP)
 }
 
 fn alignment(cache: &Cache, cursor: &ResourceVersion) -> Alignment {
@@ -381,35 +419,10 @@ fn alignment(cache: &Cache, cursor: &ResourceVersion) -> Alignment {
     }
 }
 
-/// Adds an event for each of the next matching objects, and moves `after` past them. Returns whether
-/// it reached the end of the store.
-fn scan(
-    store: &Store,
-    selection: &Selection,
-    after: &mut Option<Key>,
-    event: impl Fn(Arc<Object>) -> Event,
-    batch: &mut Batch,
-) -> bool {
-    let (mut last, mut expensive) = (None, 0);
-    let finished =
-        store.candidates(selection, after.as_ref()).enumerate().all(|(count, object)| {
-            expensive += usize::from(selection.is_expensive() && selection.may_match(object));
-            let taken = count < OBJECTS_PER_STEP
-                && expensive <= EXPENSIVE_PER_STEP
-                && (!selection.matches(object) || batch.try_push(event(selection.project(object))));
-            if taken {
-                last = Some(object.key());
-            }
-            taken
-        });
-    if let Some(last) = last {
-        *after = Some(last.clone());
-    }
-    finished
-}
-
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        self.cache.lock().slots.remove(self.slot);
+        let mut cache = self.cache.lock();
+        cache.slots.remove(self.slot);
+        cache.snapshots.close(self.slot);
     }
 }

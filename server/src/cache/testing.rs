@@ -56,11 +56,25 @@ pub struct Client {
 
 impl Client {
     pub fn new(cache: &SharedCache, labels: &str, start: Start, cursor: Cursor) -> Self {
-        let (selection, wakes) = (Arc::new(selecting(labels)), Arc::new(Wakes::default()));
-        let query = QueryHash::of(&config_maps(), &selection);
-        let reader = ClientState { cursor, ..ClientState::new(start) };
-        let subscriber = Subscriber::new(cache.clone(), selection, query, reader, wakes.clone());
-        Self { subscriber, wakes }
+        Self::of(0, cache, selecting(labels), ClientState { cursor, ..ClientState::new(start) })
+    }
+
+    pub fn of(
+        caller: CallerId,
+        cache: &SharedCache,
+        selection: Selection,
+        state: ClientState,
+    ) -> Self {
+        let (query, wakes) = (QueryHash::of(&config_maps(), &selection), Arc::<Wakes>::default());
+        let owner = Owner { caller, waker: wakes.clone(), token: 0 };
+        Self {
+            subscriber: Subscriber::new(cache.clone(), selection.into(), query, state, owner),
+            wakes,
+        }
+    }
+
+    pub fn step(&mut self) -> Step {
+        self.subscriber.step(&Default::default())
     }
 
     pub fn fresh(cache: &SharedCache, labels: &str) -> Self {
@@ -80,7 +94,7 @@ impl Client {
     pub fn read(&mut self) -> String {
         let mut words = Vec::new();
         loop {
-            match self.subscriber.step() {
+            match self.step() {
                 Step::Send(batch) => words.extend(batch.events.iter().map(describe)),
                 Step::Idle => return words.join(" "),
                 other => {

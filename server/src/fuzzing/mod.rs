@@ -95,7 +95,8 @@ pub fn paths(input: &[u8]) {
 }
 
 pub fn filters(input: &[u8]) {
-    let evaluator = Evaluator::new(10_000, Default::default());
+    let limits = crate::Limits { filter_cost: 10_000, ..Default::default() };
+    let evaluator = Evaluator::new(&limits, Default::default());
     let object = Object::parse(OBJECT, &resource()).unwrap();
     match evaluator.compile(&String::from_utf8_lossy(input)) {
         Ok(filter) => drop(filter.map(|filter| evaluator.matches(&filter, &object))),

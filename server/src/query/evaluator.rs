@@ -9,11 +9,13 @@ use super::{Filter, Projection};
 use crate::{
     metrics::Metrics,
     model::{Digest, Object},
+    quota::Limits,
 };
 
 const FILTER_CACHE_BYTES: u64 = 16 << 20;
 const MAX_CACHED_MATCHES: usize = 1 << 14;
-const PROJECTION_CACHE_BYTES: u64 = 8 << 20;
+/// Projections may take this fraction of `--max-cache-bytes`.
+const PROJECTION_CACHE_DIVISOR: u64 = 16;
 
 /// The digests of a filter or projection, and of the object that it ran on.
 type Inputs = (Digest, Digest);
@@ -27,13 +29,13 @@ pub(crate) struct Evaluator {
 }
 
 impl Evaluator {
-    pub fn new(max_filter_cost: usize, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub fn new(limits: &Limits, metrics: Arc<Metrics>) -> Arc<Self> {
         Arc::new(Self {
-            max_filter_cost,
+            max_filter_cost: limits.filter_cost,
             metrics,
             filters: sized_cache(FILTER_CACHE_BYTES),
             matches: Cache::new(MAX_CACHED_MATCHES),
-            projections: sized_cache(PROJECTION_CACHE_BYTES),
+            projections: sized_cache(limits.cache_bytes as u64 / PROJECTION_CACHE_DIVISOR),
         })
     }
 
@@ -60,6 +62,23 @@ impl Evaluator {
             Ok::<_, Infallible>(result.unwrap_or(false))
         });
         matches
+    }
+
+    pub(super) fn cached_match(&self, filter: &Filter, object: &Object) -> Option<bool> {
+        self.matches.get(&(filter.digest(), object.digest()))
+    }
+
+    pub(super) fn cached_projection(
+        &self,
+        of: &Projection,
+        object: &Object,
+    ) -> Option<Arc<Object>> {
+        self.projections.get(&(of.digest, object.digest()))
+    }
+
+    /// The size of the cached projections.
+    pub fn cached_bytes(&self) -> usize {
+        self.projections.weight() as usize
     }
 
     pub fn project(&self, projection: &Projection, object: &Object) -> Arc<Object> {

@@ -1,6 +1,6 @@
 //! Label selectors.
 
-use std::{collections::BTreeSet, fmt, iter::Peekable};
+use std::{collections::BTreeSet, fmt, iter::Peekable, sync::Arc};
 
 use smol_str::SmolStr;
 
@@ -16,12 +16,13 @@ struct Requirement {
     test: Test,
 }
 
+/// Sets are sorted, and shared because they can be large.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Test {
     Present,
     Absent,
-    In(Box<[SmolStr]>),
-    NotIn(Box<[SmolStr]>),
+    In(Arc<[SmolStr]>),
+    NotIn(Arc<[SmolStr]>),
     Above(i64),
     Below(i64),
 }
@@ -45,7 +46,9 @@ impl LabelSelector {
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|Requirement { key, test }| {
             let value = label(key);
-            let among = |set: &[SmolStr]| value.is_some_and(|v| set.iter().any(|s| s == v));
+            let among = |set: &[SmolStr]| {
+                value.is_some_and(|v| set.binary_search_by(|s| s.as_str().cmp(v)).is_ok())
+            };
             let number = || value.and_then(|v| v.parse::<i64>().ok());
             match test {
                 Test::Present => value.is_some(),
@@ -62,11 +65,12 @@ impl LabelSelector {
         self.0.len()
     }
 
-    /// The labels that every match has.
-    pub fn equalities(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().filter_map(|requirement| match &requirement.test {
-            Test::In(set) if set.len() == 1 => Some((requirement.key.as_str(), set[0].as_str())),
-            _ => None,
+    /// The keys that every match has, each with the values that it may have, or none if any will do.
+    pub fn required(&self) -> impl Iterator<Item = (&str, &[SmolStr])> {
+        self.0.iter().filter_map(|Requirement { key, test }| match test {
+            Test::In(set) => Some((key.as_str(), &**set)),
+            Test::Present | Test::Above(_) | Test::Below(_) => Some((key.as_str(), &[][..])),
+            Test::Absent | Test::NotIn(_) => None,
         })
     }
 }
@@ -155,14 +159,14 @@ impl Parser<'_> {
         value.parse().map_err(|_| format!("> and < need a whole number, not {}", Quoted(&value)))
     }
 
-    fn set(&mut self) -> Result<Box<[SmolStr]>, String> {
+    fn set(&mut self) -> Result<Arc<[SmolStr]>, String> {
         if !self.take("(") {
             return Err(unexpected(self.0.next(), "values in parentheses"));
         }
-        let mut values = BTreeSet::new();
+        let mut values = Vec::new();
         let mut commas_in_a_row = 0_usize;
         loop {
-            values.insert(match self.0.next_if(|token| matches!(token, Token::Word(_))) {
+            values.push(match self.0.next_if(|token| matches!(token, Token::Word(_))) {
                 Some(Token::Word(word)) => {
                     commas_in_a_row = 0;
                     valid_value(word)?
@@ -177,10 +181,13 @@ impl Parser<'_> {
                 {
                     return Err("a set cannot end in two commas".into());
                 }
-                Some(Token::Symbol(")")) => return Ok(values.into_iter().collect()),
+                Some(Token::Symbol(")")) => break,
                 other => return Err(unexpected(other, "a comma or a closing parenthesis")),
             }
         }
+        values.sort_unstable();
+        values.dedup();
+        Ok(values.into())
     }
 
     fn take(&mut self, symbol: &str) -> bool {
@@ -233,9 +240,10 @@ mod tests {
     }
 
     #[test]
-    fn only_single_values_are_equalities() {
-        let selector = LabelSelector::parse("a=1,b in (2),c in (3,4),d!=5,e").unwrap();
-        assert_eq!(selector.equalities().collect::<Vec<_>>(), [("a", "1"), ("b", "2")]);
+    fn only_a_negation_can_match_without_its_key() {
+        let selector = LabelSelector::parse("a=1,b in (4,3,4),c!=5,d,!e,f>1").unwrap();
+        let required = selector.required().map(|(key, values)| format!("{key}{values:?}"));
+        assert_eq!(String::from_iter(required), r#"a["1"]b["3", "4"]d[]f[]"#);
     }
 
     #[test]

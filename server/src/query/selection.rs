@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use smol_str::SmolStr;
 
-use super::{Evaluator, FieldTerm, Filter, LabelSelector, Projection, Shard};
+use super::{Evaluator, FieldTerm, Filter, LabelSelector, NotEvaluated, Projection, Shard};
 use crate::{
     model::{Field, Object},
     quota::Permit,
@@ -64,11 +64,32 @@ impl Selection {
         self.has_filter() || self.extensions.as_ref().is_some_and(|e| e.projection.is_some())
     }
 
-    /// The part of a matching object that is sent.
-    pub fn project(&self, object: &Arc<Object>) -> Arc<Object> {
-        match self.extensions.as_deref() {
-            Some(Extensions { evaluator, projection: Some(p), .. }) => evaluator.project(p, object),
-            _ => object.clone(),
+    /// If `tested` matches, the part of `sent` that the subscriber gets. The two differ only for a
+    /// deletion, which matches by the object's last stored state.
+    pub fn view(&self, tested: &Object, sent: &Arc<Object>) -> Option<Arc<Object>> {
+        self.matches(tested).then(|| match self.extensions.as_deref() {
+            Some(Extensions { evaluator, projection: Some(p), .. }) => evaluator.project(p, sent),
+            _ => sent.clone(),
+        })
+    }
+
+    /// [`Selection::view`], if that can be had without running a filter or a projection.
+    pub(super) fn cached_view(
+        &self,
+        tested: &Object,
+        sent: &Arc<Object>,
+    ) -> Result<Option<Arc<Object>>, NotEvaluated> {
+        let view = self.may_match(tested).then(|| sent.clone());
+        let (Some(_), Some(extensions)) = (&view, &self.extensions) else { return Ok(view) };
+        let Extensions { evaluator, filter, projection, .. } = &**extensions;
+        if let Some(filter) = filter
+            && !evaluator.cached_match(filter, tested).ok_or(NotEvaluated)?
+        {
+            return Ok(None);
+        }
+        match projection {
+            Some(p) => evaluator.cached_projection(p, sent).map(Some).ok_or(NotEvaluated),
+            None => Ok(view),
         }
     }
 }

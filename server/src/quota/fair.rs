@@ -22,7 +22,13 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 /// There is a queue for each value of `K`.
 pub(crate) struct FairLimiter<K> {
     all: Arc<Semaphore>,
-    queues: Mutex<HashMap<K, Weak<Semaphore>>>,
+    queues: Semaphores<K>,
+}
+
+/// A semaphore for each value of `K`, for as long as anyone holds it.
+pub(super) struct Semaphores<K> {
+    permits: usize,
+    by_key: Mutex<HashMap<K, Weak<Semaphore>>>,
 }
 
 /// The permission to run one request. Dropping it lets the next one run.
@@ -33,28 +39,38 @@ pub(crate) struct Seat {
 
 impl<K: Eq + Hash> FairLimiter<K> {
     pub fn new() -> Self {
-        Self { all: Arc::new(Semaphore::new(MAX_CONCURRENT)), queues: Mutex::default() }
+        Self {
+            all: Arc::new(Semaphore::new(MAX_CONCURRENT)),
+            queues: Semaphores::new(MAX_CONCURRENT_PER_QUEUE),
+        }
     }
 
     /// `None` if the queue is full, or the wait too long.
     pub async fn acquire(&self, key: K) -> Option<Seat> {
-        let queue = Some(self.queue(key)).filter(|q| Arc::strong_count(q) <= MAX_QUEUE_LENGTH)?;
+        let queue =
+            Some(self.queues.get(key)).filter(|q| Arc::strong_count(q) <= MAX_QUEUE_LENGTH)?;
         let waiting = async {
             let in_queue = queue.acquire_owned().await.ok()?;
             Some(Seat { in_queue, _in_all: self.all.clone().acquire_owned().await.ok()? })
         };
         timeout(MAX_WAIT, waiting).await.ok()?
     }
+}
 
-    fn queue(&self, key: K) -> Arc<Semaphore> {
-        let mut queues = self.queues.lock();
-        if queues.len() == queues.capacity() {
-            queues.retain(|_, queue| queue.strong_count() > 0);
-        }
-        queues.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let queue = Arc::new(Semaphore::new(MAX_CONCURRENT_PER_QUEUE));
-            queues.insert(key, Arc::downgrade(&queue));
-            queue
+impl<K: Eq + Hash> Semaphores<K> {
+    pub fn new(permits: usize) -> Self {
+        Self { permits, by_key: Mutex::default() }
+    }
+
+    pub fn get(&self, key: K) -> Arc<Semaphore> {
+        let mut by_key = self.by_key.lock();
+        by_key.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if by_key.len() == by_key.capacity() {
+                by_key.retain(|_, semaphore| semaphore.strong_count() > 0);
+            }
+            let semaphore = Arc::new(Semaphore::new(self.permits));
+            by_key.insert(key, Arc::downgrade(&semaphore));
+            semaphore
         })
     }
 }

@@ -36,7 +36,7 @@ pub struct Limits {
     pub references_per_stream: usize,
     /// Running informers.
     pub informers: usize,
-    /// The objects and histories of all informers together.
+    /// What all informers hold: objects, histories, the snapshots being sent, and projections.
     pub cache_bytes: usize,
     /// How many bad tokens per second are sent to the apiserver for review.
     pub bad_tokens_per_second: usize,

@@ -8,7 +8,7 @@
 //!   +--------------------------------------------------------+ the kind or the grant is gone
 //! ```
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, hash::BuildHasher, sync::Arc};
 
 use futures::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Call, Gateway, Rpc};
 use crate::{
     auth::{self, Grant, GrantStatus, Verb},
-    cache::Detach,
+    cache::{CallerId, Detach, Owner, Wake},
     error::{Error, Quoted, Reason},
     model::{Resource, ResourceRef},
     query::{Query, SelectableFields, Selection},
@@ -178,6 +178,13 @@ impl Attachment {
                 "the informer stopped unexpectedly; try again",
             ),
         })
+    }
+}
+
+impl Call {
+    /// What a cache has to know of the subscriber or dependency that reads an attachment.
+    pub(super) fn owner(&self, waker: Arc<dyn Wake>, token: u32) -> Owner {
+        Owner { caller: self.gateway.hasher.hash_one(&self.user) as CallerId, waker, token }
     }
 }
 

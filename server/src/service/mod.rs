@@ -18,6 +18,7 @@ mod ack;
 mod attachment;
 mod batching;
 mod call;
+mod jobs;
 mod peer;
 mod read;
 mod registrar;
@@ -27,7 +28,7 @@ mod track;
 mod warm;
 mod watcher;
 
-use std::{sync::Arc, time::Duration};
+use std::{hash::RandomState, sync::Arc, time::Duration};
 
 pub(crate) use ack::{Ack, Detail, Items, Mode, check_item_count};
 use call::Calls;
@@ -49,7 +50,7 @@ use crate::{
     cache::SnapshotReason,
     metrics::Metrics,
     query::Evaluator,
-    quota::{Limits, Quotas, limit},
+    quota::{Limits, Quotas, Workers, limit},
     upstream::{Discovery, Informers, Schemas},
 };
 
@@ -65,6 +66,9 @@ pub(crate) struct Gateway {
     pub calls: Calls,
     pub quotas: Arc<Quotas>,
     pub evaluator: Arc<Evaluator>,
+    workers: Workers,
+    /// Turns users into [`CallerId`](crate::cache::CallerId)s, which they cannot then choose.
+    hasher: RandomState,
     discovery: Discovery,
     schemas: Schemas,
     pub informers: Arc<Informers>,
@@ -74,6 +78,7 @@ impl Gateway {
     pub fn new(
         limits: Limits,
         metrics: Arc<Metrics>,
+        evaluator: Arc<Evaluator>,
         authorizer: Option<Authorizer>,
         discovery: Discovery,
         schemas: Schemas,
@@ -82,11 +87,13 @@ impl Gateway {
         Rpc::VARIANTS.iter().for_each(|rpc| drop(metrics.calls(rpc.as_str())));
         SnapshotReason::VARIANTS.iter().for_each(|reason| drop(metrics.snapshots(reason.into())));
         Arc::new(Self {
-            evaluator: Evaluator::new(limits.filter_cost, metrics.clone()),
             quotas: Quotas::new(
                 limit!(limits.bytes_per_caller, "bytes"),
                 limit!(limits.total_caller_bytes, "bytes"),
             ),
+            evaluator,
+            workers: Workers::new(),
+            hasher: RandomState::new(),
             limits: Arc::new(limits),
             metrics,
             authorizer: authorizer.map(Arc::new),

@@ -12,6 +12,7 @@ use super::{
     Call, HEARTBEAT, WatchRequest,
     attachment::{Attachment, Resolver, Retry},
     batching::Batching,
+    jobs::Job,
     request::Subscription,
     status::{Position, WatcherStatus},
 };
@@ -19,10 +20,10 @@ use crate::{
     auth::GrantStatus,
     cache::{
         Batch, ClientState, Cursor, Detach, Event, QueryHash, SnapshotReason, Stage, Start, Step,
-        Subscriber, Wake,
+        Subscriber,
     },
     error::{Error, Reason},
-    query::Query,
+    query::{Evaluated, Query},
 };
 
 /// How long an informer that is behind a client gets to catch up, before the apiserver is asked.
@@ -64,12 +65,7 @@ struct Attached {
     /// While the informer is behind the client: when to have it checked against the apiserver.
     check_at: Option<Instant>,
     batching: Batching,
-}
-
-impl Wake for Notify {
-    fn wake(&self, _token: u32) {
-        self.notify_one();
-    }
+    evaluating: Option<Job<Evaluated>>,
 }
 
 impl Watcher {
@@ -118,7 +114,7 @@ impl Watcher {
                     None => continue,
                 }
             };
-            match attached.next(&self.wakes).await {
+            match attached.next(&self.call, &self.wakes).await {
                 Ok(batch) => return Ok(self.counted(batch)),
                 Err(why) => self.detach(why)?,
             }
@@ -151,12 +147,19 @@ impl Watcher {
         let (cache, resource) = (attachment.informer.cache(), attachment.informer.resource());
         let selection = attachment.selection.clone();
         let query = QueryHash::of(resource, &selection);
-        let subscriber =
-            Subscriber::new(cache.clone(), selection.clone(), query, client, self.wakes.clone());
+        let owner = self.call.owner(self.wakes.clone(), 0);
+        let subscriber = Subscriber::new(cache.clone(), selection.clone(), query, client, owner);
         let (resource, cache, slot) = (resource.clone(), cache.clone(), subscriber.slot());
         self.publish(Some(Position { resource, selection, cache, slot }));
         let (grant_changes, batching) = (self.call.grant_changes(), Batching::default());
-        let attached = Attached { subscriber, attachment, grant_changes, check_at: None, batching };
+        let attached = Attached {
+            subscriber,
+            attachment,
+            grant_changes,
+            check_at: None,
+            batching,
+            evaluating: None,
+        };
         self.state = State::Attached(attached);
     }
 
@@ -195,9 +198,14 @@ impl Watcher {
 
 impl Attached {
     /// The next batch that has events, or the argument for [`Watcher::detach`]. Cancel-safe.
-    async fn next(&mut self, wakes: &Notify) -> Result<Batch, Option<Detach>> {
+    async fn next(&mut self, call: &Call, wakes: &Notify) -> Result<Batch, Option<Detach>> {
         loop {
             tokio::task::consume_budget().await;
+            let evaluated = match &mut self.evaluating {
+                Some(job) => job.finished().await.map_err(|_| Some(Detach::Aborted))?,
+                None => Evaluated::default(),
+            };
+            self.evaluating = None;
             match self.attachment.grant() {
                 GrantStatus::Allowed => {}
                 GrantStatus::Revoked(_) => return Err(None),
@@ -209,15 +217,14 @@ impl Attached {
                     continue;
                 }
             }
-            match self.subscriber.step() {
+            match self.subscriber.step(&evaluated) {
                 Step::Send(batch) if !batch.events.is_empty() => {
                     self.batching.sent(batch.fan_out);
                     return Ok(batch);
                 }
-                Step::Send(_) if self.attachment.selection.is_expensive() => {
-                    tokio::task::yield_now().await
-                }
-                Step::Send(_) => {}
+                // A step that matched nothing may still have gone through many objects.
+                Step::Send(_) => tokio::task::yield_now().await,
+                Step::Evaluate(evaluation) => self.evaluating = Some(call.evaluate(evaluation)),
                 Step::Idle => {
                     self.check_at = None;
                     self.woken(wakes).await;

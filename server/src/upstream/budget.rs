@@ -1,109 +1,146 @@
 //! Shares the limit on cache bytes among the informers.
 //!
-//! At the limit, histories shrink first. A list must fit beside what is already cached, so a new
-//! informer evicts no other. If loaded kinds outgrow the limit, one that has more than an equal
-//! share of it is stopped.
+//! At the limit, histories shrink and the snapshots of slow readers are freed. A first list must fit
+//! beside what is already cached and leave that room to grow. If the objects alone pass the limit,
+//! the informer that has grown the most since the newest one started is stopped. All of a first list
+//! counts as growth, so a new informer is stopped before those that it crowded.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use slab::Slab;
 
-use crate::quota::Limit;
+use crate::{query::Evaluator, quota::Limit};
 
 pub(super) struct Budget {
     pub limit: Limit,
-    total: Mutex<Total>,
+    /// Its cache of projections counts too.
+    evaluator: Arc<Evaluator>,
+    accounts: Mutex<Accounts>,
 }
 
 #[derive(Default)]
-struct Total {
-    shares: usize,
-    used: Use,
+struct Accounts {
+    shares: Slab<Usage>,
+    total: Usage,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Use {
+struct Usage {
     objects: usize,
-    history: usize,
+    /// The history, and the objects that only snapshots hold.
+    reclaimable: usize,
     /// What a list under way has beyond `objects`.
     listed: usize,
+    /// `objects` when the newest informer started.
+    baseline: usize,
 }
 
 /// One informer's part. Dropping it gives that back.
 pub(super) struct Share {
     budget: Arc<Budget>,
-    used: Mutex<Use>,
+    key: usize,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Room {
-    Enough,
-    /// Drop this many bytes of history.
-    Short(usize),
-    None,
+pub(super) enum Fit {
+    Fits,
+    /// Free this many reclaimable bytes.
+    Reclaim(usize),
+    /// Stop the informer.
+    TooLarge,
 }
 
 impl Budget {
-    pub fn new(limit: Limit) -> Arc<Self> {
-        Arc::new(Self { limit, total: Mutex::default() })
+    pub fn new(limit: Limit, evaluator: Arc<Evaluator>) -> Arc<Self> {
+        Arc::new(Self { limit, evaluator, accounts: Mutex::default() })
     }
 
     pub fn share(self: &Arc<Self>) -> Share {
-        self.total.lock().shares += 1;
-        Share { budget: self.clone(), used: Mutex::default() }
+        let shares = &mut self.accounts.lock().shares;
+        shares.iter_mut().for_each(|(_, usage)| usage.baseline = usage.objects);
+        Share { budget: self.clone(), key: shares.insert(Usage::default()) }
     }
 }
 
 impl Share {
     /// Records the size of a list under way, and returns whether it fits.
     pub fn list(&self, bytes: usize) -> bool {
-        let (total, _) = self.update(|used| used.listed = bytes.saturating_sub(used.objects));
-        self.used.lock().listed == 0 || total.objects + total.listed <= self.budget.limit.max
+        let mut accounts = self.budget.accounts.lock();
+        let own = accounts.update(self.key, |own| own.listed = bytes.saturating_sub(own.objects));
+        let Usage { objects, listed, .. } = accounts.total;
+        let headroom = if own.objects == 0 { objects / 8 } else { 0 };
+        own.listed == 0 || objects + listed + headroom <= self.budget.limit.max
     }
 
-    /// Records the size of the cache.
-    pub fn hold(&self, objects: usize, history: usize) -> Room {
-        let (total, shares) = self.update(|used| (used.objects, used.history) = (objects, history));
-        let limit = self.budget.limit.max;
-        match (total.objects + total.history).saturating_sub(limit) {
-            0 => Room::Enough,
-            _ if total.objects > limit && objects > limit / shares => Room::None,
-            excess => Room::Short(excess),
+    /// Records the size of the cache, which includes a list that has just been taken in.
+    pub fn hold(&self, objects: usize, reclaimable: usize) -> Fit {
+        let projections = self.budget.evaluator.cached_bytes();
+        let mut accounts = self.budget.accounts.lock();
+        accounts.update(self.key, |own| *own = Usage { objects, reclaimable, listed: 0, ..*own });
+        let (total, limit) = (accounts.total, self.budget.limit.max);
+        let growth = |(_, usage): &(usize, &Usage)| usage.objects.saturating_sub(usage.baseline);
+        let grew_most =
+            || accounts.shares.iter().max_by_key(growth).is_some_and(|it| it.0 == self.key);
+        match (total.objects + total.reclaimable + total.listed + projections).saturating_sub(limit)
+        {
+            0 => Fit::Fits,
+            _ if total.objects > limit && grew_most() => Fit::TooLarge,
+            excess => Fit::Reclaim(excess),
         }
     }
+}
 
-    fn update(&self, change: impl FnOnce(&mut Use)) -> (Use, usize) {
-        let (mut own, mut total) = (self.used.lock(), self.budget.total.lock());
+impl Accounts {
+    fn update(&mut self, key: usize, change: impl FnOnce(&mut Usage)) -> Usage {
+        let (own, total) = (&mut self.shares[key], &mut self.total);
         let old = *own;
-        change(&mut own);
-        total.used.objects = total.used.objects - old.objects + own.objects;
-        total.used.history = total.used.history - old.history + own.history;
-        total.used.listed = total.used.listed - old.listed + own.listed;
-        (total.used, total.shares)
+        change(own);
+        total.objects = total.objects - old.objects + own.objects;
+        total.reclaimable = total.reclaimable - old.reclaimable + own.reclaimable;
+        total.listed = total.listed - old.listed + own.listed;
+        *own
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.update(|used| *used = Use::default());
-        self.budget.total.lock().shares -= 1;
+        let mut accounts = self.budget.accounts.lock();
+        accounts.update(self.key, |own| *own = Usage::default());
+        accounts.shares.remove(self.key);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Fit::*, *};
+
+    fn budget() -> Arc<Budget> {
+        let evaluator = Evaluator::new(&Default::default(), Arc::default());
+        Budget::new(Limit { max: 100, unit: "", field: "" }, evaluator)
+    }
 
     #[test]
-    fn a_newcomer_evicts_nobody_and_the_largest_pays_for_growth() {
-        let budget = Budget::new(Limit { max: 100, unit: "", field: "" });
-        let (large, small, newcomer) = (budget.share(), budget.share(), budget.share());
-        assert_eq!([large.hold(80, 0), small.hold(10, 30)], [Room::Enough, Room::Short(20)]);
-        assert_eq!([newcomer.list(10), newcomer.list(11)], [true, false]);
-        assert_eq!([small.hold(10, 0), large.hold(80, 0)], [Room::Enough, Room::Enough]);
-        drop(newcomer);
-        assert_eq!([small.hold(30, 0), large.hold(80, 0)], [Room::Short(10), Room::None]);
-        drop(large);
-        assert!(small.list(100));
+    fn a_first_list_evicts_nobody_even_if_the_others_grow_meanwhile() {
+        let budget = budget();
+        let loaded = budget.share();
+        assert_eq!([loaded.hold(64, 0), loaded.hold(64, 56)], [Fits, Reclaim(20)]);
+        let new = budget.share();
+        assert_eq!([new.list(29), new.list(28)], [false, true]);
+        assert_eq!([loaded.hold(64, 8), loaded.hold(64, 9)], [Fits, Reclaim(1)]);
+        assert_eq!([loaded.hold(75, 0), new.hold(28, 0)], [Reclaim(3), TooLarge]);
+        assert_eq!(loaded.hold(75, 0), Reclaim(3));
+        drop(new);
+        assert_eq!(loaded.hold(100, 0), Fits);
+    }
+
+    #[test]
+    fn a_kind_that_keeps_growing_is_stopped_and_a_quiet_one_is_not() {
+        let budget = budget();
+        let growing = budget.share();
+        growing.hold(10, 0);
+        let quiet = budget.share();
+        assert_eq!([quiet.hold(30, 0), growing.hold(71, 0)], [Fits, TooLarge]);
+        assert_eq!(quiet.hold(30, 0), Reclaim(1));
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     api::Failure,
-    budget::{Room, Share},
+    budget::{Fit, Share},
     check::{Checker, Schedule},
     content::Content,
     continuity::{BRIEF_GAP, Continuity, HARMLESS_GAP},
@@ -294,13 +294,13 @@ impl<'a> Reflector<'a> {
 
     fn fit_budget(&self) -> Result<(), Failure> {
         let mut cache = self.informer.cache.lock();
-        match self.share.hold(cache.store().bytes(), cache.history_bytes()) {
-            Room::Enough => {}
-            Room::Short(bytes) => {
-                cache.shed_history(bytes);
-                self.share.hold(cache.store().bytes(), cache.history_bytes());
+        match self.share.hold(cache.store().bytes(), cache.reclaimable_bytes()) {
+            Fit::Fits => {}
+            Fit::Reclaim(bytes) => {
+                cache.reclaim(bytes);
+                self.share.hold(cache.store().bytes(), cache.reclaimable_bytes());
             }
-            Room::None => return Err(Failure::OverBudget),
+            Fit::TooLarge => return Err(Failure::OverBudget),
         }
         Ok(())
     }
@@ -334,7 +334,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        cache::{Dependency, Wake, testing},
+        cache::{Dependency, Owner, Wake, testing},
         quota::Limits,
         upstream::{Api, Discovery, Informers, Settings},
     };
@@ -366,8 +366,16 @@ mod tests {
             max_concurrent_lists: std::num::NonZeroUsize::MIN,
         };
         let stop = CancellationToken::new();
-        let informers =
-            Informers::new(api, discovery, Arc::default(), settings, &Limits::default(), stop);
+        let evaluator = crate::query::Evaluator::new(&Limits::default(), Arc::default());
+        let informers = Informers::new(
+            api,
+            discovery,
+            Arc::default(),
+            evaluator,
+            settings,
+            &Limits::default(),
+            stop,
+        );
         let acquire =
             || informers.acquire(&testing::config_maps().into(), &"".into(), false).unwrap();
 
@@ -376,7 +384,8 @@ mod tests {
         testing::relist(cache, &[], 1);
         let mut client = testing::Client::fresh(cache, "");
         assert_eq!(client.read(), "snapshot:Initial synced@1");
-        let _trap = Dependency::new(cache.clone(), Arc::default(), bug.clone(), 0);
+        let owner = Owner { caller: 0, waker: bug.clone(), token: 0 };
+        let _trap = Dependency::new(cache.clone(), Arc::default(), owner);
 
         timeout(Duration::from_secs(300), bug.0.notified()).await.unwrap();
         assert_eq!(client.read(), "Detach(Aborted)");

@@ -13,10 +13,11 @@ use tracing::Instrument;
 
 use super::{Api, Discovery, budget::Budget, list::Lister, reflector::Reflector, watch::Watcher};
 use crate::{
-    cache::{Cache, SharedCache, StopReason, Summary},
+    cache::{Cache, Dispatcher, SharedCache, StopReason, Summary, Wake},
     error::{Error, Reason},
     metrics::Metrics,
     model::Resource,
+    query::Evaluator,
     quota::{Limit, Limits, limit},
 };
 
@@ -150,11 +151,12 @@ impl Informers {
         api: Arc<Api>,
         discovery: Discovery,
         metrics: Arc<Metrics>,
+        evaluator: Arc<Evaluator>,
         settings: Settings,
         limits: &Limits,
         stop: CancellationToken,
     ) -> Arc<Self> {
-        let budget = Budget::new(limit!(limits.cache_bytes, "bytes"));
+        let budget = Budget::new(limit!(limits.cache_bytes, "bytes"), evaluator);
         let lister = Lister::new(api.clone(), settings.max_concurrent_lists);
         let watcher = Watcher { api, timeout: settings.watch_timeout };
         Arc::new(Self {
@@ -246,6 +248,7 @@ impl Task {
             () = Reflector::new(&self.informers.upstream, &self.informer).run() => {}
             () = self.until_unused() => tracing::info!("stopping, as nothing needs it"),
             () = self.sweep_snapshots() => {}
+            () = self.dispatch_deferred() => {}
             () = self.informers.stop.cancelled() => {}
         }
         if self.informer.cache.lock().is_too_large() {
@@ -270,11 +273,29 @@ impl Task {
         }
     }
 
+    async fn dispatch_deferred(&self) {
+        let changed = Arc::new(Notify::new());
+        let mut dispatcher = Dispatcher::new(self.informer.cache.clone(), changed.clone());
+        loop {
+            match dispatcher.step() {
+                // The streams that this step woke run before the next wakes more.
+                true => tokio::task::yield_now().await,
+                false => changed.notified().await,
+            }
+        }
+    }
+
     async fn sweep_snapshots(&self) {
         loop {
             sleep(SWEEP_INTERVAL).await;
             self.informer.cache.lock().sweep_snapshots(SNAPSHOT_IDLE_SWEEPS);
         }
+    }
+}
+
+impl Wake for Notify {
+    fn wake(&self, _token: u32) {
+        self.notify_one();
     }
 }
 

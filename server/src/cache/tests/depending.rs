@@ -6,8 +6,8 @@ use super::ROOMY;
 use crate::cache::{testing::*, *};
 
 fn caught_up(cache: &SharedCache, labels: &str) -> Dependency {
-    let mut dependency =
-        Dependency::new(cache.clone(), selecting(labels).into(), Arc::new(Wakes::default()), 0);
+    let owner = Owner { caller: 0, waker: Arc::new(Wakes::default()), token: 0 };
+    let mut dependency = Dependency::new(cache.clone(), selecting(labels).into(), owner);
     assert_eq!(poll(&mut dependency, false), "catch-up");
     dependency
 }

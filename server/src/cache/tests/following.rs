@@ -81,7 +81,7 @@ fn an_unread_snapshot_is_given_up_and_frees_its_objects() {
     let objects: Vec<_> = (0..1000).map(|n| object(&format!("n/{n}"), 1, "")).collect();
     let cache = loaded(0, &objects, 1);
     let mut client = Client::fresh(&cache, "");
-    assert!(matches!(client.subscriber.step(), Step::Send(batch) if !batch.cursor.exact));
+    assert!(matches!(client.step(), Step::Send(batch) if !batch.cursor.exact));
     relist(&cache, &[], 2);
 
     cache.lock().sweep_snapshots(1);

@@ -1,5 +1,6 @@
 mod depending;
 mod following;
+mod isolating;
 mod model;
 mod resuming;
 

@@ -66,7 +66,7 @@ fn a_client_converges_and_never_goes_back() {
         let mut replicas = [0, 1].map(|_| (loaded(rng.usize(..20_000), &[], 0), 0));
         let (mut client, mut mirror) = (Client::fresh(&replicas[0].0, "x!=0"), Mirror::default());
         let mut cursor = Cursor::default();
-        let mut step = |client: &mut Client, cursor: &mut Cursor| match client.subscriber.step() {
+        let mut step = |client: &mut Client, cursor: &mut Cursor| match client.step() {
             Step::Send(batch) => {
                 batch.events.into_iter().for_each(|event| mirror.apply(event));
                 *cursor = batch.cursor;

@@ -17,7 +17,8 @@ pub(super) struct Inbox {
 impl Inbox {
     /// The ids so far, last first.
     pub fn take(&self) -> Vec<Id> {
-        std::mem::take(&mut *self.woken.lock()).into_iter().rev().collect()
+        let woken = std::mem::take(&mut *self.woken.lock());
+        woken.into_iter().rev().collect()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -62,6 +62,6 @@ impl ReferenceKey {
 
     /// About what its reference takes in memory, its parsed selectors included.
     pub(super) fn weight(&self) -> usize {
-        400 + 4 * self.size()
+        400 + 4 * self.observer.size() + 8 * self.query.len()
     }
 }

@@ -31,18 +31,24 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Call, HEARTBEAT};
+use super::{Call, HEARTBEAT, jobs::Job};
 use crate::error::Error;
 
 /// A client that takes this long to read a message is slow, and has its triggers merged.
 const SLOW_AFTER: Duration = Duration::from_millis(250);
-/// How long references are polled before requests and other streams get a turn.
-const TIME_SLICE: Duration = Duration::from_millis(2);
+
+enum Input {
+    Request(CheckedRequest),
+    RetryDue,
+    Attempts(Attempts),
+    GrantsChanged,
+}
 
 struct Tracker {
     call: Arc<Call>,
     requests: BoxStream<'static, Result<CheckedRequest, Error>>,
-    /// The lock is shared only with those who ask for the gateway's status.
+    /// The lock is shared with a worker thread while the tracker waits for that, and with those
+    /// who ask for the gateway's status.
     references: Arc<Mutex<References>>,
     attaching: Option<BoxFuture<'static, Attempts>>,
     grant_changes: Option<watch::Receiver<()>>,
@@ -86,10 +92,12 @@ impl Tracker {
     async fn next(&mut self) -> Result<Vec<TrackEvent>, Error> {
         loop {
             // Requests and changes are both handled before every message, so neither starves.
-            while !self.is_full() && self.take_input().now_or_never().transpose()?.is_some() {}
-            if !self.poll_references()? {
-                tokio::task::yield_now().await;
+            while !self.references.lock().outbox.is_full()
+                && let Some(input) = self.input().now_or_never()
+            {
+                self.handle(input?).await?;
             }
+            self.poll_references().await?;
             if let Some(events) = self.references.lock().outbox.take() {
                 return Ok(events);
             }
@@ -99,59 +107,69 @@ impl Tracker {
             }
             let expiry = self.references.lock().next_expiry().unwrap_or(heartbeat);
             if self.woken.is_empty() {
-                tokio::select! {
-                    taken = self.take_input() => taken?,
-                    () = inbox.arrival() => {}
-                    () = sleep_until(expiry.min(heartbeat)) => {}
-                }
+                let input = tokio::select! {
+                    input = self.input() => input?,
+                    () = inbox.arrival() => continue,
+                    () = sleep_until(expiry.min(heartbeat)) => continue,
+                };
+                self.handle(input).await?;
             }
         }
     }
 
-    fn is_full(&self) -> bool {
-        self.references.lock().outbox.is_full()
-    }
-
-    /// Waits for one input, and handles it. Cancel-safe.
-    async fn take_input(&mut self) -> Result<(), Error> {
+    /// Cancel-safe.
+    async fn input(&mut self) -> Result<Input, Error> {
         let (retry, discovery) = (self.references.lock().retry(), &self.call.gateway.discovery);
         let is_attaching = self.attaching.is_some();
         let attached = OptionFuture::from(self.attaching.as_mut());
         let grants_changed = OptionFuture::from(self.grant_changes.as_mut().map(|c| c.changed()));
-        tokio::select! {
-            Some(request) = self.requests.next() => self.references.lock().apply(request?),
-            () = retry.due(discovery), if !is_attaching => self.start_attaching(),
-            Some(attempts) = attached => self.finish_attaching(attempts)?,
-            Some(Ok(())) = grants_changed => self.references.lock().wake_all(),
+        Ok(tokio::select! {
+            Some(request) = self.requests.next() => Input::Request(request?),
+            () = retry.due(discovery), if !is_attaching => Input::RetryDue,
+            Some(attempts) = attached => Input::Attempts(attempts),
+            Some(Ok(())) = grants_changed => Input::GrantsChanged,
             else => std::future::pending().await,
+        })
+    }
+
+    /// Any input can concern all of the references, so each is handled on a worker thread.
+    async fn handle(&mut self, input: Input) -> Result<(), Error> {
+        match input {
+            Input::Request(request) => self.on_worker(|it| it.apply(request)).finished().await?,
+            Input::GrantsChanged => self.on_worker(|it| it.wake_all()).finished().await?,
+            Input::RetryDue => {
+                let detached = self.on_worker(References::take_detached).finished().await?;
+                self.attaching = Some(request::attach(self.call.clone(), detached).boxed());
+            }
+            Input::Attempts(attempts) => {
+                self.attaching = None;
+                self.on_worker(|it| it.finish_attaching(attempts)).finished().await??;
+            }
         }
         Ok(())
     }
 
-    fn start_attaching(&mut self) {
-        let detached = self.references.lock().take_detached();
-        self.attaching = Some(request::attach(self.call.clone(), detached).boxed());
-    }
-
-    fn finish_attaching(&mut self, attempts: Attempts) -> Result<(), Error> {
-        self.attaching = None;
-        self.references.lock().finish_attaching(attempts)
-    }
-
-    /// Expires leases and polls woken references until a message is full. Returns false if it used
-    /// up its time slice first.
-    fn poll_references(&mut self) -> Result<bool, Error> {
+    async fn poll_references(&mut self) -> Result<(), Error> {
         if self.woken.is_empty() {
             self.woken = self.inbox.take();
         }
-        let (mut references, deadline) = (self.references.lock(), Instant::now() + TIME_SLICE);
-        while !references.outbox.is_full() && Instant::now() < deadline {
-            if !references.expire_one() {
-                let Some(id) = self.woken.pop() else { break };
-                references.poll(id, self.merging)?;
-            }
+        if self.references.lock().is_quick(&self.woken) {
+            self.references.lock().poll_some(&mut self.woken, self.merging)?;
+            tokio::task::consume_budget().await;
+        } else {
+            let (mut ids, merge) = (std::mem::take(&mut self.woken), self.merging);
+            let poll = move |it: &mut References| it.poll_some(&mut ids, merge).map(|()| ids);
+            self.woken = self.on_worker(poll).finished().await??;
         }
         self.merging &= !self.woken.is_empty() || !self.inbox.is_empty();
-        Ok(Instant::now() < deadline)
+        Ok(())
+    }
+
+    fn on_worker<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut References) -> T + Send + 'static,
+    ) -> Job<T> {
+        let references = self.references.clone();
+        self.call.spawn(move || job(&mut references.lock()))
     }
 }

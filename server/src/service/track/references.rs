@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{runtime::Handle, time::Instant};
 
 use super::{
     Cause, ReferenceKey, TrackEvent,
@@ -16,12 +16,15 @@ use crate::{
     cache::{Condition, Dependency, Event, LastCondition, Seq, Signal, Update, Wake},
     error::Error,
     model::ResourceRef,
-    quota::{Permit, limit},
+    quota::{Permit, TIME_SLICE, limit},
     service::{
         Call, Gateway, Mode,
         attachment::{Attachment, ResolvedQuery, Retry},
     },
 };
+
+/// So few references are polled or dropped on the stream's own thread.
+const MAX_QUICK: usize = 16;
 
 #[derive(Default)]
 struct Reference {
@@ -155,7 +158,7 @@ impl References {
         reference.attached = attachment.map(|attachment| {
             let (cache, selection) =
                 (attachment.informer.cache().clone(), attachment.selection.clone());
-            (Dependency::new(cache, selection, self.inbox.clone(), id), attachment)
+            (Dependency::new(cache, selection, self.call.owner(self.inbox.clone(), id)), attachment)
         });
         if reference.attached.is_some() {
             self.detached.remove(&id);
@@ -207,8 +210,30 @@ impl References {
         self.table.next_expiry().map(|(at, _)| at)
     }
 
+    /// Whether polling these takes so little time that it needs no worker thread.
+    pub(super) fn is_quick(&mut self, ids: &[Id]) -> bool {
+        let has_expired = self.next_expiry().is_some_and(|at| at <= Instant::now());
+        let mut is_expensive = |id: &Id| {
+            let attached = self.table.get_mut(*id).and_then(|(_, it)| it.attached.as_ref());
+            attached.is_some_and(|(_, attachment)| attachment.selection.is_expensive())
+        };
+        ids.len() <= MAX_QUICK && !has_expired && !ids.iter().any(&mut is_expensive)
+    }
+
+    /// Expires leases and polls references, until a message is full or the time slice is over.
+    pub(super) fn poll_some(&mut self, ids: &mut Vec<Id>, merge: bool) -> Result<(), Error> {
+        let deadline = Instant::now() + TIME_SLICE;
+        while !self.outbox.is_full() && Instant::now() < deadline {
+            if !self.expire_one() {
+                let Some(id) = ids.pop() else { break };
+                self.poll(id, merge)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Removes one reference whose lease has run out. Returns whether there was one.
-    pub(super) fn expire_one(&mut self) -> bool {
+    fn expire_one(&mut self) -> bool {
         let expired = self.table.next_expiry().filter(|(at, _)| *at <= Instant::now());
         let Some((_, id)) = expired else { return false };
         // Changes from before the expiry still fire. An error here concerns the whole stream, so
@@ -222,7 +247,7 @@ impl References {
     }
 
     /// Turns what happened to a reference into events. With `merge`, only the newest change counts.
-    pub(super) fn poll(&mut self, id: Id, merge: bool) -> Result<(), Error> {
+    fn poll(&mut self, id: Id, merge: bool) -> Result<(), Error> {
         let Some((key, reference)) = self.table.get_mut(id) else { return Ok(()) };
         let Some((dependency, attachment)) = &mut reference.attached else { return Ok(()) };
         match attachment.grant() {
@@ -288,6 +313,17 @@ impl References {
     fn remove(&mut self, id: Id) -> Option<(ReferenceKey, Reference)> {
         self.detached.remove(&id);
         self.table.remove(id).inspect(|(key, _)| self.permit.shrink(key.weight()))
+    }
+}
+
+impl Drop for References {
+    fn drop(&mut self) {
+        // Each reference has to leave its cache's index, and there may be a great many.
+        if let Some(runtime) = Handle::try_current().ok().filter(|_| self.table.len() > MAX_QUICK) {
+            let table = std::mem::replace(&mut self.table, Table::new());
+            let permit = std::mem::replace(&mut self.permit, self.call.quota.permit());
+            runtime.spawn_blocking(move || drop((table, permit)));
+        }
     }
 }
 
