@@ -63,14 +63,10 @@ impl Authorizer {
         reuse: Reuse,
     ) -> Result<(&'a Access, Validity), Error> {
         alternatives.first().map_or(Ok(()), |access| self.check_shareable(access.group()))?;
-        // Start with the one that was allowed last time, since the wider ones were denied then.
-        let was_allowed =
-            |access: &Access| self.permissions.was_accepted(&fingerprint(&(user, access)));
-        let known = alternatives
-            .iter()
-            .find(|a| was_allowed(a) && a.prerequisite().is_none_or(|p| was_allowed(&p)));
+        let mut ordered = Vec::from_iter(alternatives);
+        ordered.sort_by_cached_key(|access| self.rank(user, access, reuse));
         let mut failure = None;
-        for access in known.into_iter().chain(alternatives.iter().filter(|a| Some(*a) != known)) {
+        for access in ordered {
             match self.review_with_prerequisite(user, access, reuse).await {
                 Ok(Some(validity)) => return Ok((access, validity)),
                 Ok(None) => {}
@@ -84,6 +80,19 @@ impl Authorizer {
                 format!("the user {user} may not {wanted}; bind them to a role that allows it");
             Error::new(Reason::Forbidden, message)
         }))
+    }
+
+    /// What was allowed last time is tried first. For a read, what was denied is tried last. Not so
+    /// for a stream, which should notice a new, wider permission: that needs only one grant.
+    fn rank(&self, user: &Arc<User>, access: &Access, reuse: Reuse) -> u8 {
+        let prerequisite = access.prerequisite();
+        let keys =
+            || std::iter::once(access).chain(&prerequisite).map(|it| fingerprint(&(user, it)));
+        match reuse {
+            _ if keys().all(|key| self.permissions.was_accepted(&key)) => 0,
+            Reuse::UntilExpiry if keys().any(|key| self.permissions.was_denied(&key)) => 2,
+            Reuse::UntilExpiry | Reuse::UntilRenewal => 1,
+        }
     }
 
     fn check_shareable(&self, group: &str) -> Result<(), Error> {

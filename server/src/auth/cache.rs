@@ -54,6 +54,15 @@ impl<V: Clone + Send + Sync + 'static> ReviewCache<V> {
         self.entries.peek(key).is_some_and(|entry| entry.accepted.is_some())
     }
 
+    /// Whether the last verdict for this key was a denial, within the recheck period.
+    pub fn was_denied(&self, key: &Hash) -> bool {
+        self.entries.peek(key).is_some_and(|entry| {
+            entry.accepted.is_none()
+                && entry.failure.is_none()
+                && entry.retry_at.elapsed() < self.recheck
+        })
+    }
+
     /// `Ok(None)` is a denial.
     pub async fn get<F>(
         &self,

@@ -1,6 +1,6 @@
-//! A positive review, kept current for as long as a stream relies on it.
+//! An allowed TokenReview or SubjectAccessReview, renewed for as long as a stream relies on it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -11,6 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::RETRY;
 use crate::error::Error;
+
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long the result of a review may be relied on.
 #[derive(Clone, Copy, Debug)]
@@ -29,8 +31,8 @@ impl Validity {
 #[derive(Clone)]
 pub(crate) enum GrantStatus {
     Allowed,
-    /// It ran out before the apiserver confirmed it, so no data may be sent for now. There is no
-    /// error while the first attempt is still under way.
+    /// It ran out before the apiserver confirmed it, so no data may be sent for now. It has no
+    /// error if no renewal has failed since then.
     Suspended(Option<Arc<Error>>),
     Revoked(Arc<Error>),
 }
@@ -49,7 +51,8 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    /// `review` is called for each renewal. `changes` is signalled whenever the status changes.
+    /// `review` is called for each renewal. `changes` is signalled after a review that revokes the
+    /// grant or ends past its expiry. The expiry itself is not: ask for the status before each send.
     pub(super) fn new<F: Future<Output = Result<Validity, Error>> + Send>(
         mut validity: Validity,
         review: impl Fn() -> F + Send + 'static,
@@ -59,7 +62,7 @@ impl Grant {
         let shared = state.clone();
         let renewal = tokio::spawn(async move {
             while !matches!(*shared.lock(), State::Revoked(_)) {
-                sleep_until(validity.renew_at.max(Instant::now() + RETRY / 10)).await;
+                sleep_until(validity.renew_at.max(Instant::now() + MIN_RENEWAL_INTERVAL)).await;
                 // Boxed, so that the task is small while it sleeps.
                 let reviewed = Box::pin(review()).await;
                 let mut state = shared.lock();

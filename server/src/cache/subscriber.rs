@@ -1,6 +1,10 @@
 //! The reading side of a cache. A new watch, a resumed one, a slow one and one that comes from
 //! another replica all go through the same states.
 //!
+//! A cursor is *exact* if the client holds just the objects that its digest names; inside a snapshot
+//! it does not. A *check* compares the cache with the apiserver. It lets the cache vouch for a
+//! version that its watch has not reached, which is then `now.version` but not yet its `position`.
+//!
 //! Each step plans under the cache's lock, copying only pointers, and then builds its batch without
 //! the lock. It never runs a filter or a projection, but asks its caller to.
 
@@ -20,8 +24,8 @@ use crate::{
 const ENTRIES_PER_STEP: Seq = 64;
 
 enum State {
-    /// Waiting for the informer to load, or to reach where the stream begins. Only a check that
-    /// began after the wait did can prove that a cursor is from another history.
+    /// Waiting for the informer to load, or to reach where the stream begins. A cursor is known to be
+    /// from another history only after a check that started during this wait.
     Seeking {
         first_useful_check: Option<u64>,
     },
@@ -33,16 +37,16 @@ enum State {
     /// Sending changes from the history.
     Following(Alignment),
     /// Sending a deletion for each remaining object of a kind that is no longer served.
-    Retiring {
+    DeletingAll {
         after: Option<Key>,
     },
-    Retired,
+    AllDeleted,
 }
 
 /// Where the client's cursor is, relative to the informer's watch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Alignment {
-    InStep,
+    CaughtUp,
     /// The cursor has a version that the watch has not reached, as after a change of replica.
     /// Changes up to that version must not be sent.
     ClientAhead,
@@ -54,8 +58,8 @@ enum Work {
     Replay(Seq, Vec<Arc<Entry>>),
     /// Send what the batch already has, if anything, and step again.
     Continue,
-    /// The same if the batch has something, and otherwise return this.
-    Stop(Step),
+    /// Send the batch, or return this step if it is empty.
+    SendOr(Step),
 }
 
 pub(crate) struct Subscriber {
@@ -116,11 +120,12 @@ impl Subscriber {
                 let (count, evaluation) = self.replay(&entries, evaluated, batch)?;
                 let slots = &mut self.cache.lock().slots;
                 slots.slot(self.slot).unread.start = first + count;
+                // The entries know only of the subscribers that the writer woke itself.
                 batch.fan_out += slots.deferred_with(self.slot).map_or(0, |it| it.fan_out);
                 evaluation
             }
             Work::Continue => None,
-            Work::Stop(step) => return Ok(Some(step)),
+            Work::SendOr(step) => return Ok(Some(step)),
         };
         Ok(evaluation.map(Step::Evaluate))
     }
@@ -143,8 +148,8 @@ impl Subscriber {
                 Some(entries) => Ok(Work::Replay(unread.start, entries)),
                 None => self.restart(cache, alignment, batch),
             },
-            State::Retiring { .. } => Ok(Work::Scan(cache.store.clone())),
-            State::Retired => Err(Detach::Unserved),
+            State::DeletingAll { .. } => Ok(Work::Scan(cache.store.clone())),
+            State::AllDeleted => Err(Detach::Unserved),
         }
     }
 
@@ -160,9 +165,9 @@ impl Subscriber {
         }
         let work = match cache.checkpoint().zip(cache.position.clone()) {
             Some((now, position)) => {
-                self.place(cache, now, &position, first_useful_check, batch)?
+                self.find_start(cache, now, &position, first_useful_check, batch)?
             }
-            None => Work::Stop(Step::Idle),
+            None => Work::SendOr(Step::Idle),
         };
         if let State::Seeking { .. } = self.state {
             let at_least = match &self.client.start {
@@ -179,7 +184,7 @@ impl Subscriber {
     }
 
     /// Finds where in a loaded cache the stream begins.
-    fn place(
+    fn find_start(
         &mut self,
         cache: &mut Cache,
         now: Checkpoint,
@@ -204,7 +209,7 @@ impl Subscriber {
             Start::AtLeast(version) if cache.is_in_future(&version, first_useful_check) => {
                 return Err(Detach::FutureVersion(version));
             }
-            Start::AtLeast(_) => Work::Stop(Step::Behind),
+            Start::AtLeast(_) => Work::SendOr(Step::Behind),
             Start::After(version) if *position < version => {
                 let checkpoint = Checkpoint { version, ..now };
                 self.resume(cache, Cursor { query, checkpoint, exact: false }, None)
@@ -221,9 +226,11 @@ impl Subscriber {
             Start::Cursor(reason) if *position < cursor.checkpoint.version => {
                 match (now.digest == cursor.checkpoint.digest, cursor.exact) {
                     (true, true) => self.resume(cache, cursor, None),
+                    // The client lacks some objects. They are sent under the version that it has.
                     (true, false) => self.snapshot(cache, cursor.checkpoint, reason, batch),
+                    // This replica is current, so the cursor is from before a restore.
                     (false, _) if checked => self.snapshot(cache, now, reason, batch),
-                    (false, _) => Work::Stop(Step::Behind),
+                    (false, _) => Work::SendOr(Step::Behind),
                 }
             }
             Start::Cursor(reason) => match cache.history.state_at(&cursor.checkpoint.version) {
@@ -240,7 +247,7 @@ impl Subscriber {
         let end = cache.history.end();
         cache.slots.slot(self.slot).unread = next.unwrap_or(end)..end;
         self.client.cursor = cursor;
-        self.state = State::Following(next.map_or(Alignment::ClientAhead, |_| Alignment::InStep));
+        self.state = State::Following(next.map_or(Alignment::ClientAhead, |_| Alignment::CaughtUp));
         Work::Continue
     }
 
@@ -266,6 +273,7 @@ impl Subscriber {
         cache.snapshots.open(self.slot, seq, &cache.store, cache.position());
         self.state = State::Snapshot { after: None, then: alignment(cache, &checkpoint.version) };
         self.client.cursor = Cursor { query: self.query, checkpoint, exact: false };
+        // Should the stream have to find its start again, it does so from its cursor.
         self.client.start = Start::Cursor(SnapshotReason::CursorUnusable);
         batch.push(Event::Snapshot(reason));
         cache.snapshots.read(self.slot).map_or(Work::Continue, Work::Scan)
@@ -280,7 +288,7 @@ impl Subscriber {
     ) -> Result<Work, Detach> {
         match (&self.client.start, cache.checkpoint()) {
             (Start::After(_), _) | (_, None) => Err(Detach::Expired),
-            (_, Some(now)) if alignment == Alignment::InStep || cache.is_closed() => {
+            (_, Some(now)) if alignment == Alignment::CaughtUp || cache.is_closed() => {
                 // Slow readers gather on one snapshot. If each took its own, they could go on
                 // pushing one another's out of the budget, and none would ever finish.
                 let shared = cache.snapshots.successor(self.slot);
@@ -298,18 +306,18 @@ impl Subscriber {
     /// With nothing to read, moves the cursor past the changes that did not match.
     fn idle(&mut self, cache: &Cache, was: Alignment, batch: &mut Batch) -> Result<Work, Detach> {
         let now = alignment(cache, &self.client.cursor.checkpoint.version);
-        if was == Alignment::InStep || now == Alignment::InStep {
+        if was == Alignment::CaughtUp || now == Alignment::CaughtUp {
             let version = cache.position.clone().unwrap_or_default();
             let checkpoint = Checkpoint { version, digest: cache.store.digest() };
             self.client.cursor = Cursor { query: self.query, checkpoint, exact: true };
-            self.state = State::Following(Alignment::InStep);
+            self.state = State::Following(Alignment::CaughtUp);
         }
         if let Some(error) = cache.unserved() {
             if let Start::After(_) = self.client.start {
                 return Err(Detach::Expired);
             }
             self.client.cursor.exact = false;
-            self.state = State::Retiring { after: None };
+            self.state = State::DeletingAll { after: None };
             self.client.announce(Some(Condition::Pending(error.clone())), batch);
             return Ok(Work::Continue);
         }
@@ -317,7 +325,7 @@ impl Subscriber {
         if self.client.stage != Stage::Synced {
             self.client.synced(batch);
         }
-        Ok(Work::Stop(Step::Idle))
+        Ok(Work::SendOr(Step::Idle))
     }
 
     /// Returns how many of the entries it dealt with, and what has to run before the next.
@@ -327,31 +335,33 @@ impl Subscriber {
         evaluated: &Evaluated,
         batch: &mut Batch,
     ) -> Result<(Seq, Option<Evaluation>), Detach> {
-        let by_version = matches!(self.client.start, Start::After(_));
+        let has_no_cursor = matches!(self.client.start, Start::After(_));
         let mut count = 0;
         for entry in entries {
-            if by_version && !entry.is_continuous_from(&self.client.cursor.checkpoint.version) {
+            if has_no_cursor && !entry.is_continuous_from(&self.client.cursor.checkpoint.version) {
                 return if batch.events.is_empty() {
                     Err(Detach::Expired)
                 } else {
                     Ok((count, None))
                 };
             }
-            let is_past = matches!(self.state, State::Following(Alignment::ClientAhead))
+            let client_has_seen = matches!(self.state, State::Following(Alignment::ClientAhead))
                 && entry.checkpoint.version <= self.client.cursor.checkpoint.version;
             let view = |input: ViewInput<'_>| evaluated.view(&self.selection, input);
             let Ok(event) = entry.change().map(|change| change.event(view)).transpose() else {
+                // A filter or a projection has yet to run on this entry.
                 let changes = entries[count as usize..].iter().filter_map(|entry| entry.change());
                 let inputs = changes.flat_map(Change::view_inputs).flatten();
                 return Ok((count, Some(Evaluation::new(&self.selection, inputs))));
             };
             match event {
+                // An entry without a change is the end of a relist.
                 None => self.client.announce(Some(Condition::Relisted), batch),
                 Some(None) => {}
-                Some(Some(_)) if is_past && by_version => {}
+                Some(Some(_)) if client_has_seen && has_no_cursor => {}
                 // The client has seen this change, unless etcd was restored and the version reused.
                 // Seeking again compares digests, which tells the two cases apart.
-                Some(Some(_)) if is_past => {
+                Some(Some(_)) if client_has_seen => {
                     self.state = SEEKING;
                     break;
                 }
@@ -363,8 +373,8 @@ impl Subscriber {
                 }
             }
             count += 1;
-            if !is_past {
-                self.state = State::Following(Alignment::InStep);
+            if !client_has_seen {
+                self.state = State::Following(Alignment::CaughtUp);
                 self.client.cursor.checkpoint = entry.checkpoint.clone();
                 self.client.cursor.exact = !matches!(entry.record, Record::Difference(_));
             }
@@ -383,13 +393,15 @@ impl Subscriber {
     ) -> Option<Evaluation> {
         let (after, event): (_, fn(_) -> _) = match &mut self.state {
             State::Snapshot { after, .. } => (after, Event::Added),
-            State::Retiring { after } => (after, |it| Event::Deleted(it, DeletionCause::Unserved)),
-            State::Seeking { .. } | State::Following(_) | State::Retired => return None,
+            State::DeletingAll { after } => {
+                (after, |it| Event::Deleted(it, DeletionCause::Unserved))
+            }
+            State::Seeking { .. } | State::Following(_) | State::AllDeleted => return None,
         };
         let scanned = store.scan(&self.selection, after, evaluated, |it| batch.try_push(event(it)));
         match (scanned, &self.state) {
             (Scanned::NotEvaluated(evaluation), _) => return Some(evaluation),
-            (Scanned::All, State::Retiring { .. }) => self.state = State::Retired,
+            (Scanned::All, State::DeletingAll { .. }) => self.state = State::AllDeleted,
             (Scanned::All, State::Snapshot { then, .. }) if !batch.is_full() => {
                 self.state = State::Following(*then);
                 self.finish_snapshot(batch);
@@ -415,7 +427,7 @@ fn next_entries(unread: &Range<Seq>) -> Range<Seq> {
 fn alignment(cache: &Cache, cursor: &ResourceVersion) -> Alignment {
     match cache.position.as_ref().is_some_and(|position| position < cursor) {
         true => Alignment::ClientAhead,
-        false => Alignment::InStep,
+        false => Alignment::CaughtUp,
     }
 }
 

@@ -124,14 +124,14 @@ impl TryFrom<TrackEvent> for pb::TrackEvent {
     fn try_from(event: TrackEvent) -> Result<Self, Ack> {
         let case = match event {
             TrackEvent::Ack(ack) => return Err(ack),
-            TrackEvent::Trigger(keys, subject, position) => Case::Trigger(pb::Trigger {
+            TrackEvent::Trigger(keys, change, position) => Case::Trigger(pb::Trigger {
                 observer: keys.first().and_then(observer),
-                cause: trigger_cause(subject.cause).into(),
+                cause: trigger_cause(change.cause).into(),
                 object: Some(pb::ObjectRef {
-                    api_version: subject.resource.api_version(),
-                    kind: subject.resource.kind.to_string(),
-                    namespace: subject.namespace,
-                    name: subject.name,
+                    api_version: change.resource.api_version(),
+                    kind: change.resource.kind.to_string(),
+                    namespace: change.namespace,
+                    name: change.name,
                 }),
                 resource_version: position.to_string(),
                 references: keys.iter().map(|key| key.query().into()).collect(),

@@ -1,10 +1,10 @@
-//! How a query gets an informer, keeps it and loses it. Watches, reads, registrars' entries and
-//! tracked references all go through this.
+//! How a query gets an informer, keeps it and loses it. Watches, reads, the entries of
+//! ReplaceWatches and the references of Track all go through this.
 //!
 //! ```text
 //! Query --resolve, authorize--> ResolvedQuery --acquire--> Attachment
 //!   ^  |                                                     |  |
-//!   +--+ Retry: the kind is not served, or a review failed   |  +-> a narrower informer
+//!   +--+ Retry: the kind is not served, or a review timed out|  +-> a narrower informer
 //!   +--------------------------------------------------------+ the kind or the grant is gone
 //! ```
 
@@ -64,16 +64,18 @@ impl<'a> Resolver<'a> {
 
     /// After a transient error, [`Resolver::retry`] says when to try again.
     pub async fn attach(&mut self, query: &Query) -> Result<Attachment, Error> {
-        if self.should_refresh(query) {
+        if self.claim_refresh(query) {
             self.discovered = self.call.gateway.discovery.fresh().await;
         }
-        let resource = self.discovered.find(&query.kind).map_or_else(|| self.explain(query), Ok)?;
+        let resource =
+            self.discovered.find(&query.kind).map_or_else(|| self.unknown_kind(query), Ok)?;
         self.authorize(query, resource).await?.attach(&self.call.gateway)
     }
 
-    /// For an acknowledgement, which cannot wait for a kind. `None` if it is too early to tell.
+    /// Resolves without waiting for the kind, so that a request can be acknowledged. `None` if the
+    /// kind is not served yet, or the apiserver could not say whether the caller is authorized.
     pub async fn try_resolve(&mut self, query: &Query) -> Result<Option<ResolvedQuery>, Error> {
-        if self.should_refresh(query) {
+        if self.claim_refresh(query) {
             self.discovered = self.call.gateway.discovery.recent().await;
         }
         let Some(resource) = self.discovered.find(&query.kind) else { return Ok(None) };
@@ -90,11 +92,11 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn should_refresh(&mut self, query: &Query) -> bool {
+    fn claim_refresh(&mut self, query: &Query) -> bool {
         self.discovered.find(&query.kind).is_none() && !std::mem::replace(&mut self.refreshed, true)
     }
 
-    fn explain(&mut self, Query { kind, .. }: &Query) -> Result<Arc<Resource>, Error> {
+    fn unknown_kind(&mut self, Query { kind, .. }: &Query) -> Result<Arc<Resource>, Error> {
         if let Some(error) = self.unknown.get(kind) {
             return Err(error.clone());
         }
@@ -124,6 +126,7 @@ impl<'a> Resolver<'a> {
         };
         if !unconfirmed.is_empty() {
             let schemas = &self.call.gateway.schemas;
+            // Only to reject the fields that the CRD does not declare selectable.
             query.select(&resource, &schemas.selectable_fields(&resource, &unconfirmed).await?)?;
         }
         Ok(ResolvedQuery { resource, selection, grant })
@@ -133,7 +136,7 @@ impl<'a> Resolver<'a> {
 impl ResolvedQuery {
     pub fn attach(self, gateway: &Gateway) -> Result<Attachment, Error> {
         let Self { resource, selection, grant } = self;
-        let informer = gateway.informers.acquire(&resource, &selection.namespace, false)?;
+        let informer = gateway.informers.acquire(&resource, &selection.namespace)?;
         Ok(Attachment { informer, selection, grant })
     }
 }
@@ -141,18 +144,18 @@ impl ResolvedQuery {
 impl Attachment {
     /// Data may be sent only while this is `Allowed`. After `Revoked`, start over: the caller may
     /// still have a narrower permission that covers the query.
-    pub fn grant(&self) -> GrantStatus {
+    pub fn grant_status(&self) -> GrantStatus {
         self.grant.as_ref().map_or(GrantStatus::Allowed, |grant| grant.status())
     }
 
-    /// Where to go from an informer that cannot serve the query. `None` means to start over.
-    pub fn after(&self, why: Detach, gateway: &Gateway) -> Result<Option<Self>, Error> {
+    /// Replaces an informer that cannot serve the query. `None` means to resolve the query again.
+    pub fn reattach(&self, why: Detach, gateway: &Gateway) -> Result<Option<Self>, Error> {
         let Self { informer, selection, grant } = self;
         Err(match why {
             Detach::Unserved => return Ok(None),
             Detach::Refused(_) if informer.is_cluster_wide() && !selection.namespace.is_empty() => {
                 let informer =
-                    gateway.informers.acquire(informer.resource(), &selection.namespace, true)?;
+                    gateway.informers.acquire_exactly(informer.resource(), &selection.namespace)?;
                 return Ok(Some(Self {
                     informer,
                     selection: selection.clone(),

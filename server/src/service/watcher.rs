@@ -172,7 +172,7 @@ impl Watcher {
                 (Start::Cursor(SnapshotReason::KindReturned), Stage::Waiting);
             self.wait_for_kind = true;
         }
-        match why.map(|why| attachment.after(why, &self.call.gateway)).transpose()?.flatten() {
+        match why.map(|why| attachment.reattach(why, &self.call.gateway)).transpose()?.flatten() {
             Some(attachment) => self.subscribe(attachment, client),
             None => {
                 self.publish(None);
@@ -206,7 +206,7 @@ impl Attached {
                 None => Evaluated::default(),
             };
             self.evaluating = None;
-            match self.attachment.grant() {
+            match self.attachment.grant_status() {
                 GrantStatus::Allowed => {}
                 GrantStatus::Revoked(_) => return Err(None),
                 GrantStatus::Suspended(error) => {

@@ -65,7 +65,7 @@ impl Budget {
 
 impl Share {
     /// Records the size of a list under way, and returns whether it fits.
-    pub fn list(&self, bytes: usize) -> bool {
+    pub fn set_listed(&self, bytes: usize) -> bool {
         let mut accounts = self.budget.accounts.lock();
         let own = accounts.update(self.key, |own| own.listed = bytes.saturating_sub(own.objects));
         let Usage { objects, listed, .. } = accounts.total;
@@ -74,7 +74,7 @@ impl Share {
     }
 
     /// Records the size of the cache, which includes a list that has just been taken in.
-    pub fn hold(&self, objects: usize, reclaimable: usize) -> Fit {
+    pub fn set_cached(&self, objects: usize, reclaimable: usize) -> Fit {
         let projections = self.budget.evaluator.cached_bytes();
         let mut accounts = self.budget.accounts.lock();
         accounts.update(self.key, |own| *own = Usage { objects, reclaimable, listed: 0, ..*own });
@@ -124,23 +124,23 @@ mod tests {
     fn a_first_list_evicts_nobody_even_if_the_others_grow_meanwhile() {
         let budget = budget();
         let loaded = budget.share();
-        assert_eq!([loaded.hold(64, 0), loaded.hold(64, 56)], [Fits, Reclaim(20)]);
+        assert_eq!([loaded.set_cached(64, 0), loaded.set_cached(64, 56)], [Fits, Reclaim(20)]);
         let new = budget.share();
-        assert_eq!([new.list(29), new.list(28)], [false, true]);
-        assert_eq!([loaded.hold(64, 8), loaded.hold(64, 9)], [Fits, Reclaim(1)]);
-        assert_eq!([loaded.hold(75, 0), new.hold(28, 0)], [Reclaim(3), TooLarge]);
-        assert_eq!(loaded.hold(75, 0), Reclaim(3));
+        assert_eq!([new.set_listed(29), new.set_listed(28)], [false, true]);
+        assert_eq!([loaded.set_cached(64, 8), loaded.set_cached(64, 9)], [Fits, Reclaim(1)]);
+        assert_eq!([loaded.set_cached(75, 0), new.set_cached(28, 0)], [Reclaim(3), TooLarge]);
+        assert_eq!(loaded.set_cached(75, 0), Reclaim(3));
         drop(new);
-        assert_eq!(loaded.hold(100, 0), Fits);
+        assert_eq!(loaded.set_cached(100, 0), Fits);
     }
 
     #[test]
     fn a_kind_that_keeps_growing_is_stopped_and_a_quiet_one_is_not() {
         let budget = budget();
         let growing = budget.share();
-        growing.hold(10, 0);
+        growing.set_cached(10, 0);
         let quiet = budget.share();
-        assert_eq!([quiet.hold(30, 0), growing.hold(71, 0)], [Fits, TooLarge]);
-        assert_eq!(quiet.hold(30, 0), Reclaim(1));
+        assert_eq!([quiet.set_cached(30, 0), growing.set_cached(71, 0)], [Fits, TooLarge]);
+        assert_eq!(quiet.set_cached(30, 0), Reclaim(1));
     }
 }

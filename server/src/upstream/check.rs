@@ -41,25 +41,33 @@ pub(super) struct Schedule {
     /// Holds for callers too.
     not_before: Instant,
     backoff: Backoff,
-    /// When the last check of a gap ended, and how long after that the next may start.
+    /// When the last check of a gap began, and how long after that the next may start.
     last_gap: Option<(Instant, Duration)>,
+    /// How long open watches have delivered nothing while a check waited for them. It adds up over
+    /// checks, because a broken watch cancels the check that runs beside it.
+    silence: Duration,
 }
 
 impl Schedule {
     pub fn new() -> Self {
-        Self { not_before: Instant::now(), backoff: Backoff::default(), last_gap: None }
+        Self {
+            not_before: Instant::now(),
+            backoff: Backoff::default(),
+            last_gap: None,
+            silence: Duration::ZERO,
+        }
     }
 
     fn due(&self, gap: Gap) -> Instant {
         let max = if gap.is_brief { MAX_INTERVAL_FOR_BRIEF_GAPS } else { MAX_INTERVAL };
-        let rested = self.last_gap.map_or(gap.until, |(ended, interval)| ended + interval.min(max));
+        let rested = self.last_gap.map_or(gap.until, |(began, interval)| began + interval.min(max));
         // Gaps that keep coming must not put the check off for ever.
         if rested > gap.until { rested } else { gap.until + REPEAT_WAIT }
     }
 
     /// The interval grows while gaps keep coming, and starts over after a calm spell.
     fn gap_checked(&mut self, now: Instant) {
-        let recent = self.last_gap.filter(|(ended, it)| now < *ended + *it + 3 * MAX_INTERVAL);
+        let recent = self.last_gap.filter(|(began, it)| now < *began + *it + 3 * MAX_INTERVAL);
         let interval = recent.map_or(MIN_INTERVAL, |(_, interval)| 2 * interval);
         self.last_gap = Some((now, interval.min(MAX_INTERVAL_FOR_BRIEF_GAPS)));
     }
@@ -69,7 +77,7 @@ pub(super) struct Checker<'a> {
     pub lister: &'a Lister,
     pub informer: &'a Informer,
     pub continuity: &'a Mutex<Continuity>,
-    pub gap_opened: &'a Notify,
+    pub continuity_changed: &'a Notify,
 }
 
 impl Checker<'_> {
@@ -80,7 +88,12 @@ impl Checker<'_> {
             let is_for_gap = self.wait_until_due(schedule).await;
             let started = Instant::now();
             schedule.not_before = started + MIN_INTERVAL;
-            let pause = match self.check(is_for_gap).await {
+            if is_for_gap {
+                schedule.gap_checked(started);
+            }
+            let checked = self.check(is_for_gap, &mut schedule.silence).await;
+            schedule.silence = Duration::ZERO;
+            let pause = match checked {
                 Err(Failure::OutOfStep) if is_for_gap => return Err(Failure::OutOfStep),
                 Err(failure) => {
                     tracing::warn!(error = %failure, "cannot check the cache against the apiserver");
@@ -93,9 +106,6 @@ impl Checker<'_> {
                 }
             };
             schedule.not_before = schedule.not_before.max(Instant::now() + pause);
-            if is_for_gap {
-                schedule.gap_checked(Instant::now());
-            }
         }
     }
 
@@ -108,32 +118,36 @@ impl Checker<'_> {
             }
             tokio::select! {
                 Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
-                () = self.gap_opened.notified() => {}
+                () = self.continuity_changed.notified() => {}
                 () = self.informer.check_wanted.notified() => return false,
             }
         }
     }
 
-    async fn check(&self, is_for_gap: bool) -> Result<(), Failure> {
+    async fn check(&self, is_for_gap: bool, silence: &mut Duration) -> Result<(), Failure> {
         let Informer { cache, scope, .. } = self.informer;
         let honours_versions = self.continuity.lock().honours_versions();
         let (started, check) = (Instant::now(), cache.lock().begin_check());
-        if !is_for_gap && honours_versions {
-            let current = self.lister.probe(scope).await?;
-            if !cache.lock().probed(&check, current) {
-                return Ok(());
+        if !is_for_gap {
+            match self.lister.probe(scope).await {
+                Ok(now) if now.is_numeric() && !cache.lock().probed(&check, now.clone()) => {
+                    return Ok(());
+                }
+                Err(failure) if honours_versions => return Err(failure),
+                // An aggregated server may take no field selector, or have versions without an order.
+                Ok(_) | Err(_) => {}
             }
         }
         let mut comparison = cache.lock().begin_comparison();
         let add = |object| comparison.add(&object).then_some(()).ok_or(Failure::OutOfStep);
-        let version = self.lister.list_for_check(scope, add).await?;
+        let version = self.lister.list_for_check(scope, !honours_versions, add).await?;
         let timeout = if is_for_gap && honours_versions { LAG_TIMEOUT } else { SHORT_LAG_TIMEOUT };
-        self.wait_for_agreement(comparison, &version, timeout).await?;
+        self.wait_for_agreement(comparison, &version, timeout, silence).await?;
         let mut continuity = self.continuity.lock();
         continuity.checked(started);
         let mut cache = cache.lock();
         cache.confirm(&check, version);
-        if is_for_gap || continuity.is_credible() {
+        if is_for_gap || continuity.is_trusted() {
             cache.recover();
         }
         Ok(())
@@ -144,21 +158,21 @@ impl Checker<'_> {
         mut comparison: Comparison,
         version: &ResourceVersion,
         timeout: Duration,
+        silence: &mut Duration,
     ) -> Result<(), Failure> {
         let (listed_at, mut reached) = (Instant::now(), None);
-        let mut silence = Duration::ZERO;
         loop {
             let store = self.informer.cache.lock().store().clone();
             let position = self.informer.cache.lock().position();
             match comparison.judge(version, &store, &position) {
                 Verdict::Agrees => return Ok(()),
-                Verdict::Lagging if silence < timeout => {}
+                Verdict::Lagging if *silence < timeout => {}
                 Verdict::Lagging | Verdict::Diverged => return Err(Failure::OutOfStep),
             }
             if reached.replace(position.clone()).is_some_and(|before| before < position) {
-                silence = Duration::ZERO;
+                *silence = Duration::ZERO;
             } else if self.continuity.lock().is_open() {
-                silence += LAG_POLL;
+                *silence += LAG_POLL;
             } else if listed_at.elapsed() > SHORT_LAG_TIMEOUT {
                 self.report_unless_watching(&Failure::Timeout);
             }
@@ -166,10 +180,11 @@ impl Checker<'_> {
         }
     }
 
-    /// While a watch has no headers, only checks can tell whether the cache is live.
+    /// Only checks can tell whether the cache is live while a watch has no headers, or after a gap
+    /// in the watches of a server that ignores versions.
     fn report_unless_watching(&self, failure: &Failure) {
         let continuity = self.continuity.lock();
-        if !continuity.is_open() && continuity.gap().is_some() {
+        if !continuity.is_trusted() || (!continuity.is_open() && continuity.gap().is_some()) {
             self.informer.cache.lock().report(failure.clone().into());
         }
     }

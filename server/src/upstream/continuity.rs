@@ -65,7 +65,7 @@ impl Continuity {
 
     /// Whether subscribers may be told that the cache is live again. A restore is too rare to wait
     /// for a check, but a server that ignores versions loses changes in any gap.
-    pub fn is_credible(&self) -> bool {
+    pub fn is_trusted(&self) -> bool {
         self.honours_versions || self.gap.is_none()
     }
 
@@ -104,7 +104,7 @@ impl Continuity {
         }
     }
 
-    /// Learns from an event, and returns whether it is news to the store.
+    /// Learns from an event, and returns whether it is new to the store.
     pub fn observe(&mut self, event: &WatchEvent, store: &Store) -> bool {
         match event {
             WatchEvent::Added(object) => {
@@ -181,7 +181,7 @@ mod tests {
             continuity.interrupted();
             continuity.opened(now + Duration::from_secs(seconds));
             assert_eq!(continuity.gap().map(|gap| gap.is_brief), is_brief);
-            assert_eq!(continuity.is_credible(), !is_aggregated);
+            assert_eq!(continuity.is_trusted(), !is_aggregated);
         }
     }
 
@@ -211,6 +211,6 @@ mod tests {
         let (mut continuity, held) = (watching(false), store(&[object("n/a", 1, "")]));
         let again = WatchEvent::Added(Arc::into_inner(object("n/a", 1, "")).unwrap());
         assert!(!continuity.observe(&again, &held));
-        assert!(!continuity.is_credible());
+        assert!(!continuity.is_trusted());
     }
 }

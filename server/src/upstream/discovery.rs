@@ -31,7 +31,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// The apiserver lists a CRD's verbs in this order. Aggregated servers sort theirs.
 const CRD_VERBS: [&str; 6] = ["delete", "deletecollection", "get", "list", "patch", "create"];
 /// An older result is still used, but refreshed, so that a new preferred version is noticed.
-const REFRESH_AGE: Duration = Duration::from_secs(30);
+const REFRESH_AGE: Duration = Duration::from_secs(300);
 
 /// The outcome of the latest attempt at discovery.
 #[derive(Clone)]
@@ -124,7 +124,7 @@ impl Discovery {
         if is_recent || latest.failure.is_some() { latest } else { self.fresh().await }
     }
 
-    /// Polls until the result differs from `known`: often at first and after any change to a CRD,
+    /// Polls until the result differs from `known`: often at first and after a change to a CRD,
     /// and then ever more rarely.
     pub async fn change_from(&self, known: &DiscoveryResult) -> DiscoveryResult {
         let (mut latest, mut crd_changed_at) = (self.latest(), self.crd_changed_at.subscribe());

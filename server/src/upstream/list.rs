@@ -102,18 +102,20 @@ impl Lister {
 
     /// Like [`Lister::list`], for the metadata that a cache is checked against. Checks of all kinds
     /// together have one request open, for about half of the time at most, and pause for a 429.
+    /// An aggregated server has no watch cache to answer from, so it gets as long as for any list.
     pub async fn list_for_check(
         &self,
         scope: &Scope,
+        is_aggregated: bool,
         mut visit: impl Visit,
     ) -> Result<ResourceVersion, Failure> {
+        let head_timeout = if is_aggregated { HEAD_TIMEOUT } else { CHECK_HEAD_TIMEOUT };
         let mut token = String::new();
         loop {
             let mut next_check = self.next_check.lock().await;
             sleep_until(*next_check).await;
             let started = Instant::now();
-            let page =
-                self.page(scope, Content::Metadata, &token, CHECK_HEAD_TIMEOUT, &mut visit).await;
+            let page = self.page(scope, Content::Metadata, &token, head_timeout, &mut visit).await;
             let retry_after = page.as_ref().err().and_then(Failure::retry_after);
             *next_check =
                 Instant::now() + retry_after.unwrap_or(started.elapsed().min(MAX_CHECK_PAUSE));

@@ -51,9 +51,9 @@ pub(super) struct Reflector<'a> {
     content: Content,
     share: Share,
     relists: Counter,
-    /// Shared with the checker, on the same task. Lock it before the cache.
+    /// Whether the watches may have missed events. It is shared with the checker, on the same task.
     continuity: Mutex<Continuity>,
-    gap_opened: Notify,
+    continuity_changed: Notify,
 }
 
 impl<'a> Reflector<'a> {
@@ -66,11 +66,11 @@ impl<'a> Reflector<'a> {
             share: upstream.budget.share(),
             relists: upstream.metrics.relists(&resource.to_string()),
             continuity: Continuity::new(upstream.discovery.is_aggregated(resource)).into(),
-            gap_opened: Notify::new(),
+            continuity_changed: Notify::new(),
         }
     }
 
-    /// Returns only when the kind is no longer served, or does not fit the cache.
+    /// Returns only when the kind is no longer served or does not fit the cache, or after a panic.
     pub async fn run(self) {
         let (mut retries, mut schedule) = (Retries::default(), Schedule::new());
         let mut state = State::Listing(Method::WatchList);
@@ -82,7 +82,7 @@ impl<'a> Reflector<'a> {
                 State::Failed(failure, next) => self.back_off(failure, next, &mut retries).await,
                 State::Stopped(reason) => return self.informer.cache.lock().close(reason),
             };
-            self.share.list(0);
+            self.share.set_listed(0);
         }
     }
 
@@ -91,6 +91,7 @@ impl<'a> Reflector<'a> {
         let cache = &self.informer.cache;
         let (check, is_relist, known) = {
             let mut cache = cache.lock();
+            // A list also serves those who wait for a check.
             (cache.begin_check(), cache.is_loaded(), cache.store().clone())
         };
         let mut staged = Store::default();
@@ -98,18 +99,19 @@ impl<'a> Reflector<'a> {
             // Keeping the old copy of what did not change spares a relist most of its memory.
             let same = known.get(object.key()).filter(|old| old.digest() == object.digest());
             staged.insert(same.cloned().unwrap_or_else(|| Arc::new(object)));
-            self.share.list(staged.bytes()).then_some(()).ok_or(Failure::OverBudget)
+            self.share.set_listed(staged.bytes()).then_some(()).ok_or(Failure::OverBudget)
         };
         let list = self.report_if_slow(self.list(method, stage));
         let (version, mut watch) = match tokio::try_join!(list, self.stop_if_replaced()) {
             Ok((listed, ())) => listed,
             Err(state) => return state,
         };
-        // Permission to list is not permission to watch, so nothing is served before both are known.
+        // Permission to list is not permission to watch, so wait a moment for a 403 before serving.
         let listed_at = Instant::now();
         let failure = timeout(HARMLESS_GAP, watch.opened()).await.ok().and_then(Result::err);
         if let Some(forbidden) = failure.clone().filter(|failure| failure.code() == Some(403)) {
-            return State::Failed(forbidden, Next::List(method));
+            *self.informer.answered_at.lock() = Some(listed_at);
+            return State::Failed(forbidden, Next::List(Method::PagesIfWatchable));
         }
         tracing::info!(objects = staged.len(), %version, "listed");
         retries.listed();
@@ -137,10 +139,17 @@ impl<'a> Reflector<'a> {
         mut visit: impl Visit,
     ) -> Result<(ResourceVersion, Watch), State> {
         let (Upstream { lister, watcher, .. }, scope) = (self.upstream, &self.informer.scope);
+        if method == Method::PagesIfWatchable {
+            let mut trial = watcher.resume(scope, Content::Metadata, &ResourceVersion::new("0"));
+            if let Ok(Err(failure)) = timeout(HARMLESS_GAP, trial.opened()).await {
+                return Err(State::Failed(failure, Next::List(method)));
+            }
+        }
         let can_stream = method == Method::WatchList && self.continuity.lock().honours_versions();
         if can_stream && let Some(mut watch) = watcher.watch_list(scope, self.content) {
             match lister.stream(scope, &mut watch, &mut visit).await {
                 Ok(Some(version)) => return Ok((version, watch)),
+                // Too many other kinds are being streamed, so this one goes in pages.
                 Ok(None) => {}
                 Err(failure) => {
                     tracing::debug!(error = %failure, "the watch-list failed");
@@ -180,8 +189,9 @@ impl<'a> Reflector<'a> {
     }
 
     async fn watch(&self, first: Watch, retries: &mut Retries, schedule: &mut Schedule) -> State {
-        let Self { upstream, informer, continuity, gap_opened, .. } = self;
-        let checker = Checker { lister: &upstream.lister, informer, continuity, gap_opened };
+        let Self { upstream, informer, continuity, continuity_changed, .. } = self;
+        let checker =
+            Checker { lister: &upstream.lister, informer, continuity, continuity_changed };
         let Err(failure) = tokio::select! {
             ended = self.follow(first, retries) => ended,
             ended = checker.run(schedule) => ended,
@@ -197,9 +207,9 @@ impl<'a> Reflector<'a> {
         loop {
             let opened_at = self.open(&mut watch).await?;
             let ended = self.receive(&mut watch).await;
-            retries.watched(opened_at.elapsed(), ended.is_ok() && watch.has_expired());
+            retries.watched(opened_at.elapsed(), ended.is_ok() && watch.reached_timeout());
             ended?;
-            match watch.has_expired() {
+            match watch.reached_timeout() {
                 true => self.continuity.lock().reached_timeout(Instant::now()),
                 false if opened_at.elapsed() < MIN_WATCH => return Err(Failure::EndedEarly),
                 false => self.continuity.lock().interrupted(),
@@ -222,12 +232,12 @@ impl<'a> Reflector<'a> {
                 Ok(opened) => break opened?,
                 Err(_) => self.continuity.lock().still_opening(Instant::now()),
             }
-            self.gap_opened.notify_one();
+            self.continuity_changed.notify_one();
             wait = OPENING_CHECK_INTERVAL;
         };
         *self.informer.answered_at.lock() = Some(opened_at);
         self.continuity.lock().opened(opened_at);
-        self.gap_opened.notify_one();
+        self.continuity_changed.notify_one();
         Ok(opened_at)
     }
 
@@ -236,7 +246,7 @@ impl<'a> Reflector<'a> {
         if let Ok(ended) = timeout(FIRST_EVENT_WAIT, self.apply_events(watch)).await {
             return ended;
         }
-        if self.continuity.lock().is_credible() {
+        if self.continuity.lock().is_trusted() {
             self.informer.cache.lock().recover();
         }
         self.apply_events(watch).await
@@ -253,12 +263,12 @@ impl<'a> Reflector<'a> {
 
     fn apply(&self, event: WatchEvent) {
         let (mut continuity, mut cache) = (self.continuity.lock(), self.informer.cache.lock());
-        let is_news = continuity.observe(&event, cache.store());
-        if !continuity.is_credible() {
-            self.gap_opened.notify_one();
+        let is_new = continuity.observe(&event, cache.store());
+        if !continuity.is_trusted() {
+            self.continuity_changed.notify_one();
         }
         match event {
-            _ if !is_news => {}
+            _ if !is_new => {}
             WatchEvent::Added(object) | WatchEvent::Modified(object) => cache.apply(object.into()),
             WatchEvent::Deleted(object) => cache.delete(object.into()),
             WatchEvent::Bookmark(at) | WatchEvent::InitialEventsEnd(at) => cache.bookmark(at),
@@ -294,11 +304,11 @@ impl<'a> Reflector<'a> {
 
     fn fit_budget(&self) -> Result<(), Failure> {
         let mut cache = self.informer.cache.lock();
-        match self.share.hold(cache.store().bytes(), cache.reclaimable_bytes()) {
+        match self.share.set_cached(cache.store().bytes(), cache.reclaimable_bytes()) {
             Fit::Fits => {}
             Fit::Reclaim(bytes) => {
                 cache.reclaim(bytes);
-                self.share.hold(cache.store().bytes(), cache.reclaimable_bytes());
+                self.share.set_cached(cache.store().bytes(), cache.reclaimable_bytes());
             }
             Fit::TooLarge => return Err(Failure::OverBudget),
         }
@@ -376,8 +386,7 @@ mod tests {
             &Limits::default(),
             stop,
         );
-        let acquire =
-            || informers.acquire(&testing::config_maps().into(), &"".into(), false).unwrap();
+        let acquire = || informers.acquire(&testing::config_maps().into(), &"".into()).unwrap();
 
         let (informer, bug) = (acquire(), Arc::new(Bug::default()));
         let cache = informer.cache();

@@ -168,23 +168,31 @@ impl Informers {
         })
     }
 
-    /// An informer that covers the namespace. It is cluster-wide, unless one for just that
-    /// namespace is already working or the caller was `refused` a cluster-wide one.
+    /// An informer for the whole cluster, unless one for just that namespace is already working.
     pub fn acquire(
         self: &Arc<Self>,
         resource: &Arc<Resource>,
         namespace: &SmolStr,
-        refused: bool,
     ) -> Result<InformerHandle, Error> {
-        let mut running = self.running.lock();
         let mut scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
         let works = |informer: &Arc<Informer>| {
             let cache = informer.cache.lock();
             cache.refusal().is_none() && !cache.is_closed()
         };
-        if !refused && !running.get(&scope).is_some_and(works) {
+        if !self.running.lock().get(&scope).is_some_and(works) {
             scope.namespace = SmolStr::default();
         }
+        self.acquire_exactly(&scope.resource, &scope.namespace)
+    }
+
+    /// An informer for just that namespace, or with an empty one for the whole cluster.
+    pub fn acquire_exactly(
+        self: &Arc<Self>,
+        resource: &Arc<Resource>,
+        namespace: &SmolStr,
+    ) -> Result<InformerHandle, Error> {
+        let mut running = self.running.lock();
+        let scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
         let answers = |informer: &&Arc<Informer>| {
             let cache = informer.cache.lock();
             !cache.is_closed() || cache.is_too_large()
@@ -257,10 +265,11 @@ impl Task {
     }
 
     async fn until_unused(&self) {
-        let Informer { users, cache, .. } = &*self.informer;
+        let Informer { users, cache, answered_at, .. } = &*self.informer;
         let mut changes = users.subscribe();
         while changes.wait_for(|users| *users == 0).await.is_ok() {
-            let refused = cache.lock().refusal().is_some();
+            // One that was allowed to list stays, so that the next caller does not have it list again.
+            let refused = cache.lock().refusal().is_some() && answered_at.lock().is_none();
             let max_linger = if refused { REFUSED_LINGER } else { Duration::MAX };
             let linger = self.informers.settings.linger.min(max_linger);
             if timeout(linger, changes.changed()).await.is_err() {

@@ -19,6 +19,8 @@ pub(super) enum Method {
     /// Where the watches are long enough and a permit is free, and otherwise in pages.
     WatchList,
     Pages,
+    /// In pages, but only once a watch is allowed. The last list was wasted because it was not.
+    PagesIfWatchable,
 }
 
 /// What to do after backing off.

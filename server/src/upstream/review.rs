@@ -30,6 +30,7 @@ const BAD_TOKEN_BURST: Duration = Duration::from_secs(5);
 const DELAY_AFTER_DENIAL: Duration = Duration::from_millis(30);
 const MIN_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_FAILING_TOKENS: usize = 1 << 14;
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The reviews that authentication and authorization rest on. An error is no verdict.
@@ -51,6 +52,7 @@ pub(crate) struct ApiReviewer {
     audiences: Vec<String>,
     bad_token_rate: Limit,
     limiter: FairLimiter<Queue>,
+    failing_tokens: quick_cache::sync::Cache<blake3::Hash, ()>,
     state: Mutex<State>,
 }
 
@@ -58,6 +60,8 @@ pub(crate) struct ApiReviewer {
 enum Queue {
     NewTokens,
     KnownTokens,
+    /// Those whose last review got no verdict. A hanging webhook holds up only these.
+    FailingTokens,
     User(Option<String>),
 }
 
@@ -81,10 +85,21 @@ impl Reviewer for ApiReviewer {
 
     fn review_token<'a>(&'a self, token: &'a str, is_new: bool) -> Verdict<'a, Option<UserInfo>> {
         let review = async move {
-            let seat =
-                self.seat(if is_new { Queue::NewTokens } else { Queue::KnownTokens }).await?;
+            let hash = blake3::hash(token.as_bytes());
+            let queue = match (self.failing_tokens.contains_key(&hash), is_new) {
+                (true, _) => Queue::FailingTokens,
+                (false, true) => Queue::NewTokens,
+                (false, false) => Queue::KnownTokens,
+            };
+            let seat = self.seat(queue).await?;
             is_new.then(|| self.admit_new_token()).transpose()?;
             let user = self.user_of(token).await;
+            match user {
+                Err(Failure::Timeout | Failure::NoVerdict(_)) => {
+                    self.failing_tokens.insert(hash, ())
+                }
+                _ => drop(self.failing_tokens.remove(&hash)),
+            }
             if is_new && matches!(user, Ok(None) | Err(Failure::NoVerdict(_) | Failure::NotReady)) {
                 let cost = Duration::from_secs(1).div_f64(self.bad_token_rate.max.max(1) as f64);
                 let drain_at = &mut self.state.lock().bad_tokens_drain_at;
@@ -121,7 +136,8 @@ impl ApiReviewer {
     ) -> Self {
         let bad_token_rate = limit!(limits.bad_tokens_per_second, "per second");
         let (limiter, state) = (FairLimiter::new(), Mutex::default());
-        Self { api, metrics, audiences, bad_token_rate, limiter, state }
+        let failing_tokens = quick_cache::sync::Cache::new(MAX_FAILING_TOKENS);
+        Self { api, metrics, audiences, bad_token_rate, limiter, failing_tokens, state }
     }
 
     #[allow(

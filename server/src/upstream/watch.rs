@@ -70,12 +70,15 @@ impl Watcher {
             [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &text)];
         let url = scope.url(&[&common, start].concat());
         let request = async move {
-            let expires = Instant::now() + timeout;
+            let ends_after = Instant::now() + timeout;
             let request = Request::get(url).header(ACCEPT, content.accept_for_watch());
             // Some proxies hold the headers until the first event, or until the watch ends.
             let response = api.open(request.body(Body::empty()), timeout + GRACE).await?;
             let (body, now) = (response.into_body(), Instant::now());
-            Ok(Stream { api, body, opened_at: now, last_heard: now, expires })
+            // The apiserver counts from when the request reached it, which may be as late as now.
+            // Without pings, waiting that much longer would delay noticing a dead connection.
+            let ends_by = if api.uses_http2() { now + timeout } else { ends_after };
+            Ok(Stream { api, body, opened_at: now, last_heard: now, ends_after, ends_by })
         };
         let decoder = Decoder::new(scope.resource.clone(), content);
         Watch { response: Response::Awaited(Box::pin(request)), decoder }
@@ -108,7 +111,9 @@ struct Stream {
     body: Body,
     opened_at: Instant,
     last_heard: Instant,
-    expires: Instant,
+    /// The earliest and the latest that its timeout can end it.
+    ends_after: Instant,
+    ends_by: Instant,
 }
 
 impl Watch {
@@ -125,7 +130,7 @@ impl Watch {
             if let Some(event) = self.decoder.next() {
                 return event.map(Some);
             }
-            let deadline = stream.expires.max(stream.last_heard) + GRACE;
+            let deadline = stream.ends_by.max(stream.last_heard) + GRACE;
             let piece = stream.api.read(&mut stream.body, deadline).await?;
             stream.last_heard = Instant::now();
             match piece {
@@ -139,9 +144,9 @@ impl Watch {
     }
 
     /// Whether it has lasted as long as it was asked to.
-    pub fn has_expired(&self) -> bool {
+    pub fn reached_timeout(&self) -> bool {
         let soon = Instant::now() + Duration::from_millis(100);
-        matches!(&self.response, Response::Open(stream) if soon >= stream.expires)
+        matches!(&self.response, Response::Open(stream) if soon >= stream.ends_after)
     }
 }
 

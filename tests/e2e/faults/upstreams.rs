@@ -54,6 +54,14 @@ async fn a_server_that_ignores_resource_versions_loses_no_deletion() {
     kind.delete("gone").await;
     link.set(Flow::Pass);
     watch.expect(&["inferred gone", "live RELISTED"]).await;
+
+    // A version that the server has not reached costs a probe, and no check.
+    let lists = proxy.requests("mice?limit").len();
+    let request =
+        pb::ListRequest { query: Some(kind.wire()), min_resource_version: "9".repeat(15) };
+    let refused = gateway.stub().list(request).await.unwrap().into_inner().message().await;
+    assert_eq!(reason(&refused.unwrap_err()), "Unavailable NOT_CAUGHT_UP");
+    assert_eq!(proxy.requests("mice?limit").len(), lists);
 }
 
 #[tokio::test]
@@ -94,4 +102,17 @@ async fn the_metadata_of_a_list_equals_that_of_the_whole_objects() {
         while soon(stream.message()).await.unwrap().is_some() {}
     }
     assert_eq!(gateway.logged("cannot check"), [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_gateway_that_may_list_but_not_watch_lists_once_for_all_callers() {
+    let (proxy, kind) = (Proxy::to(Cluster::shared()).await, Kind::installed(&api()).await);
+    proxy.set(|uri| if uri.contains("mice?watch") { Action::Fail(403) } else { Action::Forward });
+    let gateway = Gateway::start_with(&proxy.kubeconfig, &[]).await;
+    let status = gateway.watch_error(watching(kind.wire())).await;
+    assert_eq!(reason(&status), "PermissionDenied GATEWAY_FORBIDDEN");
+    // The retries back off, so the seventh comes after an informer that is refused at once has gone.
+    eventually(async || proxy.requests("mice?watch").len() >= 7).await;
+    gateway.watch_error(watching(kind.wire())).await;
+    assert_eq!(proxy.requests("mice?limit").len(), 1);
 }

@@ -153,7 +153,7 @@ impl Tracker {
         if self.woken.is_empty() {
             self.woken = self.inbox.take();
         }
-        if self.references.lock().is_quick(&self.woken) {
+        if self.references.lock().can_poll_inline(&self.woken) {
             self.references.lock().poll_some(&mut self.woken, self.merging)?;
             tokio::task::consume_budget().await;
         } else {

@@ -19,14 +19,14 @@ const MAX_REFERENCES: usize = 16;
 pub(crate) enum TrackEvent {
     Ack(Ack),
     /// For one observer: the references that matched, and the version that the cache had reached.
-    Trigger(Vec<Key>, Subject, ResourceVersion),
+    Trigger(Vec<Key>, ObjectChange, ResourceVersion),
     Expired(Key),
     Condition(Key, Condition, ResourceVersion),
 }
 
 /// What happened to which object.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Subject {
+pub(crate) struct ObjectChange {
     pub cause: Cause,
     pub resource: Arc<Resource>,
     pub namespace: String,
@@ -35,6 +35,7 @@ pub(crate) struct Subject {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Cause {
+    /// Changes may have been missed, as the reference is new or its client slow.
     CatchUp,
     Added,
     Modified,
@@ -46,8 +47,8 @@ impl TrackEvent {
     pub fn size(&self) -> usize {
         128 + match self {
             Self::Ack(ack) => ack.size(),
-            Self::Trigger(keys, subject, _) => {
-                keys.iter().map(Key::size).sum::<usize>() + subject.name.len()
+            Self::Trigger(keys, change, _) => {
+                keys.iter().map(Key::size).sum::<usize>() + change.name.len()
             }
             Self::Expired(key)
             | Self::Condition(key, Condition::Loaded | Condition::Relisted, _) => key.size(),
@@ -62,7 +63,7 @@ pub(super) struct Outbox {
     bytes: usize,
     /// The index in `events` of each change's trigger, so that an observer gets one trigger for a
     /// change that matches several of its references.
-    triggers: HashMap<(Arc<Observer>, Subject, Seq), usize>,
+    triggers: HashMap<(Arc<Observer>, ObjectChange, Seq), usize>,
 }
 
 impl Outbox {
@@ -80,10 +81,16 @@ impl Outbox {
     }
 
     /// `seq` identifies the change in its informer's history, and `at` is the cache's version.
-    pub fn trigger(&mut self, key: &Key, subject: Subject, seq: Option<Seq>, at: &ResourceVersion) {
+    pub fn trigger(
+        &mut self,
+        key: &Key,
+        change: ObjectChange,
+        seq: Option<Seq>,
+        at: &ResourceVersion,
+    ) {
         if let Some(seq) = seq {
-            let change = (key.observer.clone(), subject.clone(), seq);
-            let index = *self.triggers.entry(change).or_insert(self.events.len());
+            let trigger = (key.observer.clone(), change.clone(), seq);
+            let index = *self.triggers.entry(trigger).or_insert(self.events.len());
             if let Some(TrackEvent::Trigger(references, ..)) = self.events.get_mut(index)
                 && references.len() < MAX_REFERENCES
             {
@@ -92,7 +99,7 @@ impl Outbox {
             }
         }
         self.metrics.triggers.inc();
-        self.push(TrackEvent::Trigger(vec![key.clone()], subject, at.clone()));
+        self.push(TrackEvent::Trigger(vec![key.clone()], change, at.clone()));
     }
 
     /// One message's worth, if there is anything.

@@ -1,4 +1,6 @@
-//! One stream's references, and what requests, changes and time do to them. Nothing here waits.
+//! One Track stream's references. A reference says that an *observer*, usually an object that the
+//! client reconciles, depends on the objects that match a query. It lasts until it is removed or its
+//! lease (a time to live) runs out. No method here awaits.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -7,7 +9,7 @@ use tokio::{runtime::Handle, time::Instant};
 use super::{
     Cause, ReferenceKey, TrackEvent,
     inbox::Inbox,
-    outbox::{Outbox, Subject},
+    outbox::{ObjectChange, Outbox},
     request::{Attempts, CheckedRequest},
     table::{Id, Table},
 };
@@ -23,8 +25,8 @@ use crate::{
     },
 };
 
-/// So few references are polled or dropped on the stream's own thread.
-const MAX_QUICK: usize = 16;
+/// Up to this many references are polled or dropped on the stream's own task, and more on a thread.
+const MAX_INLINE: usize = 16;
 
 #[derive(Default)]
 struct Reference {
@@ -76,7 +78,7 @@ impl References {
         self.table.len()
     }
 
-    /// Those that `select` takes, in the order of their observers, each with what `select` returned.
+    /// The status of each reference for which `select` returns something, with that, by observer.
     pub fn status<T>(
         &self,
         select: impl Fn(&ReferenceKey, Option<&Attachment>) -> Option<T>,
@@ -122,7 +124,10 @@ impl References {
         let expires = lease.map(|lease| Instant::now() + lease);
         for (index, key, resolved) in accepted {
             if let Err(error) = self.put(&key, expires, resolved) {
-                self.table.find(&key).and_then(|id| self.remove(id));
+                // A rejected item is absent from the set, even if it was there before.
+                if let Some(id) = self.table.find(&key) {
+                    self.remove(id);
+                }
                 self.log_rejection(&key, &error);
                 ack.reject(index, String::new(), Some(key.query()), error);
             }
@@ -145,6 +150,7 @@ impl References {
                 .ok_or_else(|| limit.exceeded("the stream"))?;
             self.permit.grow(key.weight())?;
         }
+        // One that the observer already has keeps its attachment.
         if let Some(id) = self.table.put(key.clone(), expires) {
             let attachment = resolved.map(|query| query.attach(&self.call.gateway)).transpose()?;
             self.set_attachment(id, attachment);
@@ -211,13 +217,13 @@ impl References {
     }
 
     /// Whether polling these takes so little time that it needs no worker thread.
-    pub(super) fn is_quick(&mut self, ids: &[Id]) -> bool {
+    pub(super) fn can_poll_inline(&mut self, ids: &[Id]) -> bool {
         let has_expired = self.next_expiry().is_some_and(|at| at <= Instant::now());
         let mut is_expensive = |id: &Id| {
             let attached = self.table.get_mut(*id).and_then(|(_, it)| it.attached.as_ref());
             attached.is_some_and(|(_, attachment)| attachment.selection.is_expensive())
         };
-        ids.len() <= MAX_QUICK && !has_expired && !ids.iter().any(&mut is_expensive)
+        ids.len() <= MAX_INLINE && !has_expired && !ids.iter().any(&mut is_expensive)
     }
 
     /// Expires leases and polls references, until a message is full or the time slice is over.
@@ -250,7 +256,7 @@ impl References {
     fn poll(&mut self, id: Id, merge: bool) -> Result<(), Error> {
         let Some((key, reference)) = self.table.get_mut(id) else { return Ok(()) };
         let Some((dependency, attachment)) = &mut reference.attached else { return Ok(()) };
-        match attachment.grant() {
+        match attachment.grant_status() {
             GrantStatus::Allowed => {}
             GrantStatus::Suspended(None) => return Ok(()),
             GrantStatus::Suspended(Some(error)) => {
@@ -262,19 +268,21 @@ impl References {
                 return Ok(());
             }
         }
-        match dependency.poll(merge).map_err(|why| attachment.after(why, &self.call.gateway)) {
+        match dependency.poll(merge) {
             Ok(Update { condition, signals, position }) => {
                 if let Some(changed) = condition.and_then(|now| reference.condition.update(now)) {
                     self.outbox.push(TrackEvent::Condition(key.clone(), changed, position.clone()));
                 }
-                for (subject, seq) in signals.into_iter().map(|s| subject(s, attachment)) {
+                for (change, seq) in signals.into_iter().map(|s| change(s, attachment)) {
                     reference.fired =
-                        Some((self.call.opened_at.elapsed().as_secs() as u32, subject.cause));
-                    self.outbox.trigger(key, subject, seq, &position);
+                        Some((self.call.opened_at.elapsed().as_secs() as u32, change.cause));
+                    self.outbox.trigger(key, change, seq, &position);
                 }
             }
-            Err(Ok(next)) => self.set_attachment(id, next),
-            Err(Err(error)) => self.fail(id, error)?,
+            Err(why) => match attachment.reattach(why, &self.call.gateway) {
+                Ok(next) => self.set_attachment(id, next),
+                Err(error) => self.fail(id, error)?,
+            },
         }
         Ok(())
     }
@@ -319,7 +327,8 @@ impl References {
 impl Drop for References {
     fn drop(&mut self) {
         // Each reference has to leave its cache's index, and there may be a great many.
-        if let Some(runtime) = Handle::try_current().ok().filter(|_| self.table.len() > MAX_QUICK) {
+        if let Some(runtime) = Handle::try_current().ok().filter(|_| self.table.len() > MAX_INLINE)
+        {
             let table = std::mem::replace(&mut self.table, Table::new());
             let permit = std::mem::replace(&mut self.permit, self.call.quota.permit());
             runtime.spawn_blocking(move || drop((table, permit)));
@@ -327,7 +336,7 @@ impl Drop for References {
     }
 }
 
-fn subject(signal: Signal, attachment: &Attachment) -> (Subject, Option<Seq>) {
+fn change(signal: Signal, attachment: &Attachment) -> (ObjectChange, Option<Seq>) {
     let Attachment { informer, selection, .. } = attachment;
     let (cause, object, seq) = match &signal {
         Signal::CatchUp => (Cause::CatchUp, None, None),
@@ -337,5 +346,5 @@ fn subject(signal: Signal, attachment: &Attachment) -> (Subject, Option<Seq>) {
     };
     let namespace = object.map_or(&*selection.namespace, |object| object.namespace()).into();
     let name = object.map_or(&*selection.name, |object| object.name()).into();
-    (Subject { cause, resource: informer.resource().clone(), namespace, name }, seq)
+    (ObjectChange { cause, resource: informer.resource().clone(), namespace, name }, seq)
 }

@@ -27,6 +27,8 @@ use crate::{error::with_causes, metrics::Metrics};
 
 /// However soon credentials expire or are rejected, they are renewed at most this often.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// Credentials that lasted this long were good, so their renewal starts a new backoff.
+const RENEWAL_BACKOFF_RESET: Duration = Duration::from_secs(30);
 /// Long enough for a plugin that has a person log in.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -106,18 +108,17 @@ impl Transport {
         if !is_due || Instant::now() < state.next_renewal {
             return Ok(state.client.clone());
         }
+        if state.next_renewal.elapsed() > RENEWAL_BACKOFF_RESET {
+            state.backoff.reset();
+        }
         // In a task, so that a request that times out does not abort a slow plugin.
         let renewal = tokio::spawn(async move {
             let renewed = timeout(RENEWAL_TIMEOUT, state.renew()).await;
-            let mut delay = MIN_RENEWAL_INTERVAL;
-            match renewed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                Ok(()) => state.backoff.reset(),
-                Err(error) => {
-                    tracing::warn!(error = with_causes(&*error), "cannot reload credentials");
-                    delay = state.backoff.next(Some(delay));
-                }
+            if let Err(error) = renewed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                tracing::warn!(error = with_causes(&*error), "cannot reload credentials");
             }
-            state.next_renewal = Instant::now() + delay;
+            // Also after a success, as the apiserver may reject the new credentials too.
+            state.next_renewal = Instant::now() + state.backoff.next(Some(MIN_RENEWAL_INTERVAL));
             state.client.clone()
         });
         Ok(renewal.await?)
