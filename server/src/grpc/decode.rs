@@ -133,6 +133,8 @@ fn fields(message: &[u8]) -> impl Iterator<Item = Result<Field, DecodeError>> {
 
 #[cfg(test)]
 mod tests {
+    use futures::StreamExt;
+
     use super::*;
     use crate::quota::Quota;
 
@@ -142,8 +144,8 @@ mod tests {
         count(&message.encode_to_vec().repeat(2), M::FIELDS).unwrap()
     }
 
-    #[test]
-    fn the_field_numbers_are_those_of_the_proto_files() {
+    #[tokio::test]
+    async fn the_field_numbers_are_those_of_the_proto_files() {
         let plain = pb::Query { fields: vec![String::new(); 3], ..Default::default() };
         let query = || Some(plain.clone());
         let counted = [
@@ -162,6 +164,7 @@ mod tests {
             Payload { bytes: whole.encode_to_vec(), permit: Quota::new(LIMIT).request_permit() };
         let (decoded, items): (pb::TrackRequest, Items<pb::Query>) =
             request_with_items::<_, pb::Query, _>(payload, LIMIT).unwrap();
-        assert_eq!((decoded, Vec::from_iter(items.iter().flatten())), (rest, whole.references));
+        let items: Vec<_> = items.stream().map(|item| item.unwrap().1).collect().await;
+        assert_eq!((decoded, items), (rest, whole.references));
     }
 }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::Selection;
-use crate::model::{Digest, Object};
+use crate::{
+    model::{Digest, Object},
+    quota::Permit,
+};
 
 /// A job that waits for a thread keeps its objects alive, so it takes few.
 const MAX_OBJECTS: usize = 64;
@@ -24,7 +27,10 @@ pub(crate) struct Evaluation {
 
 /// The results of an [`Evaluation`]. The shared cache has them too, but may drop them at any time.
 #[derive(Default)]
-pub(crate) struct Evaluated(Vec<([Digest; 2], Option<Arc<Object>>)>);
+pub(crate) struct Evaluated {
+    results: Vec<([Digest; 2], Option<Arc<Object>>)>,
+    _permit: Option<Permit>,
+}
 
 /// A filter or a projection has to run first.
 pub(crate) struct NotEvaluated;
@@ -50,16 +56,21 @@ impl Evaluation {
         self.objects.iter().all(|(tested, sent)| self.selection.cached_view(tested, sent).is_ok())
     }
 
-    /// Leaves out the objects that it does not reach within the time slice.
-    pub fn run(self, time_slice: Duration) -> Evaluated {
+    /// Leaves out the objects that it does not reach within the time slice, or that `permit` has no
+    /// room for: a stream that is not being read keeps its results.
+    pub fn run(self, time_slice: Duration, mut permit: Permit) -> Evaluated {
         let (deadline, mut results) = (Instant::now() + time_slice, Vec::new());
         for (tested, sent) in &self.objects {
-            results.push(([tested.digest(), sent.digest()], self.selection.view(tested, sent)));
+            let view = self.selection.view(tested, sent);
+            if view.as_ref().is_some_and(|view| permit.grow(view.size()).is_err()) {
+                break;
+            }
+            results.push(([tested.digest(), sent.digest()], view));
             if results.len() >= MIN_OBJECTS && Instant::now() >= deadline {
                 break;
             }
         }
-        Evaluated(results)
+        Evaluated { results, _permit: Some(permit) }
     }
 }
 
@@ -71,7 +82,8 @@ impl Evaluated {
         (tested, sent): ViewInput<'_>,
     ) -> Result<Option<Arc<Object>>, NotEvaluated> {
         selection.cached_view(tested, sent).or_else(|NotEvaluated| {
-            let found = self.0.iter().find(|(key, _)| *key == [tested.digest(), sent.digest()]);
+            let found =
+                self.results.iter().find(|(key, _)| *key == [tested.digest(), sent.digest()]);
             found.map(|(_, view)| view.clone()).ok_or(NotEvaluated)
         })
     }

@@ -10,14 +10,17 @@ use std::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use smol_str::SmolStr;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
 use super::Limit;
 use crate::error::Error;
+
+const RECHECK: Duration = Duration::from_millis(500);
 
 /// The quotas of all callers.
 #[derive(Debug)]
@@ -116,7 +119,8 @@ impl Quota {
 
     pub async fn room_for_response(self: Arc<Self>) {
         while self.is_backed_up() {
-            self.response_sent.notified().await;
+            // Room also appears when other callers release theirs, which wakes nobody here.
+            timeout(RECHECK, self.response_sent.notified()).await.ok();
         }
         // Each waiter wakes the next, so that one sent message does not wake thousands at once.
         self.response_sent.notify_one();
@@ -177,7 +181,14 @@ impl Permit {
             Purpose::State => quota.used_for(Purpose::State) / 7 * 8,
             Purpose::Request | Purpose::Response => self.bytes,
         };
+        // Other callers can shrink the allowance below what this one already holds.
+        let is_small_request = |allowance: usize| {
+            self.purpose == Purpose::Request
+                && quota.used_for(Purpose::Request) <= allowance / 8
+                && quota.all.used() <= total.max
+        };
         let (limit, subject) = match quota.allowance() {
+            allowance if is_small_request(allowance) => return Ok(()),
             allowance if needed.max(quota.used()) <= allowance => return Ok(()),
             allowance if allowance == per_caller.max => (per_caller, "the caller"),
             _ => (total, "the caller, with the room that it must leave for others,"),
@@ -233,7 +244,16 @@ mod tests {
     }
 
     #[test]
-    fn unread_responses_hold_up_only_their_own_caller() {
+    fn a_caller_whose_allowance_others_have_shrunk_can_still_send_a_request() {
+        let all = quotas(usize::MAX, 64_000);
+        let _held = ["a", "b"].map(|name| fill(all.of(&name.into()).permit()));
+        let squeezed = all.of(&"a".into());
+        assert_eq!(squeezed.available(), 0);
+        assert_eq!(squeezed.request_permit().grow(1000), Ok(()));
+    }
+
+    #[tokio::test]
+    async fn unread_responses_hold_up_only_their_own_caller() {
         let all = quotas(8000, usize::MAX);
         let unread = all.of(&"a".into()).response_permit(7000);
         let mut rooms =

@@ -51,12 +51,8 @@ impl<T> Items<T> {
         Self { len, decode: Box::new(decode), _permit: permit }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Result<T, Error>> {
-        (0..self.len).map(&self.decode)
-    }
-
     /// Each with its index. It yields to other tasks whenever its consumer has used a time slice.
-    pub(super) fn stream(&self) -> impl Stream<Item = Result<(usize, T), Error>> {
+    pub fn stream(&self) -> impl Stream<Item = Result<(usize, T), Error>> {
         stream::unfold(
             (0..self.len, Instant::now()),
             move |(mut indices, mut resumed)| async move {

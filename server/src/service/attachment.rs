@@ -8,7 +8,7 @@
 //!   +--------------------------------------------------------+ the kind or the grant is gone
 //! ```
 
-use std::{collections::HashMap, hash::BuildHasher, sync::Arc};
+use std::{collections::HashMap, hash::BuildHasher, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
@@ -88,7 +88,7 @@ impl<'a> Resolver<'a> {
     pub fn retry(&self, query: &Query) -> Retry {
         match self.discovered.find(&query.kind) {
             None => Retry { discovered: Some(Box::new(self.discovered.clone())), at: None },
-            Some(_) => Retry { discovered: None, at: Some(Instant::now() + auth::RETRY) },
+            Some(_) => Retry::after(auth::RETRY),
         }
     }
 
@@ -193,7 +193,11 @@ impl Call {
 
 impl Retry {
     pub fn now() -> Self {
-        Self { discovered: None, at: Some(Instant::now()) }
+        Self::after(Duration::ZERO)
+    }
+
+    pub fn after(delay: Duration) -> Self {
+        Self { discovered: None, at: Some(Instant::now() + delay) }
     }
 
     /// Makes this due as soon as either of the two is.

@@ -33,13 +33,13 @@ impl Call {
     }
 
     pub(super) fn evaluate(&self, evaluation: Evaluation) -> Job<Evaluated> {
-        let worker = self.worker();
+        let (worker, permit) = (self.worker(), self.quota.request_permit());
         Job(AbortOnDropHandle::new(tokio::spawn(async {
             let worker = worker.await;
             // Subscribers that share a filter all queue it at once, and only the first needs a thread.
             match evaluation.is_cached() {
-                true => Some(evaluation.run(TIME_SLICE)),
-                false => worker.run(|| evaluation.run(TIME_SLICE)).await,
+                true => Some(evaluation.run(TIME_SLICE, permit)),
+                false => worker.run(|| evaluation.run(TIME_SLICE, permit)).await,
             }
         })))
     }

@@ -2,7 +2,7 @@
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, stream};
+use futures::{FutureExt, Stream, future::OptionFuture, stream};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, Sleep, sleep, timeout_at},
@@ -201,11 +201,19 @@ impl Attached {
     async fn next(&mut self, call: &Call, wakes: &Notify) -> Result<Batch, Option<Detach>> {
         loop {
             tokio::task::consume_budget().await;
-            let evaluated = match &mut self.evaluating {
-                Some(job) => job.finished().await.map_err(|_| Some(Detach::Aborted))?,
-                None => Evaluated::default(),
-            };
-            self.evaluating = None;
+            let mut evaluated = Evaluated::default();
+            if let Some(job) = &mut self.evaluating {
+                // A long queue of jobs must not put off a revocation.
+                let changed = OptionFuture::from(self.grant_changes.as_mut().map(|c| c.changed()));
+                tokio::select! {
+                    biased;
+                    result = job.finished() => {
+                        evaluated = result.map_err(|_| Some(Detach::Aborted))?;
+                    }
+                    Some(Ok(())) = changed => {}
+                }
+                self.evaluating = None;
+            }
             match self.attachment.grant_status() {
                 GrantStatus::Allowed => {}
                 GrantStatus::Revoked(_) => return Err(None),

@@ -1,9 +1,8 @@
 //! Shares the limit on cache bytes among the informers.
 //!
-//! At the limit, histories shrink and the snapshots of slow readers are freed. A first list must fit
-//! beside what is already cached and leave that room to grow. If the objects alone pass the limit,
-//! the informer that has grown the most since the newest one started is stopped. All of a first list
-//! counts as growth, so a new informer is stopped before those that it crowded.
+//! At the limit, histories shrink and the snapshots of slow readers are freed, down to an equal part
+//! for each informer. A first list must fit beside what is already cached and leave that room to
+//! grow. If the objects alone pass the limit, the largest informer is stopped.
 
 use std::sync::Arc;
 
@@ -32,8 +31,6 @@ struct Usage {
     reclaimable: usize,
     /// What a list under way has beyond `objects`.
     listed: usize,
-    /// `objects` when the newest informer started.
-    baseline: usize,
 }
 
 /// One informer's part. Dropping it gives that back.
@@ -57,9 +54,7 @@ impl Budget {
     }
 
     pub fn share(self: &Arc<Self>) -> Share {
-        let shares = &mut self.accounts.lock().shares;
-        shares.iter_mut().for_each(|(_, usage)| usage.baseline = usage.objects);
-        Share { budget: self.clone(), key: shares.insert(Usage::default()) }
+        Share { budget: self.clone(), key: self.accounts.lock().shares.insert(Usage::default()) }
     }
 }
 
@@ -69,7 +64,7 @@ impl Share {
         let mut accounts = self.budget.accounts.lock();
         let own = accounts.update(self.key, |own| own.listed = bytes.saturating_sub(own.objects));
         let Usage { objects, listed, .. } = accounts.total;
-        let headroom = if own.objects == 0 { objects / 8 } else { 0 };
+        let headroom = if own.objects == 0 { own.listed.min(objects / 8) } else { 0 };
         own.listed == 0 || objects + listed + headroom <= self.budget.limit.max
     }
 
@@ -77,16 +72,22 @@ impl Share {
     pub fn set_cached(&self, objects: usize, reclaimable: usize) -> Fit {
         let projections = self.budget.evaluator.cached_bytes();
         let mut accounts = self.budget.accounts.lock();
-        accounts.update(self.key, |own| *own = Usage { objects, reclaimable, listed: 0, ..*own });
-        let (total, limit) = (accounts.total, self.budget.limit.max);
-        let growth = |(_, usage): &(usize, &Usage)| usage.objects.saturating_sub(usage.baseline);
-        let grew_most =
-            || accounts.shares.iter().max_by_key(growth).is_some_and(|it| it.0 == self.key);
-        match (total.objects + total.reclaimable + total.listed + projections).saturating_sub(limit)
-        {
+        let (limit, old) = (self.budget.limit.max, accounts.shares[self.key]);
+        // The others may have grown since the last object of a first list was recorded.
+        if old.objects == 0 && old.listed > 0 && accounts.total.objects + objects > limit {
+            return Fit::TooLarge;
+        }
+        accounts.update(self.key, |own| *own = Usage { objects, reclaimable, listed: 0 });
+        let Accounts { shares, total } = &*accounts;
+        if total.objects > limit && shares.iter().all(|(_, other)| other.objects <= objects) {
+            return Fit::TooLarge;
+        }
+        let fixed = total.objects + total.listed + projections;
+        let excess = (fixed + total.reclaimable).saturating_sub(limit);
+        let equal_part = limit.saturating_sub(fixed) / shares.len();
+        match excess.min(reclaimable.saturating_sub(equal_part)) {
             0 => Fit::Fits,
-            _ if total.objects > limit && grew_most() => Fit::TooLarge,
-            excess => Fit::Reclaim(excess),
+            bytes => Fit::Reclaim(bytes),
         }
     }
 }
@@ -124,23 +125,29 @@ mod tests {
     fn a_first_list_evicts_nobody_even_if_the_others_grow_meanwhile() {
         let budget = budget();
         let loaded = budget.share();
-        assert_eq!([loaded.set_cached(64, 0), loaded.set_cached(64, 56)], [Fits, Reclaim(20)]);
+        assert_eq!([loaded.set_cached(40, 0), loaded.set_cached(40, 80)], [Fits, Reclaim(20)]);
         let new = budget.share();
-        assert_eq!([new.set_listed(29), new.set_listed(28)], [false, true]);
-        assert_eq!([loaded.set_cached(64, 8), loaded.set_cached(64, 9)], [Fits, Reclaim(1)]);
-        assert_eq!([loaded.set_cached(75, 0), new.set_cached(28, 0)], [Reclaim(3), TooLarge]);
-        assert_eq!(loaded.set_cached(75, 0), Reclaim(3));
+        assert_eq!([new.set_listed(56), new.set_listed(55)], [false, true]);
+        assert_eq!([loaded.set_cached(46, 0), new.set_cached(55, 0)], [Fits, TooLarge]);
         drop(new);
-        assert_eq!(loaded.set_cached(100, 0), Fits);
+        assert_eq!(loaded.set_cached(96, 0), Fits);
+        assert!(budget.share().set_listed(2), "a small kind needs only a little headroom");
     }
 
     #[test]
-    fn a_kind_that_keeps_growing_is_stopped_and_a_quiet_one_is_not() {
+    fn the_largest_kind_is_stopped_however_many_start_meanwhile() {
         let budget = budget();
-        let growing = budget.share();
-        growing.set_cached(10, 0);
-        let quiet = budget.share();
-        assert_eq!([quiet.set_cached(30, 0), growing.set_cached(71, 0)], [Fits, TooLarge]);
-        assert_eq!(quiet.set_cached(30, 0), Reclaim(1));
+        let (large, small) = (budget.share(), budget.share());
+        assert_eq!([large.set_cached(90, 0), small.set_cached(10, 0)], [Fits, Fits]);
+        let _new = budget.share();
+        assert_eq!([small.set_cached(11, 0), large.set_cached(90, 0)], [Fits, TooLarge]);
+    }
+
+    #[test]
+    fn a_busy_kind_does_not_take_a_quiet_kinds_history() {
+        let budget = budget();
+        let (busy, quiet) = (budget.share(), budget.share());
+        assert_eq!([busy.set_cached(10, 80), quiet.set_cached(10, 5)], [Fits, Fits]);
+        assert_eq!(busy.set_cached(10, 80), Reclaim(5));
     }
 }

@@ -2,7 +2,7 @@
 
 mod set;
 
-use std::{collections::HashSet, pin::pin, sync::Arc};
+use std::{collections::HashSet, future::ready, pin::pin, sync::Arc};
 
 use futures::{
     Stream, StreamExt, TryStreamExt,
@@ -94,26 +94,28 @@ pub(crate) fn replace_watches(
 impl Registrar {
     async fn next(&mut self) -> Result<RegistrarEvent, Error> {
         tokio::select! {
-            Some(request) = self.requests.next() => Ok(self.apply(request?)),
+            Some(request) = self.requests.next() => Ok(Box::pin(self.apply(request?)).await),
             Some((id, batch)) = self.batches.next() => self.deliver(id, batch),
             () = sleep(HEARTBEAT) => Ok(RegistrarEvent::Heartbeat),
         }
     }
 
-    fn apply(&mut self, request: CheckedRequest) -> RegistrarEvent {
+    async fn apply(&mut self, request: CheckedRequest) -> RegistrarEvent {
         let CheckedRequest { mut ack, mode, watches, ids, outcomes } = request;
-        let items = watches.iter().flatten().zip(outcomes).map(|(watch, outcome)| Item {
+        let watches = watches.stream().filter_map(|watch| ready(watch.ok()));
+        let items = watches.zip(stream::iter(outcomes)).map(|((_, watch), outcome)| Item {
             id: entry_id(&watch),
             query: watch.query,
             checked: outcome.map_err(|(reason, message)| Error::new(reason, message)),
         });
-        self.entries.apply(mode, ids, items, &mut ack, |id, subscription| {
+        let start = |id: &str, subscription: Box<Subscription>| {
             let id: Arc<str> = id.into();
             let watcher = Watcher::new(self.call.clone(), *subscription, Some(id.clone()));
             let (batches, handle) = stream::abortable(entry(id, watcher).boxed());
             self.batches.push(batches);
             Running(handle)
-        });
+        };
+        self.entries.apply(mode, ids, items, &mut ack, start).await;
         RegistrarEvent::Ack(self.call.record_rejections(ack))
     }
 

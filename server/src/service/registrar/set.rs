@@ -1,7 +1,11 @@
 //! Which entries a registrar has, and what a request does to them.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+};
 
+use futures::{Stream, StreamExt};
 use smol_str::SmolStr;
 
 use crate::{
@@ -30,11 +34,11 @@ impl<T> WatchSet<T> {
     }
 
     /// `ids` holds those of all the items. An item that repeats one is rejected, and changes nothing.
-    pub fn apply<S>(
+    pub async fn apply<S>(
         &mut self,
         mode: Mode,
         mut ids: HashSet<SmolStr>,
-        items: impl Iterator<Item = Item<S>>,
+        items: impl Stream<Item = Item<S>>,
         ack: &mut Ack,
         mut start: impl FnMut(&str, S) -> T,
     ) {
@@ -43,7 +47,8 @@ impl<T> WatchSet<T> {
             Mode::Replace => self.entries.retain(|id, _| ids.contains(&**id)),
             Mode::Add => {}
         }
-        for (index, Item { id, query, checked }) in items.enumerate() {
+        let mut items = pin!(items.enumerate());
+        while let Some((index, Item { id, query, checked })) = items.next().await {
             if !ids.remove(&*id) {
                 ack.reject(index, id, query, repeated());
             } else if self.entries.get(&id).is_none_or(|(running, _)| *running != query) {
@@ -77,8 +82,8 @@ mod tests {
     use super::*;
 
     /// The model maps each id to its query and the step that started it. Query 0 is invalid.
-    #[test]
-    fn random_requests_agree_with_a_model() {
+    #[tokio::test]
+    async fn random_requests_agree_with_a_model() {
         let mut rng = fastrand::Rng::with_seed(3);
         let (mut set, mut model) = (
             WatchSet::new(Limit { max: 5, unit: "", field: "" }),
@@ -114,7 +119,8 @@ mod tests {
             });
             let mut ack = Ack::new(step, crate::quota::Quota::new(set.limit).request_permit());
             let ids = listed.iter().map(|(id, _)| id.to_string().into()).collect();
-            set.apply(mode, ids, items, &mut ack, |_, query| (query, step));
+            set.apply(mode, ids, futures::stream::iter(items), &mut ack, |_, query| (query, step))
+                .await;
             assert_eq!(Vec::from_iter(ack.rejections.iter().map(|r| r.0)), rejected);
             assert_eq!(
                 BTreeMap::from_iter(

@@ -38,7 +38,7 @@ use crate::error::Error;
 const SLOW_AFTER: Duration = Duration::from_millis(250);
 
 enum Input {
-    Request(CheckedRequest),
+    Request(Box<CheckedRequest>),
     RetryDue,
     Attempts(Attempts),
     GrantsChanged,
@@ -124,7 +124,7 @@ impl Tracker {
         let attached = OptionFuture::from(self.attaching.as_mut());
         let grants_changed = OptionFuture::from(self.grant_changes.as_mut().map(|c| c.changed()));
         Ok(tokio::select! {
-            Some(request) = self.requests.next() => Input::Request(request?),
+            Some(request) = self.requests.next() => Input::Request(Box::new(request?)),
             () = retry.due(discovery), if !is_attaching => Input::RetryDue,
             Some(attempts) = attached => Input::Attempts(attempts),
             Some(Ok(())) = grants_changed => Input::GrantsChanged,
@@ -135,7 +135,7 @@ impl Tracker {
     /// Any input can concern all of the references, so each is handled on a worker thread.
     async fn handle(&mut self, input: Input) -> Result<(), Error> {
         match input {
-            Input::Request(request) => self.on_worker(|it| it.apply(request)).finished().await?,
+            Input::Request(request) => self.on_worker(|it| it.apply(*request)).finished().await?,
             Input::GrantsChanged => self.on_worker(|it| it.wake_all()).finished().await?,
             Input::RetryDue => {
                 let detached = self.on_worker(References::take_detached).finished().await?;

@@ -197,7 +197,7 @@ impl References {
             }
             match attached {
                 Ok(attachment) => self.set_attachment(id, Some(attachment)),
-                Err(error) if error.is_transient() => {
+                Err(error) if error.is_transient() || error.retry_after.is_some() => {
                     self.detached.insert(id);
                     self.report(id, Condition::Pending(error.into()));
                 }

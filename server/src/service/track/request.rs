@@ -1,13 +1,13 @@
 //! Checks Track requests, and attaches references that had to wait. Unlike the rest of Track, this
 //! may wait for the apiserver.
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use super::{Observer, ReferenceKey, table::Id};
 use crate::{
-    error::{Error, Violations},
+    error::{Error, Reason, Violations},
     query::{Query, RawQuery},
     quota::Permit,
     service::{
@@ -42,9 +42,11 @@ pub(super) struct CheckedRequest {
     pub first_rejection: Option<(ReferenceKey, Error)>,
     /// For the resolved queries.
     pub permit: Permit,
+    /// Their charge stands for the keys in `accepted` and `removed`.
+    items: Items<RawQuery>,
 }
 
-/// The outcome for each reference, and when to try again those with a transient error.
+/// The outcome for each reference, and when to try again those whose error may pass.
 pub(super) type Attempts = (Vec<(Id, ReferenceKey, Result<Attachment, Error>)>, Retry);
 
 pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<CheckedRequest, Error> {
@@ -65,16 +67,19 @@ pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<Chec
         removed: BTreeSet::new(),
         first_rejection: None,
         permit: call.quota.request_permit(),
+        items: references,
     };
     // Renewing a large set must not need room for a second copy. Queries beyond this are resolved
     // again when they are attached.
     let room = call.quota.available() / 2;
-    let (mut references, mut resolver) = (pin!(references.stream()), Resolver::new(&call));
+    let (mut references, mut resolver) = (checked.items.stream().boxed(), Resolver::new(&call));
     while let Some((index, reference)) = references.try_next().await? {
         let key = ReferenceKey::new(&observer, &reference);
         if mode != Mode::Remove {
             let resolved = match parse(&call, &observer, reference.clone(), shared.clone()) {
                 Ok(query) => resolver.try_resolve(&query).await,
+                // A quota that is short only for now must not cost a reference its renewal.
+                Err(error) if error.retry_after.is_some() => Ok(None),
                 Err(error) => Err(error),
             };
             match resolved {
@@ -96,6 +101,7 @@ pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<Chec
             checked.removed.insert(key);
         }
     }
+    drop(references);
     Ok(checked)
 }
 
@@ -114,6 +120,10 @@ pub(super) async fn attach(call: Arc<Call>, references: Vec<(Id, ReferenceKey)>)
             })
         };
         let attached = attached.await;
+        if let Err(Error { reason: Reason::LimitExceeded, retry_after: Some(delay), .. }) = attached
+        {
+            retry.merge(Retry::after(delay));
+        }
         attempts.push((id, key, attached));
     }
     (attempts, retry)
