@@ -7,6 +7,7 @@ PARTS := sdk/go sdk/python sdk/typescript deploy
 TEST_THREADS ?= 6
 SOAK_FOR ?= 20m
 FUZZ_SECONDS ?= 180
+NO_DEBUG_INFO := -gcflags=all=-dwarf=false -ldflags=-w
 
 export PATH := $(TOOLS)/rust/bin:$(TOOLS)/languages/bin:$(TOOLS)/conda/bin:$(PATH)
 MAKEFLAGS += --no-print-directory
@@ -16,8 +17,10 @@ MAKEFLAGS += --no-print-directory
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
 
+# Every debug build names an example. That turns on the features that the tests turn on, without
+# which tokio and all that depends on it would be built a second time.
 demo: tools ## Show live events from a real cluster on loopback, for DEMO_SECONDS or until Ctrl-C
-	cargo build --locked --workspace --bins
+	cargo build --locked --workspace --bin watchgate --bin demo --example reloader
 	@$(TARGET)/debug/demo
 
 test: test-rust test-parts ## Run all tests
@@ -35,7 +38,7 @@ lint: tools languages ## Run the formatters' checks and the linters
 	cargo fmt --all --check
 	cargo fmt --manifest-path compatibility/rust-api/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --lib --all-features
+	RUSTDOCFLAGS='--deny warnings' cargo doc --locked --workspace --no-deps --lib --examples --all-features
 	@scripts/install-tools $(TOOLS)/deny cargo-deny=0.19.0
 	$(TOOLS)/deny/bin/cargo-deny --locked check licenses bans sources
 	buf lint
@@ -61,11 +64,11 @@ fuzz: rust ## Run each fuzz target for FUZZ_SECONDS
 	cargo install --locked --root $(TOOLS) cargo-fuzz@0.13.2
 	for target in $$(ls fuzz/seeds); do mkdir -p fuzz/corpus/$$target && \
 		CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
-		$(TOOLS)/bin/cargo-fuzz run --sanitizer none --codegen-units 16 --features libfuzzer $$target \
+		$(TOOLS)/bin/cargo-fuzz run --sanitizer none --codegen-units 16 --features libfuzzer,libfuzzer-sys/link_libfuzzer $$target \
 		fuzz/corpus/$$target fuzz/seeds/$$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=5 || exit; done
 
 package: etcd ## Package the crates, and install and use them outside the checkout
-	cargo build --locked --workspace --bins
+	cargo build --locked --workspace --bins --examples
 	$(TARGET)/debug/with-cluster scripts/check-packages
 
 generate: tools languages ## Regenerate the checked-in stubs from the proto files
@@ -78,8 +81,8 @@ programs: etcd
 	$(MAKE) -C sdk/python programs
 
 etcd: tools languages
-	go -C tests/etcd build -o $(TOOLS)/etcd/etcd-3.6 go.etcd.io/etcd/server/v3
-	go -C tests/etcd build -o $(TOOLS)/etcd/etcdutl go.etcd.io/etcd/etcdutl/v3
+	go -C tests/etcd build $(NO_DEBUG_INFO) -o $(TOOLS)/etcd/etcd-3.6 go.etcd.io/etcd/server/v3
+	go -C tests/etcd build $(NO_DEBUG_INFO) -o $(TOOLS)/etcd/etcdutl go.etcd.io/etcd/etcdutl/v3
 
 tools: rust
 	@scripts/install-tools $(TOOLS)/conda $(PINS)

@@ -79,7 +79,6 @@ impl Subscription {
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("labelSelector", labels), ("fieldSelector", fields)])
             .finish();
-        // With bookmarks this would be a streaming list, which needs a newer etcd.
         format!("{}?watch=true&resourceVersion=0&{query}", pods::PATH)
     }
 
