@@ -42,13 +42,21 @@ pub(super) struct Continuity {
     gap: Option<Gap>,
     /// The last event, if the record up to it was unbroken.
     last_event: Option<(ResourceVersion, Digest)>,
+    /// The watch started one version early, and has had no event yet.
+    is_early: bool,
     /// An aggregated server may ignore the version that a watch asks for, so every resume is a gap.
     honours_versions: bool,
 }
 
 impl Continuity {
     pub fn new(is_aggregated: bool) -> Self {
-        Self { link: Link::Broken, gap: None, last_event: None, honours_versions: !is_aggregated }
+        Self {
+            link: Link::Broken,
+            gap: None,
+            last_event: None,
+            is_early: false,
+            honours_versions: !is_aggregated,
+        }
     }
 
     pub fn gap(&self) -> Option<Gap> {
@@ -71,13 +79,21 @@ impl Continuity {
 
     pub fn listed(&mut self, at: Instant) {
         (self.link, self.gap, self.last_event) = (Link::Ended(at), None, None);
+        self.is_early = false;
     }
 
     /// After a break, a watch starts one version early, so that it has to repeat the last event.
-    pub fn resume_from(&self, position: &ResourceVersion) -> ResourceVersion {
+    pub fn resume_from(&mut self, position: &ResourceVersion) -> ResourceVersion {
         let is_last_event = self.last_event.as_ref().is_some_and(|(at, _)| at == position);
-        let repeats = is_last_event && self.honours_versions && self.link == Link::Broken;
-        position.previous().filter(|_| repeats).unwrap_or_else(|| position.clone())
+        self.is_early = is_last_event && self.honours_versions && self.link == Link::Broken;
+        position.previous().filter(|_| self.is_early).unwrap_or_else(|| position.clone())
+    }
+
+    /// After a 410, whether to try the exact position. A restarted apiserver has no history, and
+    /// accepts the cluster's newest version but not the one before.
+    pub fn retry_exactly(&mut self) -> bool {
+        self.last_event = None;
+        std::mem::take(&mut self.is_early)
     }
 
     /// A watch has no headers yet. They may be held by a proxy, or the request by a load balancer.
@@ -106,6 +122,7 @@ impl Continuity {
 
     /// Learns from an event, and returns whether it is new to the store.
     pub fn observe(&mut self, event: &WatchEvent, store: &Store) -> bool {
+        self.is_early = false;
         match event {
             WatchEvent::Added(object) => {
                 // A server that ignores versions starts each watch by adding all of its objects.
@@ -204,6 +221,17 @@ mod tests {
         assert!(continuity.gap().is_some());
         continuity.checked(until);
         assert_eq!(continuity.gap(), None);
+    }
+
+    #[test]
+    fn a_410_for_an_early_start_is_retried_once_at_the_exact_position() {
+        let mut continuity = watching(false);
+        modify(&mut continuity, "n/a", 7);
+        for (from, is_retried) in [(6, true), (7, false)] {
+            assert_eq!(reconnect(&mut continuity, 7), version(from));
+            assert_eq!(continuity.retry_exactly(), is_retried);
+            assert!(continuity.gap().is_some());
+        }
     }
 
     #[test]

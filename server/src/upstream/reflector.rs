@@ -197,8 +197,10 @@ impl<'a> Reflector<'a> {
             ended = checker.run(schedule) => ended,
             ended = self.keep_within_budget() => ended,
         };
-        self.continuity.lock().interrupted();
-        let next = retry::after_watch(&failure);
+        let mut continuity = continuity.lock();
+        continuity.interrupted();
+        let was_too_early = failure.code() == Some(410) && continuity.retry_exactly();
+        let next = if was_too_early { Next::Resume } else { retry::after_watch(&failure) };
         State::Failed(failure, next)
     }
 
