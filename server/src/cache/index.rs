@@ -16,6 +16,8 @@ use crate::{model::Field, query::Selection};
 
 /// A larger `in` is filed under its key alone. Searching its values then costs less than filing them.
 const MAX_INDEXED_VALUES: usize = 16;
+/// Buckets with at least this many entries count as equally full.
+const MAX_COUNTED: usize = 64;
 
 #[derive(Clone, Copy, Hash)]
 enum Term<'a> {
@@ -54,7 +56,7 @@ impl Indexer {
         let cost = |terms: &[Term<'_>]| {
             let occupants =
                 |term| index.range(bucket_range(self.bucket(&selection.namespace, term)));
-            let occupants = terms.iter().flat_map(occupants).take(8).count();
+            let occupants = terms.iter().flat_map(occupants).take(MAX_COUNTED).count();
             (matches!(terms, [Term::LabelExists(_)]), occupants, terms.len())
         };
         let numbered = (0..u16::MAX).zip(requirements(selection));
@@ -148,7 +150,8 @@ mod tests {
         let buckets = indexer.candidates(&change).into_iter();
         let found =
             buckets.flat_map(|bucket| index.range(bucket_range(bucket))).map(|entry| entry.2);
-        assert_eq!(BTreeSet::from_iter(found), [0, 500, 1007, 2499, 2500, 3009, 4009].into());
+        // 0 and 1 came while `app=web` was no fuller than their instance's bucket.
+        assert_eq!(BTreeSet::from_iter(found), [0, 1, 500, 1007, 2499, 2500, 3009, 4009].into());
     }
 
     #[test]

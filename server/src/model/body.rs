@@ -57,6 +57,7 @@ impl Field {
 
 impl Body {
     pub(super) fn new(json: String, version_span: Range<usize>) -> Self {
+        let version_span = if version_span.is_empty() { 0..0 } else { version_span };
         Self { json: json.into(), version_span }
     }
 

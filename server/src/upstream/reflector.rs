@@ -200,7 +200,8 @@ impl<'a> Reflector<'a> {
         let mut continuity = continuity.lock();
         continuity.interrupted();
         let was_too_early = failure.code() == Some(410) && continuity.retry_exactly();
-        let next = if was_too_early { Next::Resume } else { retry::after_watch(&failure) };
+        let failure = if was_too_early { Failure::EndedEarly } else { failure };
+        let next = retry::after_watch(&failure);
         State::Failed(failure, next)
     }
 

@@ -86,8 +86,15 @@ async fn a_relist_expires_a_watch_by_version_only_if_it_finds_a_difference() {
         if edits {
             kind.edit("a").await;
         }
-        let mut expired = Some(Action::Fail(410));
-        proxy.set(move |uri| expired.take_if(|_| uri.contains("watch")).unwrap_or(Action::Forward));
+        let mut has_listed = false;
+        proxy.set(move |uri| {
+            has_listed |= uri.contains("mice?limit") || uri.contains("sendInitialEvents");
+            if has_listed || !uri.contains("mice?watch") {
+                Action::Forward
+            } else {
+                Action::Fail(410)
+            }
+        });
         upstream.set(Flow::Pass);
         if !edits {
             watch.until("live RELISTED").await;
