@@ -179,7 +179,7 @@ impl Permit {
         // The allowance that this would need even if no other message were under way.
         let needed = match self.purpose {
             Purpose::State => quota.used_for(Purpose::State) / 7 * 8,
-            Purpose::Request | Purpose::Response => self.bytes,
+            Purpose::Request | Purpose::Response => self.bytes + quota.used_for(Purpose::State),
         };
         // Other callers can shrink the allowance below what this one already holds.
         let is_small_request = |allowance: usize| {
@@ -190,11 +190,11 @@ impl Permit {
         let (limit, subject) = match quota.allowance() {
             allowance if is_small_request(allowance) => return Ok(()),
             allowance if needed.max(quota.used()) <= allowance => return Ok(()),
-            allowance if allowance == per_caller.max => (per_caller, "the caller"),
-            _ => (total, "the caller, with the room that it must leave for others,"),
+            allowance if allowance == per_caller.max => (per_caller, "the caller".into()),
+            allowance => (total, format!("the caller, whose share is now {allowance} bytes,")),
         };
         let can_never_fit = needed > per_caller.max.min(total.max / 4 * 3);
-        Err(if can_never_fit { limit.exceeded(subject) } else { limit.exhausted(subject) })
+        Err(if can_never_fit { limit.exceeded(&subject) } else { limit.exhausted(&subject) })
     }
 }
 
@@ -240,7 +240,9 @@ mod tests {
         let (mut state, mut request) = (fill(quota.permit()), fill(quota.request_permit()));
         assert_eq!((state.bytes(), request.bytes()), (7000, 1000));
         assert!(state.grow(100).unwrap_err().retry_after.is_none());
-        assert!(request.grow(100).unwrap_err().retry_after.is_some());
+        // Only a request that waits for another one is worth retrying.
+        assert!(request.grow(100).unwrap_err().retry_after.is_none());
+        assert!(quota.request_permit().grow(100).unwrap_err().retry_after.is_some());
     }
 
     #[test]

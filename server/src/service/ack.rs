@@ -1,6 +1,6 @@
 //! What Track and ReplaceWatches requests have in common: a mode, items, and an acknowledgement.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use futures::{Stream, stream};
 use tokio::time::Instant;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::{
     error::{Error, Reason},
     query::RawQuery,
-    quota::{Permit, Quota},
+    quota::Permit,
 };
 
 /// With `MAX_DETAIL_BYTES`, this keeps an acknowledgement that rejects everything under 4 MiB.
@@ -38,7 +38,7 @@ pub(crate) fn check_item_count(items: usize) -> Result<(), Error> {
 pub(crate) struct Items<T> {
     len: usize,
     decode: Box<dyn Fn(usize) -> Result<T, Error> + Send + Sync>,
-    _permit: Permit,
+    permit: Permit,
 }
 
 impl<T> Items<T> {
@@ -48,7 +48,7 @@ impl<T> Items<T> {
         permit: Permit,
         decode: impl Fn(usize) -> Result<T, Error> + Send + Sync + 'static,
     ) -> Self {
-        Self { len, decode: Box::new(decode), _permit: permit }
+        Self { len, decode: Box::new(decode), permit }
     }
 
     /// Each with its index. It yields to other tasks whenever its consumer has used a time slice.
@@ -66,11 +66,11 @@ impl<T> Items<T> {
         )
     }
 
-    /// An empty acknowledgement, which also pays for checking the items.
-    pub(super) fn ack(&self, request_id: u32, quota: &Arc<Quota>) -> Result<Ack, Error> {
-        let mut permit = quota.request_permit();
-        permit.grow(self.len * BYTES_PER_ITEM)?;
-        Ok(Ack::new(request_id, permit))
+    /// Pays for checking the items, and returns an empty acknowledgement. One permit covers the
+    /// whole request, so that the quota can tell whether it could ever fit.
+    pub(super) fn ack(&mut self, request_id: u32) -> Result<Ack, Error> {
+        self.permit.grow(self.len * BYTES_PER_ITEM)?;
+        Ok(Ack::new(request_id, self.permit.quota().request_permit()))
     }
 }
 

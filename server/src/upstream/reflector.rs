@@ -334,7 +334,8 @@ impl<'a> Reflector<'a> {
 
     fn too_large(&self) -> State {
         let kind = self.informer.scope.resource.qualified_plural();
-        let error = self.upstream.budget.limit.exceeded(&format!("with {kind}, the cache"));
+        let mut error = self.upstream.budget.limit.exceeded(&format!("with {kind}, the cache"));
+        error.message += "; ask for one namespace, or again in 30 s if there is room by then";
         tracing::warn!(%error, "giving up");
         State::Stopped(StopReason::TooLarge(error.into()))
     }

@@ -157,8 +157,8 @@ async fn check(call: Arc<Call>, request: RegistrarRequest) -> Result<CheckedRequ
         tracing::debug!(registrar = ?name, user = ?call.user, "a registrar started");
         name.into()
     });
-    let RegistrarRequest { id, mode, watches, .. } = request;
-    let (ack, limits) = (watches.ack(id, &call.quota)?, &call.gateway.limits);
+    let RegistrarRequest { id, mode, mut watches, .. } = request;
+    let (ack, limits) = (watches.ack(id)?, &call.gateway.limits);
     let limit = limit!(limits.entries_per_registrar, "entries");
     let (mut ids, mut outcomes, mut resolver) = (HashSet::new(), Vec::new(), Resolver::new(&call));
     let (mut accepted, mut message_bytes) = (0, 0);

@@ -50,7 +50,7 @@ pub(super) struct CheckedRequest {
 pub(super) type Attempts = (Vec<(Id, ReferenceKey, Result<Attachment, Error>)>, Retry);
 
 pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<CheckedRequest, Error> {
-    let TrackRequest { id, observer, mode, references, lease } = request;
+    let TrackRequest { id, observer, mode, mut references, lease } = request;
     let (observer, mut shared) = (Arc::new(observer), Violations::default());
     check_observer(&observer, &mut shared);
     // An invalid observer has no references, and can be too large to compare once per item.
@@ -59,7 +59,7 @@ pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<Chec
         shared.add("lease", "must be positive, or unset");
     }
     let mut checked = CheckedRequest {
-        ack: references.ack(id, &call.quota)?,
+        ack: references.ack(id)?,
         observer: observer.clone(),
         mode,
         lease: lease.map(|lease| lease.min(MAX_LEASE)),
