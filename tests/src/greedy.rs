@@ -69,11 +69,21 @@ impl GreedyStream {
     }
 }
 
+/// The request of [`GreedyLoad::TinyItems`].
+pub fn tiny_items() -> pb::TrackRequest {
+    let [namespace, name, kind] = ["a", "b", "c"].map(|letter| letter.repeat(1024));
+    pb::TrackRequest {
+        observer: Some(pb::Observer { namespace, name, kind }),
+        references: vec![pb::Query::default(); TINY_ITEMS],
+        ..Default::default()
+    }
+}
+
 impl GreedyCaller {
     /// Returns once the gateway has acknowledged all of the load.
     pub async fn start(&self, load: GreedyLoad) -> Result<GreedyStream, Status> {
         match load {
-            GreedyLoad::TinyItems => self.tiny_items().await,
+            GreedyLoad::TinyItems => self.track(vec![tiny_items()]).await,
             GreedyLoad::SlowSnapshot => self.slow_snapshot().await,
             GreedyLoad::LargeSelectors(count) => {
                 let shared: String = (1..SELECTOR_VALUES).map(|n| format!("{n},")).collect();
@@ -88,16 +98,6 @@ impl GreedyCaller {
                 self.watch_all(count, |n| self.filtering(costly_filter(n))).await
             }
         }
-    }
-
-    async fn tiny_items(&self) -> Result<GreedyStream, Status> {
-        let [namespace, name, kind] = ["a", "b", "c"].map(|letter| letter.repeat(1024));
-        let request = pb::TrackRequest {
-            observer: Some(pb::Observer { namespace, name, kind }),
-            references: vec![pb::Query::default(); TINY_ITEMS],
-            ..Default::default()
-        };
-        self.track(vec![request]).await
     }
 
     async fn slow_snapshot(&self) -> Result<GreedyStream, Status> {

@@ -20,7 +20,7 @@ mod waiting;
 pub use api::Api;
 pub use cluster::Cluster;
 pub use gateway::{Gateway, watchgate};
-pub use greedy::{GreedyCaller, GreedyLoad, GreedyStream};
+pub use greedy::{GreedyCaller, GreedyLoad, GreedyStream, tiny_items};
 pub use http_server::{HttpServer, response};
 pub use kind::{Kind, unique};
 pub use pki::{Authority, Identity};

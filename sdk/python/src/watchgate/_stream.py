@@ -17,9 +17,9 @@ class AsyncStream(Generic[T]):
     Cancelling a wait for an event, as `asyncio.timeout` does, loses nothing.
     """
 
-    def __init__(self, buffer: EventBuffer[T], task: asyncio.Task[None]) -> None:
-        self._buffer, self._task = buffer, task
-        task.add_done_callback(lambda _: buffer.end(None if task.cancelled() else task.exception()))
+    def __init__(self, inbox: EventBuffer[T], task: asyncio.Task[None]) -> None:
+        self._buffer, self._task = inbox, task
+        task.add_done_callback(lambda _: inbox.end(None if task.cancelled() else task.exception()))
         # Cancels the call when the stream is garbage collected, as after `break` in a `for` loop.
         finalizer = weakref.finalize(self, _cancel, task)
         # A failed task's traceback leads back to the stream, which the finalizer would then keep.

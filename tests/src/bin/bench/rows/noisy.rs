@@ -15,10 +15,10 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint},
 };
 use watchgate_proto::v1 as pb;
-use watchgate_tests::{Gateway, GreedyCaller, GreedyLoad, command, watchgate};
+use watchgate_tests::{Gateway, GreedyCaller, GreedyLoad, command, tiny_items, watchgate};
 
 use crate::{
-    load::{Load, Selection, Subscribers, pods},
+    load::{self, Load, Selection, Subscribers, pods, wire},
     meter::MIB,
     report::{Column, Measure, Table, grouped, percentile},
     testbed::Testbed,
@@ -137,9 +137,13 @@ impl Trial<'_> {
         let of_config_maps = GreedyCaller { kind, ..of_pods.clone() };
         Ok(match noise {
             Noise::TinyItems => {
+                let endpoint = self.testbed.apiserver.gateway_at(self.gateway.port());
+                let (endpoint, mut request) = (endpoint.with_token(&of_pods.token), Vec::new());
+                wire::frame(&tiny_items(), &mut request);
                 // However short the window is, the gateway has answered one such request.
-                of_pods.start(GreedyLoad::TinyItems).await.ok();
-                let senders = (0..TINY_ITEMS_AT_ONCE).map(|_| send_tiny_items(of_pods.clone()));
+                track(&endpoint, request.clone()).await?;
+                let senders =
+                    (0..TINY_ITEMS_AT_ONCE).map(|_| repeat(endpoint.clone(), request.clone()));
                 (Box::new(JoinSet::from_iter(senders)), 0)
             }
             Noise::SlowSnapshots(count) => {
@@ -194,10 +198,17 @@ impl Trial<'_> {
     }
 }
 
-/// The gateway refuses each request in one way or another, which is not what is measured.
-async fn send_tiny_items(caller: GreedyCaller) {
+/// Sends a request and waits for the answer. Both stay encoded, or the bystander's latency would
+/// include this process's own work on 120,000 items.
+async fn track(endpoint: &load::Endpoint, request: Vec<u8>) -> Result<()> {
+    let connection = endpoint.connect().await?;
+    let body = connection.call("Track", request).await?;
+    wire::Messages::new(endpoint.server, body, connection).next().await.map(drop)
+}
+
+async fn repeat(endpoint: load::Endpoint, request: Vec<u8>) {
     loop {
-        caller.start(GreedyLoad::TinyItems).await.ok();
+        track(&endpoint, request.clone()).await.ok();
         sleep(TINY_ITEMS_PAUSE).await;
     }
 }
