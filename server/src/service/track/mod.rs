@@ -36,6 +36,7 @@ use crate::error::Error;
 
 /// A client that takes this long to read a message is slow, and has its triggers merged.
 const SLOW_AFTER: Duration = Duration::from_millis(250);
+const MAX_POLLS_PER_MESSAGE: usize = 8;
 
 enum Input {
     Request(Box<CheckedRequest>),
@@ -97,7 +98,15 @@ impl Tracker {
             {
                 self.handle(input?).await?;
             }
-            self.poll_references().await?;
+            // The references that one change matches are woken one by one, and share a trigger only
+            // if they are polled for the same message.
+            for _ in 0..MAX_POLLS_PER_MESSAGE {
+                self.poll_references().await?;
+                let is_done = self.woken.is_empty() && self.inbox.is_empty();
+                if is_done || self.references.lock().outbox.is_full() {
+                    break;
+                }
+            }
             if let Some(events) = self.references.lock().outbox.take() {
                 return Ok(events);
             }
