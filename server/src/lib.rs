@@ -1,5 +1,5 @@
-//! The Watchgate server: one upstream watch per Kubernetes resource type, served over gRPC to any
-//! number of subscribers.
+//! The Watchgate server: a few upstream watches for each Kubernetes resource type, served over gRPC
+//! to any number of subscribers.
 //!
 //! ```no_run
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {

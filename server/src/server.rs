@@ -18,7 +18,7 @@ use crate::{
     metrics::Metrics,
     net::{Acceptor, Address, Certificates, Descriptors, Listener},
     query::Evaluator,
-    service::{self, Gateway},
+    service::{self, Gateway, Warm},
     upstream::{self, Api, ApiReviewer, Discovery, Informers, Schemas},
 };
 
@@ -44,11 +44,15 @@ pub enum StartError {
     /// A bug in the gateway.
     #[error("internal error: {0}")]
     Internal(String),
+    /// An item of [`Config::warm`] cannot be read.
+    #[error("{0}")]
+    Warm(String),
 }
 
 /// A gateway that is bound but not serving yet.
 pub struct Server {
     config: Config,
+    warm: Vec<Warm>,
     api: Arc<Api>,
     metrics: Arc<Metrics>,
     exposure: Exposure,
@@ -61,6 +65,8 @@ pub struct Server {
 impl Server {
     /// Binds the listener. The cluster need not be up.
     pub async fn bind(config: Config, cluster: kube::Config) -> Result<Self, StartError> {
+        let warm = config.warm.iter().map(|item| item.parse().map_err(StartError::Warm));
+        let warm = warm.collect::<Result<_, _>>()?;
         let cannot_listen = |error| StartError::Listen(config.listen.clone(), error);
         let resolved = config.listen.resolve().await.map_err(cannot_listen)?;
         let exposure =
@@ -75,7 +81,7 @@ impl Server {
         let address = listener.address().map_err(cannot_listen)?;
         let admin =
             OptionFuture::from(config.admin_listen.as_ref().map(bind_admin)).await.transpose()?;
-        Ok(Self { config, api, metrics, exposure, certificates, listener, address, admin })
+        Ok(Self { config, warm, api, metrics, exposure, certificates, listener, address, admin })
     }
 
     /// The bound address, with the port filled in.
@@ -91,8 +97,17 @@ impl Server {
     /// Serves until `shutdown`, then ends every stream with `DRAINING` and waits at most
     /// [`Config::drain_timeout`] for connections to close.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
-        let Self { mut config, api, metrics, exposure, certificates, listener, address, admin } =
-            self;
+        let Self {
+            mut config,
+            warm,
+            api,
+            metrics,
+            exposure,
+            certificates,
+            listener,
+            address,
+            admin,
+        } = self;
         let descriptors = Descriptors::of_process(&config.limits);
         if descriptors.callers < config.limits.connections {
             config.limits.connections = descriptors.callers;
@@ -131,7 +146,7 @@ impl Server {
                 tracing::info!("ready");
             };
             tokio::select! {
-                () = service::keep_warm(gateway, &config.warm, ready) => {}
+                () = service::keep_warm(gateway, warm, ready) => {}
                 () = shutdown => {}
             }
             tracing::info!("draining");
@@ -155,12 +170,18 @@ pub(crate) fn start_gateway(
     auth: Auth,
     stop: &CancellationToken,
 ) -> Arc<Gateway> {
-    let &Config { history_bytes, linger, watch_timeout, max_concurrent_lists, ref limits, .. } =
+    let &Config { history_bytes, linger, watch_timeout, max_concurrent_lists, widen_after, .. } =
         config;
+    let limits = &config.limits;
     let (discovery, discovering) = Discovery::new(api.clone(), watch_timeout);
     tokio::spawn(stop.clone().run_until_cancelled_owned(discovering));
-    let settings =
-        upstream::Settings { history_bytes, linger, watch_timeout, max_concurrent_lists };
+    let settings = upstream::Settings {
+        history_bytes,
+        linger,
+        watch_timeout,
+        max_concurrent_lists,
+        widen_after,
+    };
     let evaluator = Evaluator::new(limits, metrics.clone());
     let informers = Informers::new(
         api.clone(),

@@ -44,9 +44,13 @@ pub struct Serve {
     /// Where to serve /healthz, /readyz and /metrics over HTTP [default: nowhere]
     #[arg(long, env = "WATCHGATE_ADMIN_LISTEN", value_name = "ADDRESS")]
     admin_listen: Option<Address>,
-    /// Kinds to load before reporting ready, and to keep loaded
+    /// What to load before reporting ready, and to keep loaded, as in pods, shop/pods or secrets:metadata
     #[arg(long, env = "WATCHGATE_WARM", value_delimiter = ',', value_name = "KINDS")]
     warm: Vec<String>,
+
+    /// Narrow informers per kind before new queries get one for the cluster; 0 always loads the whole kind
+    #[arg(long, env = "WATCHGATE_WIDEN_AFTER", default_value_t = Config::default().widen_after, value_name = "N")]
+    widen_after: usize,
 
     /// How long an unused informer stays up
     #[arg(long, env = "WATCHGATE_LINGER", default_value_t = Period(Config::default().linger), value_parser = Period::parse, value_name = "DURATION")]
@@ -107,6 +111,7 @@ impl Serve {
         config.listen = self.listen.clone();
         config.admin_listen.clone_from(&self.admin_listen);
         config.warm = trimmed(&self.warm);
+        config.widen_after = self.widen_after;
         config.linger = self.linger.0;
         config.history_bytes = self.history_bytes.0;
         config.watch_timeout = self.watch_timeout.unwrap_or(config.watch_timeout);

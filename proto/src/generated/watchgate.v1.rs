@@ -18,7 +18,8 @@ pub struct Query {
     /// version, the cluster's preferred one is used.
     #[prost(string, tag = "3")]
     pub resource: ::prost::alloc::string::String,
-    /// One namespace. Empty or "*" means all. Ignored on a cluster-scoped kind.
+    /// One namespace, or several with commas between: "shop,web". Empty or "*"
+    /// means all. Ignored on a cluster-scoped kind.
     #[prost(string, tag = "4")]
     pub namespace: ::prost::alloc::string::String,
     /// One name. Empty means any. Kubernetes never accepts a name that has "/"
@@ -54,6 +55,19 @@ pub struct Query {
     /// One part of the objects. Unset means all.
     #[prost(message, optional, tag = "11")]
     pub shard: ::core::option::Option<Shard>,
+    /// A label selector on Namespaces, such as "team=shop". It is INVALID_QUERY
+    /// together with a namespace, or on a cluster-scoped kind. A namespace that
+    /// starts to match brings its objects as `added`, and one that stops takes
+    /// them away as DELETION_CAUSE_UNSELECTED.
+    ///
+    /// The caller needs to list and watch Namespaces. Without a cluster-wide right
+    /// to the kind, they get the namespaces in which they may watch it, and a
+    /// STATE_LIVE condition names the others.
+    #[prost(string, tag = "12")]
+    pub namespace_selector: ::prost::alloc::string::String,
+    /// Only objects that have an ownerReference to this UID.
+    #[prost(string, tag = "14")]
+    pub owner_uid: ::prost::alloc::string::String,
 }
 /// Shard is one of `count` disjoint parts that together hold every object. An
 /// object is in it if the 64-bit FNV-1a hash of its UID, times `count`, has
@@ -283,7 +297,9 @@ pub struct Condition {
     /// One of the error reasons listed on WatchService, or for STATE_LIVE:
     ///   - RELISTED: the gateway lost its watch and listed again. The events just
     ///     before were the net differences, so versions between may be missing.
-    ///   - LOADED: what was pending or stale is now current.
+    ///   - LOADED: what was pending, stale or left out is now current.
+    ///   - FORBIDDEN, GATEWAY_FORBIDDEN: the data is current, but leaves out the
+    ///     namespaces of a `namespace_selector` that the message names.
     #[prost(string, tag = "2")]
     pub reason: ::prost::alloc::string::String,
     /// The cause, for people.
@@ -309,7 +325,8 @@ pub enum DeletionCause {
     /// It was deleted. The body has the deletion's resourceVersion.
     Deleted = 1,
     /// It no longer matches the query. The body is the last one that matched,
-    /// with the resourceVersion of the change.
+    /// with the resourceVersion of the change, or with its own if it is the
+    /// namespace that left the query.
     Unselected = 2,
     /// A relist found it gone. The body is the last one known.
     Inferred = 3,
@@ -400,9 +417,9 @@ pub struct TrackRequest {
     /// What to do with `references`. Replacing with none forgets the observer.
     #[prost(enumeration = "Mode", tag = "3")]
     pub mode: i32,
-    /// Each needs a name, a selector or a filter. On a namespaced kind, an empty
-    /// namespace means the observer's, and is rejected if that is empty too; "*"
-    /// means all.
+    /// Each needs a name, a selector, a filter or an `owner_uid`. On a namespaced
+    /// kind and without a `namespace_selector`, an empty namespace means the
+    /// observer's, and is rejected if that is empty too; "*" means all.
     /// Neither the object nor its kind need exist yet. Two references are the
     /// same if their fields are equal as written.
     ///
@@ -612,7 +629,8 @@ pub struct InformerStatus {
     /// As "apps/v1/deployments".
     #[prost(string, tag = "1")]
     pub resource: ::prost::alloc::string::String,
-    /// Empty if it covers the whole cluster.
+    /// Empty if it covers all namespaces. With several, or with a
+    /// `namespace_selector`, it has no upstream watch but merges other informers.
     #[prost(string, tag = "2")]
     pub namespace: ::prost::alloc::string::String,
     /// Its health.
@@ -640,6 +658,18 @@ pub struct InformerStatus {
     /// How long ago the apiserver last answered it. Unset if it never has.
     #[prost(message, optional, tag = "10")]
     pub since_answer: ::core::option::Option<::prost_types::Duration>,
+    /// Set if it covers only the objects of this name.
+    #[prost(string, tag = "11")]
+    pub name: ::prost::alloc::string::String,
+    /// Set if it covers only the Pods of this node.
+    #[prost(string, tag = "12")]
+    pub node_name: ::prost::alloc::string::String,
+    /// Set if it covers only the namespaces that have these labels.
+    #[prost(string, tag = "13")]
+    pub namespace_selector: ::prost::alloc::string::String,
+    /// It holds only the objects' metadata.
+    #[prost(bool, tag = "14")]
+    pub metadata_only: bool,
 }
 /// StreamStatus identifies one open call.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1221,8 +1251,8 @@ pub struct WatchRequest {
     /// error. The stream has the changes after this version and `synced`, and
     /// ends with EXPIRED (Kubernetes' 410 Gone) where a watch by cursor would get a
     /// snapshot or a relist's differences. Take the version from this gateway's
-    /// List, as a newly started informer has no history. "" and "0" start a fresh
-    /// watch.
+    /// List of the same query, as a newly started informer has no history. "" and
+    /// "0" start a fresh watch.
     #[prost(string, tag = "3")]
     pub resource_version: ::prost::alloc::string::String,
     /// If the kind is not served, send STATE_PENDING and wait for it, rather than
@@ -1247,8 +1277,9 @@ pub struct WatchResponse {
 /// GetRequest names one object.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct GetRequest {
-    /// Needs a name, and a namespace if the kind is namespaced. An object that
-    /// fails the query's selectors counts as absent.
+    /// Needs a name, and a namespace or a `namespace_selector` if the kind is
+    /// namespaced. An object that fails the query's selectors counts as absent. It
+    /// is INVALID_QUERY if several namespaces have a match.
     #[prost(message, optional, tag = "1")]
     pub query: ::core::option::Option<Query>,
     /// The answer is at least as new as this version, for instance that of your

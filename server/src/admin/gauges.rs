@@ -1,6 +1,6 @@
 //! The metrics that are read off the gateway at each scrape.
 //!
-//! Callers choose namespaces, so the informers of one kind are added up under that kind.
+//! Callers choose namespaces and names, so informers are added up by kind, type of scope and body.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -14,8 +14,9 @@ use strum::VariantArray;
 use crate::{
     cache::Condition,
     metrics::resource_label,
+    model::Content,
     service::{Gateway, Rpc},
-    upstream::InformerStatus,
+    upstream::{InformerStatus, Scope},
 };
 
 pub(super) struct Gauges(pub Arc<Gateway>);
@@ -33,8 +34,9 @@ impl Collector for Gauges {
         };
         let per_kind = |value: fn(&InformerStatus) -> f64, combine: fn(f64, f64) -> f64| {
             let mut samples = BTreeMap::new();
-            for informer in &informers {
-                let sample = samples.entry(vec![kind(informer)]).or_default();
+            // A merged informer's objects are its sources', and it hears nothing from the apiserver.
+            for informer in informers.iter().filter(|informer| informer.scope.merged.is_none()) {
+                let sample = samples.entry(labels(informer)).or_default();
                 *sample = combine(*sample, value(informer));
             }
             samples
@@ -63,6 +65,7 @@ impl Collector for Gauges {
             ("subscribers_behind", "Subscribers with changes to read", totals.subscribers_behind),
             ("subscriber_lag_changes", "How far behind the slowest one is", totals.largest_lag),
             ("references", "Tracked references", totals.references),
+            ("body_bytes", "Bodies that were fetched for reads", self.0.informers.body_bytes()),
             ("caller_bytes", "The memory that is charged to callers", self.0.quotas.used()),
             ("tasks", "Asynchronous tasks", tasks),
         ] {
@@ -72,22 +75,31 @@ impl Collector for Gauges {
     }
 }
 
-fn kind(informer: &InformerStatus) -> (&'static str, String) {
-    resource_label(&informer.resource.to_string())
+fn labels(InformerStatus { scope, .. }: &InformerStatus) -> Labels {
+    let extent = match scope {
+        Scope { merged: Some(_), .. } => "merged",
+        _ if scope.name().is_some() => "name",
+        _ if scope.node_name().is_some() => "node",
+        _ if scope.namespace.is_empty() => "cluster",
+        _ => "namespace",
+    };
+    let body = if scope.content == Content::Full { "full" } else { "metadata" };
+    let resource = resource_label(&scope.resource.to_string());
+    vec![resource, ("scope", extent.into()), ("body", body.into())]
 }
 
 fn by_state(informers: &[InformerStatus]) -> BTreeMap<Labels, f64> {
     let mut samples = BTreeMap::new();
     for informer in informers {
         let current = match informer.cache.condition {
-            Some(Condition::Loaded | Condition::Relisted) => "live",
+            Some(Condition::Loaded | Condition::Relisted | Condition::Partial(_)) => "live",
             Some(Condition::Stale(_)) => "stale",
             Some(Condition::Failed(_)) => "failed",
             Some(Condition::Pending(_)) | None => "pending",
         };
         for state in ["pending", "live", "stale", "failed"] {
-            *samples.entry(vec![kind(informer), ("state", state.into())]).or_default() +=
-                f64::from(state == current);
+            let labels = [labels(informer), vec![("state", state.into())]].concat();
+            *samples.entry(labels).or_default() += f64::from(state == current);
         }
     }
     samples

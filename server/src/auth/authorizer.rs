@@ -137,7 +137,7 @@ impl Authorizer {
 }
 
 /// A cache key of fixed size, however long the names and selectors are.
-fn fingerprint(value: &impl Hash) -> blake3::Hash {
+pub(super) fn fingerprint(value: &impl Hash) -> blake3::Hash {
     struct Blake3(blake3::Hasher);
 
     impl Hasher for Blake3 {

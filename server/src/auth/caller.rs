@@ -9,7 +9,9 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 
-use super::{Access, Authorizer, Credentials, Grant, GrantStatus, Reuse, User, Validity, Verb};
+use super::{
+    Access, Authorizer, Credentials, Grant, GrantStatus, Reuse, Subject, User, Validity, Verb,
+};
 use crate::{
     error::{Error, Reason},
     model::Resource,
@@ -19,6 +21,7 @@ use crate::{
 pub(crate) struct Caller {
     authorizer: Arc<Authorizer>,
     credentials: Arc<Credentials>,
+    user: Arc<User>,
     /// Says that the credentials are still accepted, even on a stream that has no queries.
     identity: Arc<Grant>,
     /// Queries that rely on the same permission share one grant.
@@ -34,7 +37,12 @@ impl Caller {
         let (credentials, changes) = (Arc::new(credentials), watch::Sender::new(()));
         let (user, validity) = authorizer.identify(&credentials, false, Reuse::UntilExpiry).await?;
         let identity = grant(&authorizer, &credentials, None, validity, &changes);
-        Ok((Self { authorizer, credentials, identity, grants: Mutex::default(), changes }, user))
+        let grants = Mutex::default();
+        Ok((Self { authorizer, credentials, user: user.clone(), identity, grants, changes }, user))
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::new(self.authorizer.clone(), self.user.clone())
     }
 
     pub async fn authorize(

@@ -37,6 +37,18 @@ pub(crate) enum GrantStatus {
     Revoked(Arc<Error>),
 }
 
+impl GrantStatus {
+    /// Of several grants that are all needed, the one with the highest decides.
+    pub fn severity(&self) -> u8 {
+        match self {
+            Self::Allowed => 0,
+            Self::Suspended(None) => 1,
+            Self::Suspended(Some(_)) => 2,
+            Self::Revoked(_) => 3,
+        }
+    }
+}
+
 enum State {
     ValidUntil(Instant),
     Unconfirmed(Arc<Error>),

@@ -5,6 +5,7 @@ mod authorizer;
 mod cache;
 mod caller;
 mod grant;
+mod subject;
 mod user;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub(crate) use authorizer::Authorizer;
 use cache::Reuse;
 pub(crate) use caller::Caller;
 pub(crate) use grant::{Grant, GrantStatus, Validity};
+pub(crate) use subject::Subject;
 pub(crate) use user::{Certificate, Credentials, User};
 
 /// How soon to ask again after a review that the apiserver did not answer.

@@ -1,8 +1,11 @@
-//! Cursors: names for states of a store that every replica agrees on.
+//! Cursors: names for the states of a query's objects that every replica agrees on.
 //!
 //! The text is unpadded URL-safe base64 of a format byte (1), a replay flag (0 or 1), 16 bytes of
-//! query hash, 16 bytes of store digest, and the resourceVersion. Clients store cursors, so a new
+//! query hash, 16 bytes of digest, and the resourceVersion. Clients store cursors, so a new
 //! format needs a new first byte, and this one stays readable.
+//!
+//! The digest covers the objects that the query may match, so it is the same whichever informer
+//! serves it. One that covers the whole kind, as clients may have stored, is taken too.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
@@ -14,7 +17,7 @@ use crate::{
 const FORMAT: u8 = 1;
 const MAX_TEXT: usize = 512;
 
-/// A state of a store. The digest tells apart states that share a version, as after an etcd
+/// A state of a set of objects. The digest tells apart states that share a version, as after an etcd
 /// restore or across clusters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {

@@ -80,8 +80,12 @@ impl Dependency {
                 }
             }
             State::Following { lists } => {
-                if lists != cache.lists && update.condition == Some(Condition::Loaded) {
-                    update.condition = Some(Condition::Relisted);
+                if lists != cache.lists && update.condition.as_ref().is_some_and(Condition::is_live)
+                {
+                    // Namespaces that are left out are named again after this.
+                    if update.condition.replace(Condition::Relisted) != Some(Condition::Loaded) {
+                        cache.slots.slot(self.slot).wake();
+                    }
                 }
                 self.state = follow(cache, self.slot, unread, merge, &mut update);
             }

@@ -53,11 +53,19 @@ pub(crate) enum Condition {
     Loaded,
     /// Live again, after the differences that a relist found.
     Relisted,
+    /// Live, but without the namespaces that the error names.
+    Partial(Arc<Error>),
     /// One entry or reference of a stream has ended with this error.
     Failed(Arc<Error>),
 }
 
-/// The last condition that a client was sent, unless that was live. Only changes of it are sent.
+impl Condition {
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Loaded | Self::Relisted | Self::Partial(_))
+    }
+}
+
+/// The last condition that a client was sent, unless that was live and complete. Only changes of it are sent.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LastCondition(Option<Condition>);
 
@@ -68,11 +76,12 @@ impl LastCondition {
 
     /// Returns the condition if the client should be sent it.
     pub fn update(&mut self, condition: Condition) -> Option<Condition> {
-        use Condition::{Loaded, Pending, Relisted, Stale};
+        use Condition::{Loaded, Partial, Pending, Relisted, Stale};
         let changed = match (&self.0, &condition) {
             (Some(Pending(old)), Pending(new)) | (Some(Stale(old)), Stale(new)) => {
                 old.reason != new.reason
             }
+            (Some(Partial(old)), Partial(new)) => old != new,
             (None, Loaded) => false,
             _ => true,
         };

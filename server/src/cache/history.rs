@@ -27,13 +27,17 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    /// The states before and after, where there is one.
-    pub fn states(&self) -> impl Iterator<Item = &Arc<Object>> + Clone {
-        let (old, new) = match self {
+    /// The state before, and the state after.
+    pub fn before_and_after(&self) -> (Option<&Arc<Object>>, Option<&Arc<Object>>) {
+        match self {
             Self::Added(new) => (None, Some(new)),
             Self::Modified { old, new } => (Some(old), Some(new)),
             Self::Deleted { old, .. } => (Some(old), None),
-        };
+        }
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &Arc<Object>> + Clone {
+        let (old, new) = self.before_and_after();
         old.into_iter().chain(new)
     }
 
@@ -82,6 +86,9 @@ pub(crate) enum Record {
     /// One of several changes that together lead from one state of the cluster to another, as a
     /// relist finds them. The cluster was never in the states between, so no cursor may name one.
     Difference(Change),
+    /// One of the changes by which a namespace enters or leaves a merged cache. No cursor may name
+    /// a state between them either, but they skip nothing.
+    Reselected(Change),
     /// The end of a relist's differences.
     Relisted {
         /// If there were none: the last version at which the store was known to be right before.
@@ -92,7 +99,9 @@ pub(crate) enum Record {
 impl Record {
     pub fn change(&self) -> Option<&Change> {
         match self {
-            Self::Watched(change) | Self::Difference(change) => Some(change),
+            Self::Watched(change) | Self::Difference(change) | Self::Reselected(change) => {
+                Some(change)
+            }
             Self::Relisted { .. } => None,
         }
     }
@@ -101,8 +110,11 @@ impl Record {
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub record: Record,
-    /// The state after this entry; for a `Difference`, after the last of them.
+    /// The whole store after this entry; for a `Difference`, after the last of them.
     pub checkpoint: Checkpoint,
+    /// The cache had already reached that version without this entry. Only a merged cache has
+    /// such entries, as its sources do not advance in step.
+    pub is_late: bool,
     /// How many subscribers the writer found it to match.
     pub fan_out: u32,
 }
@@ -112,7 +124,7 @@ impl Entry {
     /// can go on through this entry.
     pub fn is_continuous_from(&self, version: &ResourceVersion) -> bool {
         match &self.record {
-            Record::Watched(_) => true,
+            Record::Watched(_) | Record::Reselected(_) => true,
             // At a version between the two lists, an object may have existed that neither has.
             Record::Relisted { unchanged_since: Some(since) } => {
                 version <= since || *version >= self.checkpoint.version
@@ -214,6 +226,20 @@ impl History {
             }
         }
         Some((digest, low))
+    }
+
+    /// Where to go on for a client that has only a version, and no digest. It may lack the entries
+    /// that came late, and repeating them is better than losing them.
+    pub fn first_after(&self, version: &ResourceVersion) -> Option<Seq> {
+        let (_, next) = self.state_at(version)?;
+        let earlier = self.entries.range(self.offset(self.horizon.1)?..self.offset(next)?).rev();
+        let late = earlier.take_while(|it| it.is_late && it.checkpoint.version == *version);
+        Some(next - late.count() as Seq)
+    }
+
+    /// The oldest version that a replay can start from.
+    pub fn horizon(&self) -> &ResourceVersion {
+        &self.horizon.0.version
     }
 
     /// `None` if the start of the range has been dropped.

@@ -25,6 +25,7 @@ enum Term<'a> {
     Field(&'a Field, &'a str),
     Label(&'a str, &'a str),
     LabelExists(&'a str),
+    Owner(&'a str),
 }
 
 /// The hash of a namespace and a term. A collision only adds a candidate, which is then matched.
@@ -89,6 +90,7 @@ impl Indexer {
                 self.fields.keys().map(|field| (field, object.field(field))).collect();
             add(Term::Anything);
             values.iter().for_each(|(field, value)| add(Term::Field(field, value)));
+            object.owners().for_each(|uid| add(Term::Owner(uid)));
             for (key, value) in object.labels() {
                 add(Term::Label(key, value));
                 add(Term::LabelExists(key));
@@ -113,7 +115,8 @@ fn requirements(selection: &Selection) -> impl Iterator<Item = Vec<Term<'_>>> {
         }
     }
     let fields = field_equalities(selection).map(|(field, value)| vec![Term::Field(field, value)]);
-    fields.chain(selection.labels.required().map(label))
+    let owner = selection.owner_uid().map(|uid| vec![Term::Owner(uid)]);
+    owner.into_iter().chain(fields).chain(selection.labels.required().map(label))
 }
 
 fn field_equalities(selection: &Selection) -> impl Iterator<Item = (&Field, &str)> {

@@ -10,13 +10,16 @@ mod cursor;
 mod dependency;
 mod dispatcher;
 mod event;
+mod feed;
 mod history;
 mod index;
+mod merge;
 mod slots;
 mod snapshots;
 mod state;
 mod store;
 mod subscriber;
+mod tally;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -28,8 +31,10 @@ pub(crate) use cursor::{Checkpoint, Cursor, QueryHash};
 pub(crate) use dependency::{Dependency, Signal, Update};
 pub(crate) use dispatcher::Dispatcher;
 pub(crate) use event::{Batch, Condition, DeletionCause, Event, LastCondition, SnapshotReason};
+pub(crate) use feed::{CheckProgress, Feed, News};
 pub(crate) use history::{Change, Entry, Record, Seq};
+pub(crate) use merge::Merge;
 pub(crate) use slots::{CallerId, Owner, SlotId, Wake};
-pub(crate) use state::{Cache, Listed, SharedCache, StopReason, Summary};
+pub(crate) use state::{Cache, Check, Listed, SharedCache, StopReason, Summary};
 pub(crate) use store::Store;
 pub(crate) use subscriber::Subscriber;

@@ -199,7 +199,12 @@ impl Slots {
 
     /// Whether any of those that wait would go on if the informer reached this version.
     pub fn is_sought(&self, version: &ResourceVersion) -> bool {
-        self.seeking.values().any(|at_least| !at_least.as_ref().is_some_and(|it| it > version))
+        self.sought().any(|at_least| !at_least.is_some_and(|it| it > version))
+    }
+
+    /// What each of those that wait insists on.
+    pub fn sought(&self) -> impl Iterator<Item = Option<&ResourceVersion>> {
+        self.seeking.values().map(Option::as_ref)
     }
 
     pub fn wake_seekers(&mut self) {

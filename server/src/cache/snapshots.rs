@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Checkpoint, Seq, SlotId, Store};
+use super::{Seq, SlotId, Store};
 use crate::model::{Object, ResourceVersion};
 
 /// About what a change copies of the store's tree, while a snapshot shares that.
@@ -24,7 +24,7 @@ pub(super) struct Snapshots {
 
 struct Snapshot {
     store: Store,
-    checkpoint: Checkpoint,
+    version: ResourceVersion,
     readers: usize,
     /// Its objects that neither the store nor a later snapshot has.
     pinned: Vec<Arc<Object>>,
@@ -42,17 +42,16 @@ impl Snapshots {
 
     /// Has the slot read the snapshot at `seq`, which is taken of `store` if there is none yet.
     pub fn open(&mut self, slot: SlotId, seq: Seq, store: &Store, version: ResourceVersion) {
-        let (checkpoint, store) = (Checkpoint { version, digest: store.digest() }, store.clone());
-        let new = Snapshot { store, checkpoint, readers: 0, pinned: Vec::new() };
+        let new = Snapshot { store: store.clone(), version, readers: 0, pinned: Vec::new() };
         self.by_seq.entry(seq).or_insert(new).readers += 1;
         self.close(slot);
         self.readers.insert(slot, Reader { seq, idle_sweeps: 0 });
     }
 
     /// For a slot that has lost its snapshot: the newest that is still being read, if it is later.
-    pub fn successor(&self, slot: SlotId) -> Option<(Seq, Checkpoint)> {
+    pub fn successor(&self, slot: SlotId) -> Option<(Seq, ResourceVersion)> {
         let (seq, newest) = self.by_seq.last_key_value()?;
-        (self.readers.get(&slot)?.seq < *seq).then(|| (*seq, newest.checkpoint.clone()))
+        (self.readers.get(&slot)?.seq < *seq).then(|| (*seq, newest.version.clone()))
     }
 
     /// `None` if it has been freed.

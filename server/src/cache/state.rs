@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{
     Change, Checkpoint, Comparison, Condition, DeletionCause, Detach, Entry, Owner, Record, Seq,
-    SlotId, Store, history::History, slots::Slots, snapshots::Snapshots,
+    SlotId, Store, history::History, merge::Merged, slots::Slots, snapshots::Snapshots,
 };
 use crate::{
     error::{Error, Reason},
@@ -25,7 +25,9 @@ pub(crate) struct Cache {
     /// The version that the watch has reached. `None` until the first list is in.
     pub(super) position: Option<ResourceVersion>,
     /// A later version at which a check found the cluster equal to the store as it is now.
-    confirmed: Option<ResourceVersion>,
+    pub(super) confirmed: Option<ResourceVersion>,
+    /// Set if it merges other caches, and has no watch of its own.
+    pub(super) merged: Option<Merged>,
     pub(super) error: Option<Arc<Error>>,
     pub(super) stop_reason: Option<StopReason>,
     /// How many lists have been taken in.
@@ -33,14 +35,15 @@ pub(crate) struct Cache {
     pub(super) checks_begun: u64,
     pub(super) last_check_passed: u64,
     /// The number of the last check that asked for the cluster's version, and the answer.
-    last_probe: Option<(u64, ResourceVersion)>,
+    pub(super) last_probe: Option<(u64, ResourceVersion)>,
 }
 
 /// Why an informer will write no more.
 #[derive(Clone, Debug)]
 pub(crate) enum StopReason {
     Unserved(Arc<Error>),
-    TooLarge(Arc<Error>),
+    /// It does not fit its limit, or it merges a namespace that it cannot have.
+    Failed(Arc<Error>),
     Aborted,
 }
 
@@ -71,14 +74,8 @@ pub(crate) struct Listed {
 impl Listed {
     /// This walks both stores, so call it without the cache's lock.
     pub fn new(old: Option<&Store>, store: Store, version: ResourceVersion) -> Self {
-        let mut differences = Vec::new();
-        if let Some(old) = old {
-            let gone = old.objects().filter(|object| store.get(object.key()).is_none());
-            differences.extend(gone.cloned().map(inferred_deletion));
-            for new in store.objects() {
-                differences.extend(changes_between(old.get(new.key()).cloned(), new.clone()));
-            }
-        }
+        let differences = old.map(|old| differences(old, &store, &Selection::default()));
+        let differences = differences.unwrap_or_default();
         Self { store, version, differences }
     }
 }
@@ -92,6 +89,7 @@ impl Cache {
             snapshots: Snapshots::default(),
             position: None,
             confirmed: None,
+            merged: None,
             error: None,
             stop_reason: None,
             lists: 0,
@@ -113,11 +111,11 @@ impl Cache {
     pub fn summary(&self) -> Summary {
         Summary {
             condition: match &self.stop_reason {
-                Some(StopReason::TooLarge(error)) => Some(Condition::Failed(error.clone())),
+                Some(StopReason::Failed(error)) => Some(Condition::Failed(error.clone())),
                 _ => self.condition(),
             },
             objects: self.store.len(),
-            bytes: self.store.bytes(),
+            bytes: self.object_bytes(),
             history_bytes: self.history.bytes(),
             pinned_bytes: self.snapshots.pinned_bytes(),
             relists: self.lists.saturating_sub(1),
@@ -139,6 +137,11 @@ impl Cache {
         unread.map_or(0, |unread| self.history.end() - unread.start)
     }
 
+    /// A merged cache's objects are its sources'.
+    pub fn object_bytes(&self) -> usize {
+        if self.merged.is_some() { 0 } else { self.store.bytes() }
+    }
+
     /// The history, and the objects that only snapshots hold.
     pub fn reclaimable_bytes(&self) -> usize {
         self.history.bytes() + self.snapshots.pinned_bytes()
@@ -151,8 +154,8 @@ impl Cache {
         self.history.shrink_to(kept - self.snapshots.pinned_bytes());
     }
 
-    pub fn is_too_large(&self) -> bool {
-        matches!(self.stop_reason, Some(StopReason::TooLarge(_)))
+    pub fn has_failed(&self) -> bool {
+        matches!(self.stop_reason, Some(StopReason::Failed(_)))
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -172,7 +175,7 @@ impl Cache {
     pub(super) fn check_running(&self) -> Result<(), Detach> {
         match &self.stop_reason {
             Some(StopReason::Aborted) => Err(Detach::Aborted),
-            Some(StopReason::TooLarge(error)) => Err(Detach::Refused(error.clone())),
+            Some(StopReason::Failed(error)) => Err(Detach::Refused(error.clone())),
             Some(StopReason::Unserved(_)) | None => Ok(()),
         }
     }
@@ -198,15 +201,32 @@ impl Cache {
         match (&self.error, self.is_loaded()) {
             (Some(error), true) => Some(Condition::Stale(error.clone())),
             (Some(error), false) => Some(Condition::Pending(error.clone())),
-            (None, true) => Some(Condition::Loaded),
+            (None, true) => {
+                let left_out = self.merged.as_ref().and_then(|merged| merged.left_out.clone());
+                Some(left_out.map_or(Condition::Loaded, Condition::Partial))
+            }
             (None, false) => None,
         }
     }
 
-    /// The newest name for the store's present state.
-    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
-        let version = self.confirmed.as_ref().or(self.position.as_ref())?.clone();
-        Some(Checkpoint { version, digest: self.store.digest() })
+    /// The newest version that names the store's present state.
+    pub(super) fn version(&self) -> Option<&ResourceVersion> {
+        self.confirmed.as_ref().or(self.position.as_ref())
+    }
+
+    /// The newest version up to which it has every change.
+    pub(super) fn complete_to(&self) -> Option<&ResourceVersion> {
+        self.merged.as_ref().map(|merged| &merged.complete_to).or(self.version())
+    }
+
+    /// The oldest version that a watch can start from. `None` until the first list is in.
+    pub fn horizon(&self) -> Option<&ResourceVersion> {
+        self.is_loaded().then(|| self.history.horizon())
+    }
+
+    /// How many lists it has taken in.
+    pub fn lists(&self) -> u32 {
+        self.lists
     }
 
     pub fn apply(&mut self, new: Arc<Object>) {
@@ -226,7 +246,11 @@ impl Cache {
     pub fn delete(&mut self, last: Arc<Object>) {
         let version = last.version().clone();
         if let Some(old) = self.store.remove(last.key()) {
-            let change = Change::Deleted { old, last, cause: DeletionCause::Deleted };
+            // After a restore, the watch can delete another object than the one of that name here.
+            let change = match old.uid() == last.uid() {
+                true => Change::Deleted { old, last, cause: DeletionCause::Deleted },
+                false => inferred_deletion(old),
+            };
             self.record(Record::Watched(change), &version);
         }
         self.move_to(version);
@@ -242,13 +266,13 @@ impl Cache {
 
     /// Takes a complete list. After the first, subscribers get its differences from the store.
     pub fn replace(&mut self, Listed { store, version, differences }: Listed, check: &Check) {
-        let before = self.checkpoint();
+        let before = self.version().cloned();
         self.store = store;
         if let Some(before) = before {
             // A restore takes the version back, and then versions that clients hold are reused.
-            let is_unchanged = differences.is_empty() && !version.lt(&before.version);
+            let is_unchanged = differences.is_empty() && !version.lt(&before);
             differences.into_iter().for_each(|it| self.record(Record::Difference(it), &version));
-            let unchanged_since = is_unchanged.then_some(before.version);
+            let unchanged_since = is_unchanged.then_some(before);
             self.record(Record::Relisted { unchanged_since }, &version);
         } else {
             let digest = self.store.digest();
@@ -277,7 +301,7 @@ impl Cache {
     }
 
     pub fn close(&mut self, stop_reason: StopReason) {
-        if let StopReason::TooLarge(_) = self.stop_reason.get_or_insert(stop_reason) {
+        if let StopReason::Failed(_) = self.stop_reason.get_or_insert(stop_reason) {
             self.store = Store::default();
             self.history.shrink_to(0);
             self.snapshots = Snapshots::default();
@@ -323,24 +347,38 @@ impl Cache {
         self.snapshots.sweep(max_idle_sweeps);
     }
 
-    fn record(&mut self, record: Record, version: &ResourceVersion) {
+    pub(super) fn record(&mut self, record: Record, version: &ResourceVersion) {
         let checkpoint = Checkpoint { version: version.clone(), digest: self.store.digest() };
         if let Some(Change::Modified { old, .. } | Change::Deleted { old, .. }) = record.change() {
             self.snapshots.retire(old);
         }
         let fan_out = self.slots.dispatch(self.history.end(), record.change());
-        self.history.push(Arc::new(Entry { record, checkpoint, fan_out }));
+        let is_late = matches!(record, Record::Watched(_) | Record::Reselected(_))
+            && self.merged.is_some()
+            && self.position.as_ref() == Some(version);
+        self.history.push(Arc::new(Entry { record, checkpoint, is_late, fan_out }));
     }
 
-    fn move_to(&mut self, version: ResourceVersion) {
+    pub(super) fn move_to(&mut self, version: ResourceVersion) {
         self.position = Some(version);
         self.confirmed = None;
         self.slots.wake_seekers();
     }
 }
 
+/// The changes that lead from one store to the other, among the objects that the selection may match.
+pub(super) fn differences(old: &Store, new: &Store, selection: &Selection) -> Vec<Change> {
+    let gone = old.candidates(selection, None).filter(|object| new.get(object.key()).is_none());
+    let present = new.candidates(selection, None).filter(|object| selection.may_match(object));
+    let changed = present.flat_map(|new| changes_between(old.get(new.key()).cloned(), new.clone()));
+    gone.cloned().map(inferred_deletion).chain(changed).collect()
+}
+
 /// Compares by content, as a new schema default changes an object but not its version.
-fn changes_between(old: Option<Arc<Object>>, new: Arc<Object>) -> impl Iterator<Item = Change> {
+pub(super) fn changes_between(
+    old: Option<Arc<Object>>,
+    new: Arc<Object>,
+) -> impl Iterator<Item = Change> {
     let (first, second) = match old {
         None => (None, Some(Change::Added(new))),
         Some(old) if old.digest() == new.digest() => (None, None),

@@ -2,13 +2,14 @@
 
 use std::{borrow::Borrow, ops::Bound, sync::Arc};
 
+use super::tally::Tally;
 use crate::{
     model::{Digest, Key, Object},
     query::{Evaluated, Evaluation, Selection},
 };
 
 /// Bounds the work of one scan, so that a subscriber that matches little still yields.
-const OBJECTS_PER_SCAN: usize = 1024;
+pub(super) const OBJECTS_PER_SCAN: usize = 1024;
 
 /// How far a scan came.
 pub(super) enum Scanned {
@@ -64,11 +65,12 @@ impl Store {
     }
 
     /// Offers the selection's view of the next matching objects to `accept`, until that refuses
-    /// one, and moves `after` past them.
+    /// one. It moves `after` past them, and adds them to `tally`.
     pub(super) fn scan(
         &self,
         selection: &Arc<Selection>,
         after: &mut Option<Key>,
+        tally: &mut Tally,
         evaluated: &Evaluated,
         mut accept: impl FnMut(Arc<Object>) -> bool,
     ) -> Scanned {
@@ -79,11 +81,18 @@ impl Store {
                 scanned = Scanned::All;
                 break;
             };
+            if !selection.may_match(object) {
+                last = Some(object.key());
+                continue;
+            }
             match evaluated
                 .view(selection, (object, object))
                 .map(|view| view.is_none_or(&mut accept))
             {
-                Ok(true) => last = Some(object.key()),
+                Ok(true) => {
+                    tally.add(object);
+                    last = Some(object.key());
+                }
                 Ok(false) => break,
                 Err(_) => {
                     let rest = std::iter::once(object).chain(objects.take(OBJECTS_PER_SCAN));

@@ -21,8 +21,12 @@ pub struct Config {
     pub history_bytes: usize,
     /// How long an unused informer stays up.
     pub linger: Duration,
-    /// Kinds, as kubectl spells them, to load before reporting ready and to keep loaded.
+    /// What to load before reporting ready, and to keep loaded: `[NAMESPACE/]KIND[:metadata]`, with
+    /// the kind as kubectl spells it.
     pub warm: Vec<String>,
+    /// How many narrow informers a kind may have before new queries get one for the whole cluster.
+    /// Zero always loads the whole kind.
+    pub widen_after: usize,
     /// The longest that one upstream watch request lasts. A silently dead connection is noticed
     /// at most five seconds after that.
     ///
@@ -70,6 +74,7 @@ impl Default for Config {
             history_bytes: 64 << 20,
             linger: Duration::from_secs(60),
             warm: Vec::new(),
+            widen_after: 16,
             watch_timeout: Duration::ZERO,
             max_concurrent_lists: NonZeroUsize::MIN.saturating_add(3),
             drain_timeout: Duration::from_secs(10),

@@ -10,9 +10,12 @@ use serde_json::Value;
 
 use crate::{
     cache::Cursor,
-    model::{ApiResource, Field, Object, Resource, ResourceRef, ResourceVersion, RestMapper, View},
+    model::{
+        ApiResource, Content, Field, Object, Resource, ResourceRef, ResourceVersion, RestMapper,
+        View,
+    },
     query::{Evaluator, FieldSelector, LabelSelector, Path, Projection},
-    upstream::{Content, Decoder},
+    upstream::Decoder,
 };
 
 const OBJECT: &str = r#"{"metadata":{"name":"a","resourceVersion":"7"},"a":[{"b":1.50},2,null,[]],"s":"é<","t":"2026-01-02T03:04:05Z"}"#;

@@ -9,6 +9,8 @@ use super::{convert, framed};
 use crate::{
     cache::Condition,
     error::{Error, Reason},
+    model::Content,
+    query::Namespaces,
     quota::Permit,
     service::{Call, Gateway, ReferenceFilter, ReferenceStatus, WatcherStatus},
     upstream::InformerStatus,
@@ -61,7 +63,10 @@ async fn collect<M: Message>(
 fn status(gateway: &Gateway) -> pb::GetStatusResponse {
     let (mut space, calls) = (MessageSpace::new(), gateway.calls.all());
     let mut informers: Vec<_> = gateway.informers.status().into_iter().map(informer).collect();
-    informers.sort_by(|a, b| (&a.resource, &a.namespace).cmp(&(&b.resource, &b.namespace)));
+    informers.sort_by_cached_key(|it| {
+        let texts = [&it.resource, &it.namespace, &it.namespace_selector, &it.name, &it.node_name];
+        (texts.map(String::clone), it.metadata_only)
+    });
     let informers = space.take(informers);
 
     let of_call =
@@ -124,10 +129,19 @@ impl MessageSpace {
 }
 
 fn informer(informer: InformerStatus) -> pb::InformerStatus {
-    let InformerStatus { resource, namespace, users, since_answer, cache, .. } = informer;
+    let InformerStatus { scope, users, since_answer, cache, .. } = informer;
+    let (namespace, namespace_selector) = match scope.merged.as_ref().map(|it| &*it.namespaces) {
+        None => (scope.namespace.to_string(), String::new()),
+        Some(listed @ Namespaces::Listed(_)) => (truncated(&listed.to_string()), String::new()),
+        Some(selected) => (String::new(), truncated(&selected.to_string())),
+    };
     pb::InformerStatus {
-        resource: resource.to_string(),
-        namespace: namespace.into(),
+        resource: scope.resource.to_string(),
+        namespace,
+        namespace_selector,
+        name: scope.name().map(|name| truncated(name)).unwrap_or_default(),
+        node_name: scope.node_name().map(|name| truncated(name)).unwrap_or_default(),
+        metadata_only: scope.content == Content::Metadata,
         condition: Some(condition(cache.condition)),
         users: users as u64,
         objects: cache.objects as u64,

@@ -18,7 +18,8 @@ use crate::{
 macro_rules! convert_query {
     ($query:ident, $shard:expr) => {
         convert_query!($query, $shard;
-            api_version kind resource namespace name label_selector field_selector filter view fields)
+            api_version kind resource namespace name label_selector field_selector filter view fields
+            namespace_selector owner_uid)
     };
     ($query:ident, $shard:expr; $($field:ident)*) => {
         Self { shard: $query.shard.map($shard), $($field: $query.$field),* }
@@ -165,6 +166,7 @@ pub(super) fn condition(condition: &Condition) -> pb::Condition {
         Condition::Pending(error) => (pb::State::Pending, error.reason.as_str(), &*error.message),
         Condition::Stale(error) => (pb::State::Stale, error.reason.as_str(), &*error.message),
         Condition::Failed(error) => (pb::State::Failed, error.reason.as_str(), &*error.message),
+        Condition::Partial(error) => (pb::State::Live, error.reason.as_str(), &*error.message),
         Condition::Loaded => (pb::State::Live, "LOADED", "following the cluster"),
         Condition::Relisted => {
             (pb::State::Live, "RELISTED", "listed again and sent the differences")

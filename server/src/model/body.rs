@@ -12,10 +12,20 @@ use super::{
     json::{self, retain_members},
 };
 
+/// The members that an object with only its metadata has.
+pub(super) const METADATA_MEMBERS: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
 pub(crate) struct Body {
     json: Box<str>,
     /// Where `json` has the resourceVersion, quotes included. Empty if it has none.
     version_span: Range<usize>,
+}
+
+/// Whether an informer holds whole objects, or only their metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Content {
+    Full,
+    Metadata,
 }
 
 /// A standard part of a body.
@@ -52,6 +62,10 @@ impl Field {
             Self::Path { path, .. } => Some(path),
             Self::Either(..) | Self::Blank => None,
         }
+    }
+
+    pub fn is_metadata(&self) -> bool {
+        matches!(self, Self::Name | Self::Namespace)
     }
 }
 
@@ -96,12 +110,24 @@ impl Body {
         (&self.json[..self.version_span.start], &self.json[self.version_span.end..])
     }
 
+    /// Only the kind and the metadata, as [`Object::parse_metadata`](super::Object::parse_metadata)
+    /// writes them.
+    pub(super) fn metadata_only(&self, canonical_metadata: &str) -> Self {
+        let [kind, api_version] = ["kind", "apiVersion"]
+            .map(|name| json::quote(&json::scalar_at(&self.json, name).unwrap_or_default()));
+        let json = format!(
+            r#"{{"kind":{kind},"apiVersion":{api_version},"metadata":{canonical_metadata}}}"#
+        );
+        let version_span = find_version(&json).unwrap_or_default();
+        Self::new(json, version_span)
+    }
+
     /// The view, cut down to the mask if there is one.
     pub(super) fn project(&self, view: View, mask: Option<&FieldMask>) -> Self {
         let viewed = match view {
             View::Full => None,
             View::Metadata => retain_members(&self.json, |name, value| {
-                matches!(name, "apiVersion" | "kind" | "metadata").then(|| value.into())
+                METADATA_MEMBERS.contains(&name).then(|| value.into())
             }),
             View::NoManagedFields => retain_members(&self.json, |name, value| match name {
                 "metadata" => retain_members(value, |name, value| {

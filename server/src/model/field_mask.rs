@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, value::RawValue};
 
-use super::json::{Members, retain_members};
+use super::{
+    body::METADATA_MEMBERS,
+    json::{Members, retain_members},
+};
 
 /// One step of a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +46,13 @@ impl FieldMask {
             Step::Every => mask.every.get_or_insert_default(),
         });
         leaf.whole = true;
+    }
+
+    /// Whether it selects nothing but the kind and the metadata.
+    pub fn is_within_metadata(&self) -> bool {
+        !self.whole
+            && self.every.is_none()
+            && self.members.keys().all(|name| METADATA_MEMBERS.contains(&name.as_str()))
     }
 
     pub(super) fn insert_dotted(&mut self, path: &str) {

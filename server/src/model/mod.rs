@@ -13,7 +13,7 @@ mod rest_mapper;
 #[cfg(test)]
 pub(crate) mod testing;
 
-pub(crate) use body::{Body, Field, View};
+pub(crate) use body::{Body, Content, Field, View};
 pub(crate) use digest::Digest;
 pub(crate) use field_mask::{FieldMask, Step};
 pub(crate) use json::describe_error;

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 use super::{
-    Body, Digest, Field, FieldMask, Resource, ResourceVersion, View,
+    Body, Content, Digest, Field, FieldMask, Resource, ResourceVersion, View,
     json::{self, Members, Text, quote},
 };
 
@@ -33,6 +33,8 @@ pub(crate) struct Object {
     version: ResourceVersion,
     body: Body,
     labels: Box<[(SmolStr, SmolStr)]>,
+    /// The UIDs in its ownerReferences.
+    owners: Box<[Box<str>]>,
     /// Selectable fields, each read on first use. A kind has about a dozen at most.
     fields: Mutex<Vec<(Field, SmolStr)>>,
     digest: Digest,
@@ -60,6 +62,14 @@ struct Metadata<'a> {
     version: Option<&'a RawValue>,
     #[serde(borrow)]
     labels: Option<Members<'a>>,
+    #[serde(borrow, rename = "ownerReferences")]
+    owners: Option<Vec<OwnerReference<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct OwnerReference<'a> {
+    #[serde(borrow, default)]
+    uid: Text<'a>,
 }
 
 impl Object {
@@ -93,6 +103,7 @@ impl Object {
             uid: metadata.uid.0.into(),
             version: ResourceVersion::new(&version),
             labels,
+            owners: metadata.owners.into_iter().flatten().map(|it| it.uid.0.into()).collect(),
             fields: Mutex::default(),
             digest: Digest::of(&json),
             metadata_digest: OnceLock::new(),
@@ -104,7 +115,8 @@ impl Object {
     /// object or its `PartialObjectMetadata`: the result has the same bytes.
     pub fn parse_metadata(text: &str, resource: &Resource) -> Result<Self, String> {
         let metadata = super::metadata::canonical(text).map_err(|e| json::describe_error(&e))?;
-        Self::parse(&format!(r#"{{"metadata":{metadata}}}"#), resource)
+        let object = Self::parse(&format!(r#"{{"metadata":{metadata}}}"#), resource)?;
+        Ok(Self { metadata_digest: Digest::of(&metadata).into(), ..object })
     }
 
     /// This state under a later version, as Kubernetes shows an object that left a selector.
@@ -117,7 +129,15 @@ impl Object {
         self.with_body(self.body.project(view, mask))
     }
 
-    /// A copy to send to a subscriber. It has no labels and never goes back into a store.
+    /// The same bytes, whether this is a whole object or only its metadata.
+    pub fn metadata_only(&self) -> Self {
+        let metadata = super::metadata::canonical(self.body.encoded()).unwrap_or_default();
+        // Whoever needs this state also needs that digest, for a cursor.
+        self.metadata_digest.get_or_init(|| Digest::of(&metadata));
+        self.with_body(self.body.metadata_only(&metadata))
+    }
+
+    /// A copy to send to a subscriber. It has no labels or owners, and never goes back into a store.
     fn with_body(&self, body: Body) -> Self {
         Self {
             key: self.key.clone(),
@@ -126,6 +146,7 @@ impl Object {
             version: self.version.clone(),
             body,
             labels: Box::default(),
+            owners: Box::default(),
             fields: Mutex::default(),
             digest: self.digest,
             metadata_digest: OnceLock::new(),
@@ -167,12 +188,24 @@ impl Object {
         })
     }
 
+    pub fn digest_of(&self, content: Content) -> Digest {
+        match content {
+            Content::Full => self.digest,
+            Content::Metadata => self.metadata_digest(),
+        }
+    }
+
     /// About what the object takes in memory, and a little more than it takes on the wire.
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + self.body.encoded().len()
             + self.key.0.len()
             + size_of_val(&*self.labels)
+            + self.owners().map(|uid| size_of::<Box<str>>() + uid.len()).sum::<usize>()
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = &str> {
+        self.owners.iter().map(|uid| &**uid)
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -22,6 +22,11 @@ const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistrati
     rbac.authorization resource scheduling storage storagemigration";
 
 impl Resource {
+    pub fn namespaces() -> Self {
+        let (version, kind, plural) = ("v1".into(), "Namespace".into(), "namespaces".into());
+        Self { group: "".into(), version, kind, plural, namespaced: false }
+    }
+
     /// Whether the apiserver itself serves it. A group that is newer than this code counts as not.
     pub fn is_built_in(&self) -> bool {
         match self.group.strip_suffix(".k8s.io") {

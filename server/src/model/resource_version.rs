@@ -28,6 +28,11 @@ impl ResourceVersion {
         Some(Self::new(&(number - 1).to_string()))
     }
 
+    /// Orders numbers as numbers, and leaves other versions in the order that they have.
+    pub fn sort_key(&self) -> Option<(usize, &str)> {
+        self.is_numeric().then(|| (self.0.len(), self.as_str()))
+    }
+
     /// True also when the two cannot be compared.
     pub fn may_precede(&self, other: &Self) -> bool {
         self.partial_cmp(other).is_none_or(Ordering::is_lt)

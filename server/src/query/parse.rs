@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{
-    Evaluator, Extensions, FieldSelector, Filter, LabelSelector, Path, Projection,
-    SelectableFields, Selection, Shard,
+    Evaluator, Extensions, FieldSelector, Filter, LabelSelector, Namespaces, Path, Projection,
+    SelectableFields, Selection, Shard, namespaces,
 };
 use crate::{
     error::{Error, Quoted, Violations},
@@ -36,9 +36,13 @@ pub(crate) struct RawQuery {
     pub fields: Vec<String>,
     /// Its index, and the number of shards.
     pub shard: Option<(u32, u32)>,
+    pub namespace_selector: String,
+    pub owner_uid: String,
 }
 
 impl RawQuery {
+    pub const VIEW_METADATA: i32 = 3;
+
     pub fn resource_ref(&self) -> ResourceRef {
         let Self { api_version, kind, resource, .. } = self;
         match resource.is_empty() {
@@ -52,6 +56,7 @@ impl RawQuery {
         let texts = [&self.api_version, &self.kind, &self.resource, &self.namespace, &self.name];
         let texts =
             texts.into_iter().chain([&self.label_selector, &self.field_selector, &self.filter]);
+        let texts = texts.chain([&self.namespace_selector, &self.owner_uid]);
         texts.map(String::len).chain(self.fields.iter().map(|path| path.len() + 2)).sum()
     }
 }
@@ -77,7 +82,13 @@ impl Query {
         permit: Permit,
         violations: &mut Violations,
     ) -> Self {
-        let invalid = || Self::nothing(ResourceRef::Kubectl(SmolStr::default()));
+        let invalid = || Self {
+            kind: ResourceRef::Kubectl(SmolStr::default()),
+            namespace_required: None,
+            fields: FieldSelector::default(),
+            unbound: Selection::default(),
+            _permit: None,
+        };
         let Some(query) = query else {
             violations.add("query", "is required");
             return invalid();
@@ -89,8 +100,10 @@ impl Query {
         let labels = ("query.label_selector", &*query.label_selector);
         let fields = ("query.field_selector", &*query.field_selector);
         let bytes = BYTES_PER_QUERY + BYTES_PER_BYTE * query.size();
+        let (namespace, namespaces) = namespaces(query, limits, violations);
         let unbound = Selection {
-            namespace: violations.check("query.namespace", namespace(&query.namespace)),
+            namespace,
+            namespaces: namespaces.map(Arc::new),
             name: violations.check("query.name", name(&query.name)),
             labels: selector(labels, LabelSelector::parse, |s| s.terms(), limits, violations),
             fields: Box::default(),
@@ -101,20 +114,23 @@ impl Query {
         Self { kind: query.resource_ref(), namespace_required: None, fields, unbound, _permit }
     }
 
-    /// A query that matches no object, as no name has a slash. It only keeps the kind loaded.
-    pub fn nothing(kind: ResourceRef) -> Self {
-        let unbound = Selection { name: "/".into(), ..Selection::default() };
-        Self { kind, namespace_required: None, fields: Default::default(), unbound, _permit: None }
+    /// Makes it match no object, as no name has a slash. It then only keeps its informer loaded.
+    pub fn match_nothing(&mut self) {
+        self.unbound.name = "/".into();
     }
 
     /// `declared` holds the selectable fields from a custom kind's schema.
     pub fn select(&self, resource: &Resource, declared: &[SmolStr]) -> Result<Selection, Error> {
         let (mut selection, mut violations) = (self.unbound.clone(), Violations::default());
+        let (kind, is_everywhere) =
+            (&resource.kind, selection.namespace.is_empty() && selection.namespaces.is_none());
         if !resource.namespaced {
             selection.namespace = SmolStr::default();
-        } else if let Some(why) = self.namespace_required.filter(|_| selection.namespace.is_empty())
-        {
-            let kind = &resource.kind;
+            if let Some(Namespaces::Selected(_)) = selection.namespaces.take().as_deref() {
+                let problem = format!("cannot be used on a {kind}, which has no namespace");
+                violations.add("query.namespace_selector", problem);
+            }
+        } else if let Some(why) = self.namespace_required.filter(|_| is_everywhere) {
             violations.add("query.namespace", format!("is required for a {kind}, {why}"));
         }
         if !self.fields.0.is_empty() {
@@ -153,7 +169,7 @@ fn extensions(
     let view = match query.view {
         0 | 1 => Ok(View::Full),
         2 => Ok(View::NoManagedFields),
-        3 => Ok(View::Metadata),
+        RawQuery::VIEW_METADATA => Ok(View::Metadata),
         other => Err(format!("{other} is unknown to this gateway")),
     };
     let paths = match query.fields.len() {
@@ -166,13 +182,15 @@ fn extensions(
     );
     let shard = query.shard.map(|(index, count)| Shard::new(index, count));
     let shard = violations.check("query.shard", shard.transpose());
-    if filter.is_none() && projection.is_none() && shard.is_none() {
+    let owner_uid = violations.check("query.owner_uid", owner_uid(&query.owner_uid));
+    if filter.is_none() && projection.is_none() && shard.is_none() && owner_uid.is_none() {
         return None;
     }
     let bytes =
         filter.as_deref().map_or(0, Filter::size) + projection.as_ref().map_or(0, |p| p.size);
     let _permit = charge(bytes, quota.permit(), violations);
-    Some(Arc::new(Extensions { evaluator: evaluator.clone(), filter, projection, shard, _permit }))
+    let evaluator = evaluator.clone();
+    Some(Arc::new(Extensions { evaluator, filter, projection, shard, owner_uid, _permit }))
 }
 
 fn charge(bytes: usize, mut permit: Permit, violations: &mut Violations) -> Permit {
@@ -207,14 +225,29 @@ fn check_kind(
     }
 }
 
-fn namespace(text: &str) -> Result<SmolStr, String> {
-    match text {
-        "" | "*" => Ok(SmolStr::default()),
-        _ if names::is_dns_label(text) => Ok(text.into()),
-        _ => Err(format!(
-            "{} is not a namespace: use at most 63 lowercase letters, digits and inner '-'",
-            Quoted(text)
-        )),
+/// Either one namespace or several. With neither, it is all.
+fn namespaces(
+    query: &RawQuery,
+    limits: &Limits,
+    violations: &mut Violations,
+) -> (SmolStr, Option<Namespaces>) {
+    let (field, text) = ("query.namespace_selector", &*query.namespace_selector);
+    let labels = selector((field, text), LabelSelector::parse, |s| s.terms(), limits, violations);
+    let mut names = violations.check("query.namespace", namespaces::parse_list(&query.namespace));
+    if !text.is_empty() && !names.is_empty() {
+        violations.add(field, "cannot be combined with a namespace");
+    }
+    match names.len() {
+        0 => (SmolStr::default(), (!text.is_empty()).then_some(Namespaces::Selected(labels))),
+        1 => (names.pop_first().unwrap_or_default(), None),
+        _ => (SmolStr::default(), Some(Namespaces::Listed(names))),
+    }
+}
+
+fn owner_uid(text: &str) -> Result<Option<SmolStr>, String> {
+    match text.contains(|c: char| c.is_whitespace() || c.is_control() || "/[]".contains(c)) {
+        true => Err(format!("{} is not a UID; use the owner's metadata.uid", Quoted(text))),
+        false => Ok((!text.is_empty()).then(|| text.into())),
     }
 }
 

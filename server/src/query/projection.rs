@@ -39,8 +39,14 @@ impl Projection {
         Some(Self { view, mask, size, digest: Digest::of(&text), text })
     }
 
+    pub(super) fn keeps_only_metadata(&self) -> bool {
+        self.view == View::Metadata || self.mask.as_ref().is_some_and(FieldMask::is_within_metadata)
+    }
+
     pub fn apply(&self, object: &Object) -> Object {
-        object.project(self.view, self.mask.as_ref())
+        // A client gets the same bytes, whether the informer holds whole objects or metadata.
+        let metadata = self.keeps_only_metadata().then(|| object.metadata_only());
+        metadata.as_ref().unwrap_or(object).project(self.view, self.mask.as_ref())
     }
 }
 

@@ -15,7 +15,7 @@ impl SelectableFields {
     /// The selector's fields that only the kind's schema, which has to be fetched, can confirm.
     pub fn needing_schema(resource: &Resource, selector: &FieldSelector) -> Vec<SmolStr> {
         let fields = selector.0.iter().map(|term| term.field.clone());
-        fields.filter(|field| !is_built_in(resource) && !field.starts_with("metadata.")).collect()
+        fields.filter(|field| !resource.is_built_in() && !field.starts_with("metadata.")).collect()
     }
 
     /// `declared` holds the paths that a custom kind's schema marks as selectable.
@@ -47,18 +47,9 @@ impl SelectableFields {
     }
 }
 
-fn is_built_in(resource: &Resource) -> bool {
-    const K8S_IO_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates \
-        coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
-        rbac.authorization resource scheduling storage";
-    let is_known = |name| K8S_IO_GROUPS.split(' ').any(|known| known == name);
-    // A CRD's group must have a dot.
-    !resource.group.contains('.') || resource.group.strip_suffix(".k8s.io").is_some_and(is_known)
-}
-
 fn takes_namespace(resource: &Resource) -> bool {
     const REFUSING: [&str; 4] = ["Node", "Namespace", "CertificateSigningRequest", "ResourceSlice"];
-    resource.namespaced || (is_built_in(resource) && !REFUSING.contains(&resource.kind.as_str()))
+    resource.namespaced || (resource.is_built_in() && !REFUSING.contains(&resource.kind.as_str()))
 }
 
 fn built_in_fields(resource: &Resource) -> Vec<(SmolStr, Field)> {

@@ -4,16 +4,20 @@ use std::{fmt, sync::Arc};
 
 use smol_str::SmolStr;
 
-use super::{Evaluator, FieldTerm, Filter, LabelSelector, NotEvaluated, Projection, Shard};
+use super::{
+    Evaluator, FieldTerm, Filter, LabelSelector, Namespaces, NotEvaluated, Projection, Shard,
+};
 use crate::{
-    model::{Field, Object},
+    model::{Content, Field, Object},
     quota::Permit,
 };
 
 #[derive(Clone, Default)]
 pub(crate) struct Selection {
-    /// Empty for all namespaces, and on a cluster-scoped kind.
+    /// Empty for all or several namespaces, and on a cluster-scoped kind.
     pub namespace: SmolStr,
+    /// Matching leaves these out: they are served by an informer that holds no others.
+    pub namespaces: Option<Arc<Namespaces>>,
     /// Empty for any name.
     pub name: SmolStr,
     pub labels: LabelSelector,
@@ -27,6 +31,7 @@ pub(crate) struct Extensions {
     pub(super) filter: Option<Arc<Filter>>,
     pub(super) projection: Option<Projection>,
     pub(super) shard: Option<Shard>,
+    pub(super) owner_uid: Option<SmolStr>,
     pub(super) _permit: Permit,
 }
 
@@ -37,6 +42,28 @@ impl Selection {
         by_field.filter(|_| self.name.is_empty()).map_or(&self.name, |term| &term.value)
     }
 
+    pub fn owner_uid(&self) -> Option<&str> {
+        self.extensions.as_ref()?.owner_uid.as_deref()
+    }
+
+    /// What it takes to send the matching objects.
+    pub fn content(&self) -> Content {
+        let has_projection = self.extensions.as_ref().is_some_and(|it| it.projection.is_some());
+        if has_projection { self.content_for_triggers() } else { Content::Full }
+    }
+
+    /// What it takes to tell that a matching object changed. Any write changes the metadata.
+    pub fn content_for_triggers(&self) -> Content {
+        let is_metadata = self.fields.iter().all(|term| term.field.is_metadata())
+            && self.extensions.as_deref().is_none_or(
+                |Extensions { filter, projection, .. }| {
+                    filter.as_deref().is_none_or(Filter::reads_only_metadata)
+                        && projection.as_ref().is_none_or(Projection::keeps_only_metadata)
+                },
+            );
+        if is_metadata { Content::Metadata } else { Content::Full }
+    }
+
     /// Checks everything but the filter, which is too slow to run under a lock.
     pub fn may_match(&self, object: &Object) -> bool {
         let shard = self.extensions.as_ref().and_then(|extensions| extensions.shard);
@@ -45,6 +72,7 @@ impl Selection {
             && self.labels.matches(|key| object.label(key))
             && self.fields.iter().all(|t| (object.field(&t.field) == t.value) == t.equal)
             && shard.is_none_or(|shard| shard.holds(object.uid()))
+            && self.owner_uid().is_none_or(|owner| object.owners().any(|uid| uid == owner))
     }
 
     pub fn matches(&self, object: &Object) -> bool {
@@ -99,7 +127,12 @@ impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{} labels[{}]", self.namespace, self.name, self.labels)?;
         self.fields.iter().try_for_each(|term| write!(f, " field[{term}]"))?;
-        self.extensions.iter().try_for_each(|extensions| write!(f, "{extensions}"))
+        self.extensions.iter().try_for_each(|extensions| write!(f, "{extensions}"))?;
+        match self.namespaces.as_deref() {
+            Some(listed @ Namespaces::Listed(_)) => write!(f, " namespaces[{listed}]"),
+            Some(selected) => write!(f, " namespace-labels[{selected}]"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -111,6 +144,7 @@ impl fmt::Display for Extensions {
         if let Some(projection) = &self.projection {
             write!(f, " {projection}")?;
         }
+        self.owner_uid.iter().try_for_each(|uid| write!(f, " owner[{uid}]"))?;
         self.shard.iter().try_for_each(|shard| write!(f, " shard[{shard}]"))
     }
 }

@@ -13,14 +13,14 @@ use std::{collections::HashMap, hash::BuildHasher, sync::Arc, time::Duration};
 use futures::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Call, Gateway, Rpc};
+use super::{Call, Rpc, merger};
 use crate::{
-    auth::{self, Grant, GrantStatus, Verb},
+    auth::{self, Caller, Grant, GrantStatus, Subject, Verb},
     cache::{CallerId, Detach, Owner, Wake},
     error::{Error, Quoted, Reason},
-    model::{Resource, ResourceRef},
-    query::{Query, SelectableFields, Selection},
-    upstream::{Discovery, DiscoveryResult, InformerHandle},
+    model::{Content, Resource, ResourceRef},
+    query::{Namespaces, Query, SelectableFields, Selection},
+    upstream::{Demand, Discovery, DiscoveryResult, InformerHandle, Scope},
 };
 
 /// Resolves any number of queries against one result of discovery.
@@ -37,15 +37,17 @@ pub(super) struct Resolver<'a> {
 pub(super) struct ResolvedQuery {
     resource: Arc<Resource>,
     selection: Arc<Selection>,
-    /// `None` without authentication.
-    grant: Option<Arc<Grant>>,
+    /// Empty without authentication.
+    grants: Box<[Arc<Grant>]>,
+    /// Set if each namespace has yet to be authorized alone.
+    subject: Option<Box<Subject>>,
 }
 
 /// A query's hold on the informer that serves it.
 pub(super) struct Attachment {
     pub informer: InformerHandle,
     pub selection: Arc<Selection>,
-    grant: Option<Arc<Grant>>,
+    grants: Box<[Arc<Grant>]>,
 }
 
 /// When to try again to attach. With neither field set, it is never due.
@@ -69,7 +71,7 @@ impl<'a> Resolver<'a> {
         }
         let resource =
             self.discovered.find(&query.kind).map_or_else(|| self.unknown_kind(query), Ok)?;
-        self.authorize(query, resource).await?.attach(&self.call.gateway)
+        self.authorize(query, resource).await?.attach(self.call)
     }
 
     /// Resolves without waiting for the kind, so that a request can be acknowledged. `None` if the
@@ -120,49 +122,104 @@ impl<'a> Resolver<'a> {
             Rpc::List => Verb::List,
             _ => Verb::Watch,
         };
-        let grant = match &self.call.caller {
-            Some(caller) => Some(caller.authorize(verb, &resource, &selection).await?),
-            None => None,
+        let (grants, subject) = match &self.call.caller {
+            Some(caller) => authorize(caller, verb, &resource, &selection).await?,
+            None => Default::default(),
         };
         if !unconfirmed.is_empty() {
             let schemas = &self.call.gateway.schemas;
             // Only to reject the fields that the CRD does not declare selectable.
             query.select(&resource, &schemas.selectable_fields(&resource, &unconfirmed).await?)?;
         }
-        Ok(ResolvedQuery { resource, selection, grant })
+        Ok(ResolvedQuery {
+            resource,
+            selection,
+            grants: grants.into(),
+            subject: subject.map(Box::new),
+        })
+    }
+}
+
+/// For several namespaces, a right across the cluster is tried first: it needs only one review.
+async fn authorize(
+    caller: &Caller,
+    verb: Verb,
+    resource: &Arc<Resource>,
+    selection: &Selection,
+) -> Result<(Vec<Arc<Grant>>, Option<Subject>), Error> {
+    let whole = caller.authorize(verb, resource, selection).await;
+    let Some(namespaces) = selection.namespaces.as_deref() else { return Ok((vec![whole?], None)) };
+    let mut grants = match whole {
+        Err(error) if error.reason == Reason::Forbidden => Vec::new(),
+        whole => vec![whole?],
+    };
+    let is_confined = grants.is_empty();
+    match namespaces {
+        Namespaces::Listed(names) => {
+            for namespace in names.iter().filter(|_| is_confined).cloned() {
+                let within = Selection { namespace, ..selection.clone() };
+                grants.push(caller.authorize(verb, resource, &within).await?);
+            }
+            Ok((grants, None))
+        }
+        Namespaces::Selected(_) => {
+            for verb in [Verb::List, Verb::Watch] {
+                let (namespaces, all) = (Resource::namespaces().into(), Selection::default());
+                grants.push(caller.authorize(verb, &namespaces, &all).await?);
+            }
+            Ok((grants, is_confined.then(|| caller.subject())))
+        }
     }
 }
 
 impl ResolvedQuery {
-    pub fn attach(self, gateway: &Gateway) -> Result<Attachment, Error> {
-        let Self { resource, selection, grant } = self;
-        let informer = gateway.informers.acquire(&resource, &selection.namespace)?;
-        Ok(Attachment { informer, selection, grant })
+    pub fn attach(self, call: &Call) -> Result<Attachment, Error> {
+        let Self { resource, selection, grants, subject } = self;
+        let demand = demand(call, &resource, &selection);
+        let informer = match selection.namespaces.clone() {
+            Some(namespaces) => {
+                merger::acquire(call, demand.scope, namespaces, subject.map(|it| *it))
+            }
+            None => call.gateway.informers.acquire(&demand),
+        };
+        Ok(Attachment { informer: informer?, selection, grants })
     }
+}
+
+fn demand(call: &Call, resource: &Arc<Resource>, selection: &Selection) -> Demand {
+    let content =
+        if call.rpc == Rpc::Track { selection.content_for_triggers() } else { selection.content() };
+    let scope = Scope::of(resource, selection, content);
+    Demand { scope, can_fetch: call.rpc == Rpc::Get, siblings: 0 }
 }
 
 impl Attachment {
     /// Data may be sent only while this is `Allowed`. After `Revoked`, start over: the caller may
     /// still have a narrower permission that covers the query.
     pub fn grant_status(&self) -> GrantStatus {
-        self.grant.as_ref().map_or(GrantStatus::Allowed, |grant| grant.status())
+        let worst =
+            self.grants.iter().map(|grant| grant.status()).max_by_key(GrantStatus::severity);
+        worst.unwrap_or(GrantStatus::Allowed)
+    }
+
+    /// Whether the informer has only the metadata of an object that is to be sent whole.
+    pub fn lacks_body(&self) -> bool {
+        self.informer.scope().content == Content::Metadata
+            && self.selection.content() == Content::Full
     }
 
     /// Replaces an informer that cannot serve the query. `None` means to resolve the query again.
-    pub fn reattach(&self, why: Detach, gateway: &Gateway) -> Result<Option<Self>, Error> {
-        let Self { informer, selection, grant } = self;
+    pub fn reattach(&self, why: Detach, call: &Call) -> Result<Option<Self>, Error> {
+        let Self { informer, selection, grants } = self;
         Err(match why {
             Detach::Unserved => return Ok(None),
-            Detach::Refused(_) if informer.is_cluster_wide() && !selection.namespace.is_empty() => {
+            Detach::Refused(error) => {
+                let demand = demand(call, informer.resource(), selection);
                 let informer =
-                    gateway.informers.acquire_exactly(informer.resource(), &selection.namespace)?;
-                return Ok(Some(Self {
-                    informer,
-                    selection: selection.clone(),
-                    grant: grant.clone(),
-                }));
+                    call.gateway.informers.acquire_instead((informer, error), &demand)?;
+                let (selection, grants) = (selection.clone(), grants.clone());
+                return Ok(Some(Self { informer, selection, grants }));
             }
-            Detach::Refused(error) => Arc::unwrap_or_clone(error),
             Detach::Expired => {
                 let message = "the changes after that resource_version are not all known; \
                                list again, or resume by cursor";
@@ -187,7 +244,11 @@ impl Attachment {
 impl Call {
     /// What a cache has to know of the subscriber or dependency that reads an attachment.
     pub(super) fn owner(&self, waker: Arc<dyn Wake>, token: u32) -> Owner {
-        Owner { caller: self.gateway.hasher.hash_one(&self.user) as CallerId, waker, token }
+        Owner { caller: self.caller_id(), waker, token }
+    }
+
+    pub(super) fn caller_id(&self) -> CallerId {
+        self.gateway.hasher.hash_one(&self.user) as CallerId
     }
 }
 

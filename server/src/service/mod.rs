@@ -7,7 +7,7 @@
 //!
 //! 1. a call's `Activity`
 //! 2. a Track stream's `References`
-//! 3. the registry of informers
+//! 3. the registry of informers, or that of merged ones
 //! 4. a reflector's `Continuity`
 //! 5. one informer's `Cache`; never two at once
 //! 6. every other lock, such as a Track stream's `Inbox`, the memory budget or a `Grant`
@@ -19,6 +19,7 @@ mod attachment;
 mod batching;
 mod call;
 mod jobs;
+mod merger;
 mod peer;
 mod read;
 mod registrar;
@@ -42,7 +43,7 @@ use strum::VariantArray;
 pub(crate) use track::{
     Cause, Observer, ReferenceKey, ReferenceStatus, TrackEvent, TrackRequest, track,
 };
-pub(crate) use warm::keep_warm;
+pub(crate) use warm::{Warm, keep_warm};
 pub(crate) use watcher::watch;
 
 use crate::{

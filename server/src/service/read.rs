@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, TryStreamExt};
+use futures::Stream;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Call, ReadRequest, watcher::Watcher};
@@ -25,19 +25,22 @@ pub(crate) fn list(
     call: Arc<Call>,
     request: &ReadRequest,
 ) -> Result<impl Stream<Item = Result<Batch, Error>> + Send + use<>, Error> {
-    let subscription = request.check(&call)?;
-    let awaited = match &subscription.client.start {
-        Start::AtLeast(version) => Some((version.clone(), Instant::now() + CATCH_UP_TIMEOUT)),
-        _ => None,
-    };
-    let listing =
-        Listing { watcher: Watcher::new(call, subscription, None), awaited, synced: false };
+    let listing = Listing::new(call, request)?;
     Ok(futures::stream::try_unfold(Box::new(listing), |mut listing| async move {
         Ok(if listing.synced { None } else { Some((listing.next().await?, listing)) })
     }))
 }
 
 impl Listing {
+    fn new(call: Arc<Call>, request: &ReadRequest) -> Result<Self, Error> {
+        let subscription = request.check(&call)?;
+        let awaited = match &subscription.client.start {
+            Start::AtLeast(version) => Some((version.clone(), Instant::now() + CATCH_UP_TIMEOUT)),
+            _ => None,
+        };
+        Ok(Self { watcher: Watcher::new(call, subscription, None), awaited, synced: false })
+    }
+
     async fn next(&mut self) -> Result<Batch, Error> {
         let next = self.watcher.next_or_heartbeat();
         let batch = match &self.awaited {
@@ -68,25 +71,42 @@ impl Listing {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Found {
     pub object: Option<Arc<Object>>,
     pub stale: bool,
 }
 
 pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {
-    let mut found = Found::default();
-    let mut batches = std::pin::pin!(list(call, request)?);
-    while let Some(batch) = batches.try_next().await? {
-        for event in batch.events {
+    let mut listing = Box::new(Listing::new(call.clone(), request)?);
+    let (mut object, mut condition) = (None, None);
+    while !listing.synced {
+        for event in listing.next().await?.events {
             match event {
-                Event::Added(object) => found.object = Some(object),
-                Event::Condition(condition) => {
-                    found.stale = matches!(condition, Condition::Stale(_))
+                Event::Snapshot(_) => object = None,
+                Event::Added(_) if object.is_some() => {
+                    let problem = "matches in several namespaces; use List, or name one";
+                    return Err(Error::invalid("query.name", problem));
                 }
+                Event::Added(added) => object = Some(added),
+                Event::Condition(now) => condition = Some(now),
                 _ => {}
             }
         }
     }
-    Ok(found)
+    let object = match (object, listing.watcher.attachment(), &condition) {
+        // It may be in one of the namespaces that are left out.
+        (None, _, Some(Condition::Partial(error))) => return Err(Error::clone(error)),
+        (Some(metadata), Some(attachment), _) if attachment.lacks_body() => {
+            let (informer, selection) = (attachment.informer.clone(), attachment.selection.clone());
+            drop(listing);
+            match call.gateway.informers.body(informer, metadata, call.user.clone()).await? {
+                Some(body) if selection.is_expensive() => {
+                    call.spawn(move || selection.view(&body, &body)).finished().await?
+                }
+                body => body.and_then(|body| selection.view(&body, &body)),
+            }
+        }
+        (object, ..) => object,
+    };
+    Ok(Found { object, stale: matches!(condition, Some(Condition::Stale(_))) })
 }

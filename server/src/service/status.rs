@@ -19,7 +19,7 @@ use crate::{
     cache::{Condition, SharedCache, SlotId},
     error::{Error, Violations},
     model::{Object, Resource, ResourceRef},
-    query::{RawQuery, Selection},
+    query::{Namespaces, RawQuery, Selection},
 };
 
 #[derive(Default)]
@@ -61,9 +61,11 @@ impl WatcherStatus {
         let Some(Position { resource, selection, .. }) = &self.position else {
             return self.kind.to_string();
         };
-        let Selection { namespace, name, labels, fields, extensions } = &**selection;
-        let parts = [("namespace", namespace.to_string()), ("name", name.to_string())];
-        let parts = parts.into_iter().chain([("labels", labels.to_string())]);
+        let Selection { namespace, namespaces, name, labels, fields, extensions } = &**selection;
+        let several = namespaces.as_ref().map(ToString::to_string).unwrap_or_default();
+        let parts = [("namespace", namespace.to_string()), ("namespaces", several)];
+        let parts = parts.into_iter().chain([("name", name.to_string())]);
+        let parts = parts.chain([("labels", labels.to_string())]);
         let parts = parts.chain(fields.iter().map(|term| ("field", term.to_string())));
         let words =
             parts.filter(|part| !part.1.is_empty()).map(|(part, text)| format!(" {part}[{text}]"));
@@ -93,6 +95,9 @@ impl ReferenceFilter {
         if object.name.is_empty() {
             violations.add("query.name", "is required");
         }
+        if object.namespace.contains(',') || !object.namespace_selector.is_empty() {
+            violations.add("query.namespace", "must be one namespace, to name one object");
+        }
         query.namespace_required = Some("to name one object");
         let query = violations.finish(query)?;
         let resource = call.gateway.discovery.recent().await.resolve(&query.kind)?;
@@ -111,9 +116,12 @@ impl ReferenceFilter {
         let Attachment { informer, selection, .. } = attachment?;
         let resource = informer.resource();
         ((&resource.group, &resource.plural) == (&kind.group, &kind.plural)).then_some(())?;
-        if selection.name == object.name
-            && (selection.namespace.is_empty() || selection.namespace == object.namespace)
-        {
+        let has_namespace = match selection.namespaces.as_deref() {
+            None => selection.namespace.is_empty() || selection.namespace == object.namespace,
+            Some(Namespaces::Listed(names)) => names.contains(&object.namespace),
+            Some(Namespaces::Selected(_)) => false,
+        };
+        if has_namespace && selection.name == object.name {
             return Some(None);
         }
         let store = informer.cache().lock().store().clone();
@@ -183,10 +191,11 @@ impl Gateway {
         }
         let (mut wanted, mut running) = (HashSet::new(), HashSet::new());
         for informer in self.informers.status().into_iter().filter(|informer| informer.users > 0) {
-            if matches!(informer.cache.condition, Some(Condition::Loaded | Condition::Stale(_))) {
-                running.insert(informer.resource.clone());
+            let is_loaded = |it: Condition| it.is_live() || matches!(it, Condition::Stale(_));
+            if informer.cache.condition.is_some_and(is_loaded) {
+                running.insert(informer.scope.resource.clone());
             }
-            wanted.insert(informer.resource);
+            wanted.insert(informer.scope.resource);
         }
         let discovered = self.discovery.latest();
         awaited.retain(|kind| discovered.find(kind).map(|served| wanted.insert(served)).is_none());

@@ -1,6 +1,6 @@
 //! Loads kinds before the gateway reports ready, and keeps them loaded.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, str::FromStr, sync::Arc, time::Duration};
 
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
@@ -8,22 +8,53 @@ use tokio_util::sync::CancellationToken;
 use super::{Call, Gateway, request::Subscription, watcher::Watcher};
 use crate::{
     cache::{ClientState, Condition, Event},
-    model::ResourceRef,
-    query::Query,
+    error::{Error, Quoted, Violations},
+    model::names,
+    query::RawQuery,
 };
 
 const RETRY: Duration = Duration::from_secs(5);
 
+/// One item of `--warm`: `[NAMESPACE/]KIND[:metadata]`.
+pub(crate) struct Warm {
+    text: String,
+    query: RawQuery,
+}
+
+impl FromStr for Warm {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (rest, is_metadata) =
+            text.strip_suffix(":metadata").map_or((text, false), |rest| (rest, true));
+        let (namespace, kind) = rest.split_once('/').map_or((None, rest), |(a, b)| (Some(a), b));
+        if kind.is_empty()
+            || kind.contains(['/', ':'])
+            || !namespace.is_none_or(names::is_dns_label)
+        {
+            return Err(format!(
+                "cannot warm {}: write [NAMESPACE/]KIND[:metadata], as in pods, shop/pods or \
+                 secrets:metadata",
+                Quoted(text)
+            ));
+        }
+        let (resource, namespace) = (kind.into(), namespace.unwrap_or_default().into());
+        let view = if is_metadata { RawQuery::VIEW_METADATA } else { 0 };
+        let query = RawQuery { resource, namespace, view, ..RawQuery::default() };
+        Ok(Self { text: text.into(), query })
+    }
+}
+
 /// Runs `ready` once the apiserver has answered and every kind is loaded. Never returns.
 pub(crate) async fn keep_warm(
     gateway: Arc<Gateway>,
-    kinds: &[String],
+    items: Vec<Warm>,
     ready: impl Future<Output = ()>,
 ) {
     let (mut keepers, mut loads) = (JoinSet::new(), Vec::new());
-    for kind in kinds {
+    for item in items {
         let loaded = CancellationToken::new();
-        keepers.spawn(keep(gateway.clone(), ResourceRef::Kubectl(kind.into()), loaded.clone()));
+        keepers.spawn(keep(gateway.clone(), item, loaded.clone()));
         loads.push(loaded.cancelled_owned());
     }
     let mut answer = gateway.discovery.fresh().await;
@@ -35,21 +66,32 @@ pub(crate) async fn keep_warm(
     std::future::pending().await
 }
 
-async fn keep(gateway: Arc<Gateway>, kind: ResourceRef, loaded: CancellationToken) {
+async fn keep(gateway: Arc<Gateway>, item: Warm, loaded: CancellationToken) {
     loop {
-        let (query, client) = (Query::nothing(kind.clone()), ClientState::resuming(""));
-        let subscription = Subscription { query, client, wait_for_kind: true };
-        let mut watcher = Watcher::new(Call::internal(&gateway), subscription, None);
-        let cannot_warm = |error: &_| tracing::warn!(%error, "cannot warm {kind}");
-        while let Ok(batch) = watcher.next().await.inspect_err(cannot_warm) {
-            match batch.events.last() {
-                Some(Event::Synced(_)) => loaded.cancel(),
-                Some(Event::Condition(Condition::Pending(error))) => {
-                    tracing::warn!(%error, "waiting to warm {kind}");
-                }
-                _ => {}
-            }
-        }
+        let Err(error) = follow(Call::internal(&gateway), &item, &loaded).await;
+        tracing::warn!(%error, "cannot warm {}", item.text);
         sleep(RETRY).await;
+    }
+}
+
+async fn follow(
+    call: Arc<Call>,
+    item: &Warm,
+    loaded: &CancellationToken,
+) -> Result<Infallible, Error> {
+    let mut violations = Violations::default();
+    let mut query = call.parse(Some(&item.query), &mut violations);
+    query.match_nothing();
+    let subscription =
+        Subscription { query, client: ClientState::resuming(""), wait_for_kind: true };
+    let mut watcher = Watcher::new(call, violations.finish(subscription)?, None);
+    loop {
+        match watcher.next().await?.events.last() {
+            Some(Event::Synced(_)) => loaded.cancel(),
+            Some(Event::Condition(Condition::Pending(error))) => {
+                tracing::warn!(%error, "waiting to warm {}", item.text);
+            }
+            _ => {}
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! One watch, from its query to its batches, across however many informers that takes.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc};
 
 use futures::{FutureExt, Stream, future::OptionFuture, stream};
 use tokio::{
@@ -23,11 +23,8 @@ use crate::{
         Subscriber,
     },
     error::{Error, Reason},
-    query::{Evaluated, Query},
+    query::{Evaluated, Query, Selection},
 };
-
-/// How long an informer that is behind a client gets to catch up, before the apiserver is asked.
-const CATCH_UP_GRACE: Duration = Duration::from_millis(250);
 
 /// Batches and heartbeats, up to and including the first error.
 pub(crate) fn watch(
@@ -80,6 +77,13 @@ impl Watcher {
 
     pub fn cursor(&self) -> &Cursor {
         &self.client().cursor
+    }
+
+    pub fn attachment(&self) -> Option<&Attachment> {
+        match &self.state {
+            State::Detached(..) => None,
+            State::Attached(attached) => Some(&attached.attachment),
+        }
     }
 
     fn client(&self) -> &ClientState {
@@ -145,7 +149,12 @@ impl Watcher {
 
     fn subscribe(&mut self, attachment: Attachment, client: ClientState) {
         let (cache, resource) = (attachment.informer.cache(), attachment.informer.resource());
-        let selection = attachment.selection.clone();
+        let mut selection = attachment.selection.clone();
+        if attachment.lacks_body() {
+            // The rest of the query applies to the body, once that has been fetched.
+            let (namespace, name) = (selection.namespace.clone(), selection.name.clone());
+            selection = Arc::new(Selection { namespace, name, ..Selection::default() });
+        }
         let query = QueryHash::of(resource, &selection);
         let owner = self.call.owner(self.wakes.clone(), 0);
         let subscriber = Subscriber::new(cache.clone(), selection.clone(), query, client, owner);
@@ -172,7 +181,7 @@ impl Watcher {
                 (Start::Cursor(SnapshotReason::KindReturned), Stage::Waiting);
             self.wait_for_kind = true;
         }
-        match why.map(|why| attachment.reattach(why, &self.call.gateway)).transpose()?.flatten() {
+        match why.map(|why| attachment.reattach(why, &self.call)).transpose()?.flatten() {
             Some(attachment) => self.subscribe(attachment, client),
             None => {
                 self.publish(None);
@@ -239,7 +248,8 @@ impl Attached {
                     self.batching.delay().await;
                 }
                 Step::Behind => {
-                    let check_at = *self.check_at.get_or_insert(Instant::now() + CATCH_UP_GRACE);
+                    let grace = self.attachment.informer.catch_up_grace();
+                    let check_at = *self.check_at.get_or_insert(Instant::now() + grace);
                     if timeout_at(check_at, wakes.notified()).await.is_err() {
                         self.check_at = None;
                         self.attachment.informer.request_check();

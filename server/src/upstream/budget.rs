@@ -9,12 +9,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slab::Slab;
 
-use crate::{query::Evaluator, quota::Limit};
+use super::bodies::Bodies;
+use crate::{cache::Cache, query::Evaluator, quota::Limit};
 
 pub(super) struct Budget {
     pub limit: Limit,
-    /// Its cache of projections counts too.
+    /// Its cache of projections counts too, and so do the bodies.
     evaluator: Arc<Evaluator>,
+    pub bodies: Bodies,
     accounts: Mutex<Accounts>,
 }
 
@@ -40,7 +42,7 @@ pub(super) struct Share {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Fit {
+enum Fit {
     Fits,
     /// Free this many reclaimable bytes.
     Reclaim(usize),
@@ -50,7 +52,12 @@ pub(super) enum Fit {
 
 impl Budget {
     pub fn new(limit: Limit, evaluator: Arc<Evaluator>) -> Arc<Self> {
-        Arc::new(Self { limit, evaluator, accounts: Mutex::default() })
+        Arc::new(Self {
+            limit,
+            evaluator,
+            bodies: Bodies::new(limit.max),
+            accounts: Mutex::default(),
+        })
     }
 
     pub fn share(self: &Arc<Self>) -> Share {
@@ -68,9 +75,19 @@ impl Share {
         own.listed == 0 || objects + listed + headroom <= self.budget.limit.max
     }
 
+    /// Frees what the cache has beyond its part. Returns false if the informer must stop.
+    pub fn fit(&self, cache: &mut Cache) -> bool {
+        let fit = self.set_cached(cache.object_bytes(), cache.reclaimable_bytes());
+        if let Fit::Reclaim(bytes) = fit {
+            cache.reclaim(bytes);
+            self.set_cached(cache.object_bytes(), cache.reclaimable_bytes());
+        }
+        fit != Fit::TooLarge
+    }
+
     /// Records the size of the cache, which includes a list that has just been taken in.
-    pub fn set_cached(&self, objects: usize, reclaimable: usize) -> Fit {
-        let projections = self.budget.evaluator.cached_bytes();
+    fn set_cached(&self, objects: usize, reclaimable: usize) -> Fit {
+        let derived = self.budget.evaluator.cached_bytes() + self.budget.bodies.bytes();
         let mut accounts = self.budget.accounts.lock();
         let (limit, old) = (self.budget.limit.max, accounts.shares[self.key]);
         // The others may have grown since the last object of a first list was recorded.
@@ -82,7 +99,7 @@ impl Share {
         if total.objects > limit && shares.iter().all(|(_, other)| other.objects <= objects) {
             return Fit::TooLarge;
         }
-        let fixed = total.objects + total.listed + projections;
+        let fixed = total.objects + total.listed + derived;
         let excess = (fixed + total.reclaimable).saturating_sub(limit);
         let equal_part = limit.saturating_sub(fixed) / shares.len();
         match excess.min(reclaimable.saturating_sub(equal_part)) {

@@ -17,8 +17,8 @@ use super::{
     api::Failure,
     backoff::Backoff,
     continuity::{Continuity, Gap},
+    informer::Informer,
     list::Lister,
-    registry::Informer,
 };
 use crate::{
     cache::{Comparison, Verdict},

@@ -1,14 +1,8 @@
-//! Whether a list or watch asks for whole objects, or only for their metadata.
+//! How lists and watches ask for whole objects, or only for their metadata. An aggregated server that
+//! cannot send only metadata sends whole objects, which are cut down.
 
 use super::api::Failure;
-use crate::model::{Object, Resource};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Content {
-    Full,
-    /// An aggregated server that cannot send only metadata sends whole objects, which are cut down.
-    Metadata,
-}
+use crate::model::{Content, Object, Resource};
 
 impl Content {
     pub(super) fn accept_for_list(self) -> &'static str {

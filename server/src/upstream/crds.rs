@@ -12,13 +12,12 @@ use tokio::{
 use super::{
     api::Failure,
     backoff::Backoff,
-    content::Content,
     list::probe,
-    registry::Scope,
     retry::{self, Next},
+    scope::Scope,
     watch::{WatchEvent, Watcher},
 };
-use crate::model::{Field, Key, Object, Resource, ResourceVersion};
+use crate::model::{Content, Field, Key, Object, Resource, ResourceVersion};
 
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(60);
 
@@ -54,7 +53,7 @@ pub(super) async fn publish_changes(
         plural: "customresourcedefinitions".into(),
         namespaced: false,
     });
-    let scope = Scope { resource, namespace: Default::default() };
+    let scope = Scope::whole(resource, Content::Metadata);
     let (mut position, mut backoff, mut seen) = (None, Backoff::default(), Generations::default());
     loop {
         while changed_at.receiver_count() == 0 {

@@ -12,12 +12,11 @@ use tokio::{
 use super::{
     Api,
     api::Failure,
-    content::Content,
     page::{ListMeta, PageDecoder},
-    registry::Scope,
+    scope::Scope,
     watch::{Watch, WatchEvent},
 };
-use crate::model::{Object, ResourceVersion};
+use crate::model::{Content, Object, ResourceVersion};
 
 const PAGE_SIZE: &str = "500";
 /// The apiserver gives up on a request after a minute.

@@ -5,12 +5,14 @@
 
 mod api;
 mod backoff;
+mod bodies;
 mod budget;
 mod check;
 mod content;
 mod continuity;
 mod crds;
 mod discovery;
+mod informer;
 mod jwt;
 mod list;
 mod page;
@@ -19,6 +21,7 @@ mod registry;
 mod retry;
 mod review;
 mod schema;
+mod scope;
 mod singleflight;
 mod transport;
 mod verdict;
@@ -26,9 +29,11 @@ mod watch;
 
 pub(crate) use api::Api;
 pub(crate) use discovery::{Discovery, DiscoveryResult};
-pub(crate) use registry::{InformerHandle, InformerStatus, Informers, Settings};
+pub(crate) use informer::{InformerHandle, InformerStatus, MergedInformer};
+pub(crate) use registry::{Informers, Settings};
 pub(crate) use review::{ApiReviewer, Reviewer};
 pub(crate) use schema::Schemas;
+pub(crate) use scope::{Demand, Merged, Scope};
 pub(crate) use singleflight::Singleflight;
 #[cfg(feature = "fuzzing")]
-pub(crate) use {content::Content, watch::Decoder};
+pub(crate) use watch::Decoder;

@@ -13,19 +13,19 @@ use tokio::{
 
 use super::{
     api::Failure,
-    budget::{Fit, Share},
+    budget::Share,
     check::{Checker, Schedule},
-    content::Content,
     continuity::{BRIEF_GAP, Continuity, HARMLESS_GAP},
+    informer::Informer,
     list::Visit,
-    registry::{Informer, Upstream},
+    registry::Upstream,
     retry::{self, Method, Next, Retries},
     watch::{Watch, WatchEvent},
 };
 use crate::{
     cache::{Listed, StopReason, Store},
     error::{Error, Reason},
-    model::{Object, ResourceVersion},
+    model::{Content, Object, ResourceVersion},
 };
 
 /// A list that takes this long is reported to subscribers, though it goes on.
@@ -48,7 +48,6 @@ enum State {
 pub(super) struct Reflector<'a> {
     upstream: &'a Upstream,
     informer: &'a Informer,
-    content: Content,
     share: Share,
     relists: Counter,
     /// Whether the watches may have missed events. It is shared with the checker, on the same task.
@@ -62,7 +61,6 @@ impl<'a> Reflector<'a> {
         Self {
             upstream,
             informer,
-            content: Content::Full,
             share: upstream.budget.share(),
             relists: upstream.metrics.relists(&resource.to_string()),
             continuity: Continuity::new(upstream.discovery.is_aggregated(resource)).into(),
@@ -146,7 +144,7 @@ impl<'a> Reflector<'a> {
             }
         }
         let can_stream = method == Method::WatchList && self.continuity.lock().honours_versions();
-        if can_stream && let Some(mut watch) = watcher.watch_list(scope, self.content) {
+        if can_stream && let Some(mut watch) = watcher.watch_list(scope, scope.content) {
             match lister.stream(scope, &mut watch, &mut visit).await {
                 Ok(Some(version)) => return Ok((version, watch)),
                 // Too many other kinds are being streamed, so this one goes in pages.
@@ -164,8 +162,8 @@ impl<'a> Reflector<'a> {
                 }
             }
         }
-        match lister.list(scope, self.content, visit).await {
-            Ok(version) => Ok((version.clone(), watcher.resume(scope, self.content, &version))),
+        match lister.list(scope, scope.content, visit).await {
+            Ok(version) => Ok((version.clone(), watcher.resume(scope, scope.content, &version))),
             Err(failure) => Err(State::Failed(failure, Next::List(Method::WatchList))),
         }
     }
@@ -224,7 +222,8 @@ impl<'a> Reflector<'a> {
     fn resume(&self) -> Watch {
         let position = self.informer.cache.lock().position();
         let after = self.continuity.lock().resume_from(&position);
-        self.upstream.watcher.resume(&self.informer.scope, self.content, &after)
+        let scope = &self.informer.scope;
+        self.upstream.watcher.resume(scope, scope.content, &after)
     }
 
     /// Waits for a watch's headers. If they are long in coming, checks stand in for the watch.
@@ -306,16 +305,7 @@ impl<'a> Reflector<'a> {
     }
 
     fn fit_budget(&self) -> Result<(), Failure> {
-        let mut cache = self.informer.cache.lock();
-        match self.share.set_cached(cache.store().bytes(), cache.reclaimable_bytes()) {
-            Fit::Fits => {}
-            Fit::Reclaim(bytes) => {
-                cache.reclaim(bytes);
-                self.share.set_cached(cache.store().bytes(), cache.reclaimable_bytes());
-            }
-            Fit::TooLarge => return Err(Failure::OverBudget),
-        }
-        Ok(())
+        self.share.fit(&mut self.informer.cache.lock()).then_some(()).ok_or(Failure::OverBudget)
     }
 
     /// A kind without events must also make room when the others grow.
@@ -335,9 +325,9 @@ impl<'a> Reflector<'a> {
     fn too_large(&self) -> State {
         let kind = self.informer.scope.resource.qualified_plural();
         let mut error = self.upstream.budget.limit.exceeded(&format!("with {kind}, the cache"));
-        error.message += "; ask for one namespace, or again in 30 s if there is room by then";
+        error.message += "; ask for one namespace or name, for metadata, or again in 30 s if there is room by then";
         tracing::warn!(%error, "giving up");
-        State::Stopped(StopReason::TooLarge(error.into()))
+        State::Stopped(StopReason::Failed(error.into()))
     }
 }
 
@@ -378,6 +368,7 @@ mod tests {
             linger: Duration::ZERO,
             watch_timeout: Duration::ZERO,
             max_concurrent_lists: std::num::NonZeroUsize::MIN,
+            widen_after: 0,
         };
         let stop = CancellationToken::new();
         let evaluator = crate::query::Evaluator::new(&Limits::default(), Arc::default());
@@ -390,7 +381,9 @@ mod tests {
             &Limits::default(),
             stop,
         );
-        let acquire = || informers.acquire(&testing::config_maps().into(), &"".into()).unwrap();
+        let scope = crate::upstream::Scope::whole(testing::config_maps().into(), Content::Full);
+        let demand = crate::upstream::Demand { scope, can_fetch: false, siblings: 0 };
+        let acquire = || informers.acquire(&demand).unwrap();
 
         let (informer, bug) = (acquire(), Arc::new(Bug::default()));
         let cache = informer.cache();

@@ -1,22 +1,35 @@
-//! Starts informers for their first user, and stops them some time after their last.
+//! Chooses the informer for a query. It starts one for its first user, and stops it some time after
+//! its last.
 
-use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    num::NonZeroUsize,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
+use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Api, Discovery, budget::Budget, list::Lister, reflector::Reflector, watch::Watcher};
+use super::{
+    Api, Demand, Discovery, InformerHandle, InformerStatus, MergedInformer, Scope, budget::Budget,
+    informer::Informer, list::Lister, reflector::Reflector, watch::Watcher,
+};
 use crate::{
-    cache::{Cache, Dispatcher, SharedCache, StopReason, Summary, Wake},
+    cache::{Cache, Dispatcher, StopReason, Wake},
     error::{Error, Reason},
     metrics::Metrics,
-    model::Resource,
+    model::{Content, Object, ResourceVersion},
     query::Evaluator,
     quota::{Limit, Limits, limit},
 };
@@ -25,54 +38,11 @@ use crate::{
 const REFUSED_LINGER: Duration = Duration::from_secs(2);
 /// A kind that did not fit is refused for this long, so that callers cannot have it listed over and over.
 const TOO_LARGE_FOR: Duration = Duration::from_secs(30);
+/// How long queries that can do with less are not widened to a scope that was refused or too large.
+const NOT_WIDENED_FOR: Duration = Duration::from_secs(600);
 /// A snapshot whose reader takes nothing for `SNAPSHOT_IDLE_SWEEPS` of these is given up.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SNAPSHOT_IDLE_SWEEPS: u32 = 12;
-
-/// What one informer covers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Scope {
-    pub resource: Arc<Resource>,
-    /// Empty for the whole cluster.
-    pub namespace: SmolStr,
-}
-
-impl Scope {
-    /// Leaves out parameters that are empty.
-    pub fn url(&self, parameters: &[(&str, &str)]) -> String {
-        let root = if self.resource.group.is_empty() { "api" } else { "apis" };
-        let within = if self.namespace.is_empty() { "" } else { "/namespaces/" };
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()))
-            .finish();
-        let (api_version, plural) = (self.resource.api_version(), &self.resource.plural);
-        format!("/{root}/{api_version}{within}{}/{plural}?{query}", self.namespace)
-    }
-
-    /// A list that reads one key of etcd, and needs no permission that the informer lacks. It takes
-    /// one namespace and one name, whether or not they exist.
-    pub fn probe_url(&self) -> String {
-        let mut narrowed = self.clone();
-        if self.resource.namespaced && self.namespace.is_empty() {
-            narrowed.namespace = "default".into();
-        }
-        narrowed.url(&[("fieldSelector", "metadata.name=watchgate-probe")])
-    }
-
-    pub fn missing_rule(&self) -> Error {
-        let Resource { group, plural, .. } = &*self.resource;
-        let (place, role) = match self.namespace.as_str() {
-            "" => ("across the cluster".to_owned(), "ClusterRole"),
-            namespace => (format!("in the namespace {namespace}"), "Role there"),
-        };
-        let message = format!(
-            "the gateway may not list and watch {} {place}; bind it to a {role} with the rule \
-             {{apiGroups: [\"{group}\"], resources: [\"{plural}\"], verbs: [\"list\", \"watch\"]}}",
-            self.resource.qualified_plural(),
-        );
-        Error::new(Reason::GatewayForbidden, message)
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
@@ -80,6 +50,7 @@ pub(crate) struct Settings {
     pub linger: Duration,
     pub watch_timeout: Duration,
     pub max_concurrent_lists: NonZeroUsize,
+    pub widen_after: usize,
 }
 
 /// What all informers share.
@@ -91,58 +62,18 @@ pub(super) struct Upstream {
     pub budget: Arc<Budget>,
 }
 
-pub(super) struct Informer {
-    pub scope: Scope,
-    pub cache: SharedCache,
-    pub check_wanted: Notify,
-    /// When the apiserver last sent it anything.
-    pub answered_at: Mutex<Option<Instant>>,
-    started_at: Instant,
-    users: watch::Sender<usize>,
-}
-
-pub(crate) struct InformerStatus {
-    pub resource: Arc<Resource>,
-    pub namespace: SmolStr,
-    pub users: usize,
-    pub age: Duration,
-    pub since_answer: Option<Duration>,
-    pub cache: Summary,
-}
-
-/// Keeps an informer running.
-pub(crate) struct InformerHandle(Arc<Informer>);
-
-impl InformerHandle {
-    pub fn cache(&self) -> &SharedCache {
-        &self.0.cache
-    }
-
-    pub fn resource(&self) -> &Arc<Resource> {
-        &self.0.scope.resource
-    }
-
-    pub fn is_cluster_wide(&self) -> bool {
-        self.0.scope.namespace.is_empty()
-    }
-
-    /// Asks for a check against the apiserver. Requests are merged and rate-limited.
-    pub fn request_check(&self) {
-        self.0.check_wanted.notify_one();
-    }
-}
-
-impl Drop for InformerHandle {
-    fn drop(&mut self) {
-        self.0.users.send_modify(|users| *users -= 1);
-    }
-}
+type Running = HashMap<Scope, Arc<Informer>>;
 
 pub(crate) struct Informers {
     upstream: Upstream,
     settings: Settings,
     limit: Limit,
-    running: Mutex<HashMap<Scope, Arc<Informer>>>,
+    running: Mutex<Running>,
+    /// They are kept apart because their callers pay for them, and they cost the apiserver nothing.
+    merged: Mutex<Running>,
+    /// When each scope was last found to be refused or too large.
+    failed_at: quick_cache::sync::Cache<Scope, Instant>,
+    next_id: AtomicU64,
     stop: CancellationToken,
 }
 
@@ -164,83 +95,154 @@ impl Informers {
             settings,
             limit: limit!(limits.informers, "informers"),
             running: Mutex::default(),
+            merged: Mutex::default(),
+            failed_at: quick_cache::sync::Cache::new(1024),
+            next_id: AtomicU64::default(),
             stop,
         })
     }
 
-    /// An informer for the whole cluster, unless one for just that namespace is already working.
-    pub fn acquire(
-        self: &Arc<Self>,
-        resource: &Arc<Resource>,
-        namespace: &SmolStr,
-    ) -> Result<InformerHandle, Error> {
-        let mut scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
-        let works = |informer: &Arc<Informer>| {
-            let cache = informer.cache.lock();
-            cache.refusal().is_none() && !cache.is_closed()
-        };
-        if !self.running.lock().get(&scope).is_some_and(works) {
-            scope.namespace = SmolStr::default();
-        }
-        self.acquire_exactly(&scope.resource, &scope.namespace)
-    }
-
-    /// An informer for just that namespace, or with an empty one for the whole cluster.
-    pub fn acquire_exactly(
-        self: &Arc<Self>,
-        resource: &Arc<Resource>,
-        namespace: &SmolStr,
-    ) -> Result<InformerHandle, Error> {
+    /// A running informer that covers the demand, or else the narrowest that would. Past
+    /// `--widen-after` it is a wider one, which then covers the demands that follow.
+    pub fn acquire(self: &Arc<Self>, demand: &Demand) -> Result<InformerHandle, Error> {
         let mut running = self.running.lock();
-        let scope = Scope { resource: resource.clone(), namespace: namespace.clone() };
+        let mut narrowest = demand.scope.clone();
+        let mut covering = best_covering(&running, &narrowest);
+        if demand.can_fetch && covering.is_none() {
+            narrowest.content = Content::Metadata;
+            covering = best_covering(&running, &narrowest);
+        }
+        if let Some(informer) = covering {
+            return Ok(InformerHandle::new(informer));
+        }
+        let scope = self.widened(&running, demand, narrowest).unwrap_or(demand.scope.clone());
         let answers = |informer: &&Arc<Informer>| {
             let cache = informer.cache.lock();
-            !cache.is_closed() || cache.is_too_large()
+            !cache.is_closed() || cache.has_failed()
         };
-        let informer = match running.get(&scope).filter(answers) {
-            Some(informer) => informer.clone(),
-            None if running.len() >= self.limit.max && !running.contains_key(&scope) => {
-                return Err(self.limit.exhausted("one more informer"));
-            }
-            None => {
-                let informer = self.start(scope.clone());
-                running.insert(scope, informer.clone());
-                informer
-            }
+        if let Some(informer) = running.get(&scope).filter(answers) {
+            return Ok(InformerHandle::new(informer));
+        }
+        if running.len() >= self.limit.max && !running.contains_key(&scope) {
+            return Err(self.limit.exhausted("one more informer"));
+        }
+        let (this, cache) = (self.clone(), Cache::new(self.settings.history_bytes));
+        let reflect = |informer: Arc<Informer>| {
+            async move { Reflector::new(&this.upstream, &informer).run().await }.boxed()
         };
-        informer.users.send_modify(|users| *users += 1);
-        Ok(InformerHandle(informer))
+        Ok(self.start(&mut running, scope, cache, reflect))
+    }
+
+    fn widened(&self, running: &Running, demand: &Demand, mut narrowest: Scope) -> Option<Scope> {
+        let is_rival = |scope: &&Scope| scope.is_narrow() && scope.resource == narrowest.resource;
+        if running.keys().filter(is_rival).count() + demand.siblings < self.settings.widen_after {
+            return None;
+        }
+        if self.settings.widen_after == 0 {
+            narrowest.content = demand.scope.content;
+        }
+        let has_failed =
+            |it: &Scope| self.failed_at.get(it).is_some_and(|at| at.elapsed() < NOT_WIDENED_FOR);
+        narrowest.wider().into_iter().find(|scope| !has_failed(scope))
+    }
+
+    /// Replaces an informer that is refused or too large, unless none could be narrower.
+    pub fn acquire_instead(
+        self: &Arc<Self>,
+        (failed, error): (&InformerHandle, Arc<Error>),
+        demand: &Demand,
+    ) -> Result<InformerHandle, Error> {
+        if failed.scope().merged.is_some() {
+            return Err(Arc::unwrap_or_clone(error));
+        }
+        self.failed_at.insert(failed.scope().clone(), Instant::now());
+        match *failed.scope() == demand.scope {
+            true => Err(Arc::unwrap_or_clone(error)),
+            false => self.acquire(demand),
+        }
+    }
+
+    /// The merged informer with this scope. If there is none, `prepare` makes the task that fills one.
+    pub fn acquire_merged<F: FnOnce(MergedInformer) -> BoxFuture<'static, ()>>(
+        self: &Arc<Self>,
+        scope: Scope,
+        prepare: impl FnOnce() -> Result<F, Error>,
+    ) -> Result<InformerHandle, Error> {
+        let mut merged = self.merged.lock();
+        if let Some(informer) = merged.get(&scope).filter(|it| !it.cache.lock().is_closed()) {
+            return Ok(InformerHandle::new(informer));
+        }
+        let (fill, share) = (prepare()?, self.upstream.budget.share());
+        let cache = Cache::merging(self.settings.history_bytes);
+        Ok(self
+            .start(&mut merged, scope, cache, |informer| fill(MergedInformer { informer, share })))
+    }
+
+    /// The body for metadata that the informer holds, or a newer one. `None` if it has been deleted.
+    pub async fn body(
+        self: &Arc<Self>,
+        informer: InformerHandle,
+        metadata: Arc<Object>,
+        caller: SmolStr,
+    ) -> Result<Option<Arc<Object>>, Error> {
+        let this = self.clone();
+        // On a task, so that a caller who keeps cancelling cannot have it fetched over and over.
+        let fetch = tokio::spawn(async move {
+            let Upstream { budget, lister, .. } = &this.upstream;
+            budget.bodies.get(lister, &informer.0, &metadata, caller).await
+        });
+        let stopped = |_| Error::new(Reason::UpstreamUnavailable, "the fetch stopped; try again");
+        fetch.await.map_err(stopped)?
+    }
+
+    pub fn body_bytes(&self) -> usize {
+        self.upstream.budget.bodies.bytes()
+    }
+
+    /// The cluster's current version.
+    pub async fn probe(&self, informer: &InformerHandle) -> Option<ResourceVersion> {
+        self.upstream.lister.probe(informer.scope()).await.ok()
     }
 
     pub fn status(&self) -> Vec<InformerStatus> {
-        let running: Vec<_> = self.running.lock().values().cloned().collect();
-        let status = |informer: Arc<Informer>| InformerStatus {
-            resource: informer.scope.resource.clone(),
-            namespace: informer.scope.namespace.clone(),
-            users: *informer.users.borrow(),
-            age: informer.started_at.elapsed(),
-            since_answer: informer.answered_at.lock().map(|at| at.elapsed()),
-            cache: informer.cache.lock().summary(),
-        };
-        running.into_iter().map(status).collect()
+        let all =
+            [&self.running, &self.merged].map(|it| Vec::from_iter(it.lock().values().cloned()));
+        all.iter().flatten().map(|informer| informer.status()).collect()
     }
 
-    fn start(self: &Arc<Self>, scope: Scope) -> Arc<Informer> {
+    fn start(
+        self: &Arc<Self>,
+        running: &mut Running,
+        scope: Scope,
+        cache: Cache,
+        fill: impl FnOnce(Arc<Informer>) -> BoxFuture<'static, ()>,
+    ) -> InformerHandle {
         let span = tracing::info_span!(
-            parent: None, "informer", resource = %scope.resource, namespace = %scope.namespace
+            parent: None, "informer",
+            resource = %scope.resource, namespace = %scope.namespace, %scope
         );
-        let informer = Arc::new(Informer {
-            scope,
-            cache: Arc::new(Mutex::new(Cache::new(self.settings.history_bytes))),
-            check_wanted: Notify::new(),
-            answered_at: Mutex::default(),
-            started_at: Instant::now(),
-            users: watch::Sender::new(0),
-        });
-        let task = Task { informers: self.clone(), informer: informer.clone() };
-        tokio::spawn(task.run().instrument(span));
-        informer
+        let informer = Informer::new(self.next_id.fetch_add(1, Ordering::Relaxed), scope, cache);
+        running.insert(informer.scope.clone(), informer.clone());
+        let (handle, fill) = (InformerHandle::new(&informer), fill(informer.clone()));
+        tokio::spawn(Task { informers: self.clone(), informer }.run(fill).instrument(span));
+        handle
     }
+
+    fn registry_of(&self, informer: &Informer) -> &Mutex<Running> {
+        if informer.scope.merged.is_some() { &self.merged } else { &self.running }
+    }
+}
+
+/// Of those that work, the one whose history reaches back furthest. So a watch can always start from
+/// the version of a list that came just before.
+fn best_covering<'a>(running: &'a Running, scope: &Scope) -> Option<&'a Arc<Informer>> {
+    let candidates = scope.covering().filter_map(|scope| {
+        let informer = running.get(&scope)?;
+        let cache = informer.cache.lock();
+        let works = cache.refusal().is_none() && !cache.is_closed();
+        works.then(|| (informer, (!cache.is_loaded(), cache.horizon().cloned())))
+    });
+    candidates.reduce(|best, next| if next.1 < best.1 { next } else { best }).map(|best| best.0)
 }
 
 /// However the task ends, a panic included, dropping this detaches the informer's subscribers.
@@ -250,16 +252,16 @@ struct Task {
 }
 
 impl Task {
-    async fn run(self) {
+    async fn run(self, fill: BoxFuture<'static, ()>) {
         tracing::info!("starting");
         tokio::select! {
-            () = Reflector::new(&self.informers.upstream, &self.informer).run() => {}
+            () = fill => {}
             () = self.until_unused() => tracing::info!("stopping, as nothing needs it"),
             () = self.sweep_snapshots() => {}
             () = self.dispatch_deferred() => {}
             () = self.informers.stop.cancelled() => {}
         }
-        if self.informer.cache.lock().is_too_large() {
+        if self.informer.scope.merged.is_none() && self.informer.cache.lock().has_failed() {
             self.informers.stop.run_until_cancelled(sleep(TOO_LARGE_FOR)).await;
         }
     }
@@ -274,7 +276,7 @@ impl Task {
             let linger = self.informers.settings.linger.min(max_linger);
             if timeout(linger, changes.changed()).await.is_err() {
                 // Users are added under this lock, so none can slip in before the cache is closed.
-                let _running = self.informers.running.lock();
+                let _running = self.informers.registry_of(&self.informer).lock();
                 if *users.borrow() == 0 {
                     return cache.lock().close(StopReason::Aborted);
                 }
@@ -311,7 +313,10 @@ impl Wake for Notify {
 impl Drop for Task {
     fn drop(&mut self) {
         self.informer.cache.lock().close(StopReason::Aborted);
-        let mut running = self.informers.running.lock();
+        if self.informer.scope.content == Content::Metadata {
+            self.informers.upstream.budget.bodies.forget(&self.informer);
+        }
+        let mut running = self.informers.registry_of(&self.informer).lock();
         if running.get(&self.informer.scope).is_some_and(|now| Arc::ptr_eq(now, &self.informer)) {
             running.remove(&self.informer.scope);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{api::Failure, backoff::Backoff, continuity::HARMLESS_GAP, registry::Scope};
+use super::{api::Failure, backoff::Backoff, continuity::HARMLESS_GAP, scope::Scope};
 use crate::{
     error::{Error, Reason},
     model::RestMapper,
@@ -124,14 +124,14 @@ impl Retries {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::testing::config_maps;
+    use crate::model::{Content, testing::config_maps};
 
     fn status(code: u16) -> Failure {
         Failure::Status { code, message: String::new(), retry_after: Some(Duration::from_secs(1)) }
     }
 
     fn scope(namespace: &str) -> Scope {
-        Scope { resource: config_maps().into(), namespace: namespace.into() }
+        Scope { namespace: namespace.into(), ..Scope::whole(config_maps().into(), Content::Full) }
     }
 
     #[test]

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{Api, api::Failure, content::Content, registry::Scope};
-use crate::model::{Object, Resource, ResourceVersion};
+use super::{Api, api::Failure, scope::Scope};
+use crate::model::{Content, Object, Resource, ResourceVersion};
 
 /// How long past its `timeoutSeconds` a watch may be silent before it counts as dead.
 const GRACE: Duration = Duration::from_secs(5);

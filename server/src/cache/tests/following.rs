@@ -25,6 +25,15 @@ fn entering_and_leaving_a_selector_are_an_add_and_a_delete() {
 }
 
 #[test]
+fn a_deletion_from_after_a_restore_names_the_object_that_the_client_holds() {
+    let cache = loaded(ROOMY, &[object("n/a#held", 1, "")], 5);
+    let mut client = Client::fresh(&cache, "");
+    client.read();
+    cache.lock().delete(object("n/a#restored", 6, ""));
+    assert_eq!(client.read(), "-n/a@1:Inferred");
+}
+
+#[test]
 fn not_loaded_never_looks_empty() {
     let cache = Arc::new(Mutex::new(Cache::new(ROOMY)));
     let mut client = Client::fresh(&cache, "");

@@ -1,6 +1,7 @@
 mod depending;
 mod following;
 mod isolating;
+mod merging;
 mod model;
 mod resuming;
 

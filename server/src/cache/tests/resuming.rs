@@ -4,6 +4,7 @@ use super::ROOMY;
 use crate::{
     cache::{testing::*, *},
     model::{Object, ResourceVersion},
+    query::Selection,
 };
 
 fn cursor_of(cache: &SharedCache) -> Cursor {
@@ -40,6 +41,31 @@ fn a_cursor_replays_on_a_replica_that_came_another_way() {
     watched.lock().apply(b);
     watched.lock().apply(object("n/c", 8, ""));
     assert_eq!(Client::resuming(&watched, "", &cursor_of(&listed)).read(), "+n/c@8 synced@8");
+}
+
+#[test]
+fn a_cursor_moves_between_a_narrow_cache_and_a_wide_one() {
+    let many = |namespace| (0..1500).map(move |n| object(&format!("{namespace}/{n}"), 1, ""));
+    let narrow = loaded(ROOMY, &Vec::from_iter(many("n")), 5);
+    let wide = loaded(ROOMY, &Vec::from_iter(many("n").chain(many("other"))), 4);
+    let client = |cache, cursor| {
+        let selection = Selection { namespace: "n".into(), ..Selection::default() };
+        Client::of(0, cache, selection, ClientState { cursor, ..ClientState::resuming("") })
+    };
+    let cursors = [&narrow, &wide].map(|cache| {
+        let mut client = client(cache, Cursor::default());
+        client.read();
+        client.cursor()
+    });
+    assert_eq!(cursors[0].checkpoint.digest, cursors[1].checkpoint.digest);
+
+    (6..200).for_each(|at| wide.lock().apply(object("other/0", at, "")));
+    [&narrow, &wide].iter().for_each(|cache| cache.lock().apply(object("n/0", 200, "")));
+    let mut moved = client(&wide, cursors[0].clone());
+    assert_eq!(moved.read(), "~n/0@200 synced@200");
+    wide.lock().apply(object("other/0", 201, ""));
+    moved.read();
+    assert_eq!(client(&narrow, moved.cursor()).read(), "synced@201");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! FairLimiter the parts of an object that a filter reads into CEL values.
+//! Turns the parts of an object that a filter reads into CEL values.
 
 use std::collections::HashMap;
 

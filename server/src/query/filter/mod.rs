@@ -88,6 +88,10 @@ impl Filter {
         &self.text
     }
 
+    pub(super) fn reads_only_metadata(&self) -> bool {
+        self.inputs.is_within_metadata()
+    }
+
     pub(super) fn digest(&self) -> Digest {
         self.digest
     }

@@ -152,7 +152,7 @@ impl References {
         }
         // One that the observer already has keeps its attachment.
         if let Some(id) = self.table.put(key.clone(), expires) {
-            let attachment = resolved.map(|query| query.attach(&self.call.gateway)).transpose()?;
+            let attachment = resolved.map(|query| query.attach(&self.call)).transpose()?;
             self.set_attachment(id, attachment);
         }
         Ok(())
@@ -279,7 +279,7 @@ impl References {
                     self.outbox.trigger(key, change, seq, &position);
                 }
             }
-            Err(why) => match attachment.reattach(why, &self.call.gateway) {
+            Err(why) => match attachment.reattach(why, &self.call) {
                 Ok(next) => self.set_attachment(id, next),
                 Err(error) => self.fail(id, error)?,
             },

@@ -135,7 +135,7 @@ fn parse(
     mut reference: RawQuery,
     mut violations: Violations,
 ) -> Result<Query, Error> {
-    if reference.namespace.is_empty() {
+    if reference.namespace.is_empty() && reference.namespace_selector.is_empty() {
         let namespace = &observer.namespace;
         reference.namespace = namespace[..namespace.floor_char_boundary(MAX_KEY_BYTES)].into();
     }
@@ -143,9 +143,19 @@ fn parse(
     if reference.namespace.is_empty() {
         query.namespace_required = Some("as the observer has none; \"*\" means all");
     }
-    let RawQuery { name, label_selector, field_selector, filter, .. } = &reference;
-    if [name, label_selector, field_selector, filter].iter().all(|text| text.is_empty()) {
-        violations.add("query.name", "is required in a reference that has no selector or filter");
+    let RawQuery {
+        name,
+        label_selector,
+        field_selector,
+        namespace_selector,
+        filter,
+        owner_uid,
+        ..
+    } = &reference;
+    let narrowing = [name, label_selector, field_selector, namespace_selector, filter, owner_uid];
+    if narrowing.iter().all(|text| text.is_empty()) {
+        let problem = "is required in a reference that has no selector, filter or owner_uid";
+        violations.add("query.name", problem);
     }
     violations.finish(query)
 }

@@ -3,17 +3,19 @@
 //!
 //! A cursor is *exact* if the client holds just the objects that its digest names; inside a snapshot
 //! it does not. A *check* compares the cache with the apiserver. It lets the cache vouch for a
-//! version that its watch has not reached, which is then `now.version` but not yet its `position`.
+//! version that its watch has not reached, which is then its `version` but not yet its `position`.
 //!
 //! Each step plans under the cache's lock, copying only pointers, and then builds its batch without
 //! the lock. It never runs a filter or a projection, but asks its caller to.
+
+mod seek;
 
 use std::{ops::Range, sync::Arc};
 
 use super::{
     Batch, Cache, Change, Checkpoint, ClientState, Condition, Cursor, DeletionCause, Detach, Entry,
     Event, Owner, QueryHash, Record, Seq, SharedCache, SlotId, SnapshotReason, Stage, Start, Step,
-    Store, store::Scanned,
+    Store, store::Scanned, tally::Tally,
 };
 use crate::{
     model::{Key, ResourceVersion},
@@ -28,6 +30,16 @@ enum State {
     /// from another history only after a check that started during this wait.
     Seeking {
         first_useful_check: Option<u64>,
+        is_tallied: bool,
+    },
+    /// Working out the digest where the stream begins: that of the store as it is, less the entries
+    /// since.
+    Tallying {
+        first_useful_check: u64,
+        /// Until the store is done: the last key that was added.
+        after: Option<Option<Key>>,
+        to_undo: Range<Seq>,
+        then: Alignment,
     },
     /// Sending the objects of a snapshot, in key order.
     Snapshot {
@@ -56,6 +68,10 @@ enum Alignment {
 enum Work {
     Scan(Store),
     Replay(Seq, Vec<Arc<Entry>>),
+    Tally(Store),
+    Undo(Vec<Arc<Entry>>),
+    /// The client has seen these.
+    Skip(Vec<Arc<Entry>>),
     /// Send what the batch already has, if anything, and step again.
     Continue,
     /// Send the batch, or return this step if it is empty.
@@ -69,9 +85,11 @@ pub(crate) struct Subscriber {
     query: QueryHash,
     pub client: ClientState,
     state: State,
+    /// Of the store before the first unread entry.
+    tally: Tally,
 }
 
-const SEEKING: State = State::Seeking { first_useful_check: None };
+const SEEKING: State = State::Seeking { first_useful_check: None, is_tallied: false };
 
 impl Subscriber {
     pub fn new(
@@ -91,7 +109,15 @@ impl Subscriber {
         let slot = locked.add_slot(selection.clone(), owner);
         locked.slots.slot(slot).is_subscriber = true;
         drop(locked);
-        Self { cache, slot, selection, query, client, state: SEEKING }
+        Self {
+            tally: Tally::new(&selection),
+            cache,
+            slot,
+            selection,
+            query,
+            client,
+            state: SEEKING,
+        }
     }
 
     pub fn slot(&self) -> SlotId {
@@ -120,9 +146,29 @@ impl Subscriber {
                 let (count, evaluation) = self.replay(&entries, evaluated, batch)?;
                 let slots = &mut self.cache.lock().slots;
                 slots.slot(self.slot).unread.start = first + count;
+                // It has all of a namespace's changes, though the last of them did not match.
+                let is_reselected = |it: &Arc<Entry>| matches!(it.record, Record::Reselected(_));
+                self.client.cursor.exact |= entries.last().is_some_and(is_reselected)
+                    && matches!(self.state, State::Following(Alignment::CaughtUp))
+                    && slots.get(self.slot).is_some_and(|slot| slot.unread.is_empty())
+                    && slots.deferred_with(self.slot).is_none();
                 // The entries know only of the subscribers that the writer woke itself.
                 batch.fan_out += slots.deferred_with(self.slot).map_or(0, |it| it.fan_out);
                 evaluation
+            }
+            Work::Tally(store) => {
+                if let State::Tallying { after: scan, .. } = &mut self.state {
+                    scan.take_if(|after| !self.tally.add_some(&store, &self.selection, after));
+                }
+                None
+            }
+            Work::Undo(entries) => {
+                changes(&entries).for_each(|change| self.tally.undo(change, &self.selection));
+                None
+            }
+            Work::Skip(entries) => {
+                changes(&entries).for_each(|change| self.tally.apply(change, &self.selection));
+                None
             }
             Work::Continue => None,
             Work::SendOr(step) => return Ok(Some(step)),
@@ -134,11 +180,13 @@ impl Subscriber {
         let unread = cache.poll_slot(self.slot);
         cache.check_running()?;
         match self.state {
-            State::Seeking { first_useful_check } => {
+            State::Seeking { first_useful_check, is_tallied } => {
                 let first_useful_check = first_useful_check.unwrap_or(cache.checks_begun + 1);
-                self.state = State::Seeking { first_useful_check: Some(first_useful_check) };
+                self.state =
+                    State::Seeking { first_useful_check: Some(first_useful_check), is_tallied };
                 self.seek(cache, first_useful_check, batch)
             }
+            State::Tallying { .. } => Ok(self.go_on_tallying(cache)),
             State::Snapshot { then, .. } => match cache.snapshots.read(self.slot) {
                 Some(store) => Ok(Work::Scan(store)),
                 None => self.restart(cache, then, batch),
@@ -153,125 +201,24 @@ impl Subscriber {
         }
     }
 
-    fn seek(
-        &mut self,
-        cache: &mut Cache,
-        first_useful_check: u64,
-        batch: &mut Batch,
-    ) -> Result<Work, Detach> {
-        // A stream that has data stays on an informer that lost its permission, and shows as stale.
-        if self.client.stage == Stage::Waiting || !cache.is_loaded() || cache.is_closed() {
-            cache.check_joinable()?;
-        }
-        let work = match cache.checkpoint().zip(cache.position.clone()) {
-            Some((now, position)) => {
-                self.find_start(cache, now, &position, first_useful_check, batch)?
-            }
-            None => Work::SendOr(Step::Idle),
-        };
-        if let State::Seeking { .. } = self.state {
-            let at_least = match &self.client.start {
-                Start::AtLeast(version) => Some(version.clone()),
-                Start::After(_) | Start::Cursor(_) => None,
-            };
-            cache.slots.start_seeking(self.slot, at_least);
-            self.client.announce(cache.condition().filter(|c| *c != Condition::Loaded), batch);
-        } else {
-            cache.slots.stop_seeking(self.slot);
-            self.client.stage = self.client.stage.max(Stage::Started);
-        }
-        Ok(work)
-    }
-
-    /// Finds where in a loaded cache the stream begins.
-    fn find_start(
-        &mut self,
-        cache: &mut Cache,
-        now: Checkpoint,
-        position: &ResourceVersion,
-        first_useful_check: u64,
-        batch: &mut Batch,
-    ) -> Result<Work, Detach> {
-        let checked = cache.last_check_passed >= first_useful_check;
-        let (query, cursor) = (self.query, self.client.cursor.clone());
-        Ok(match self.client.start.clone() {
-            Start::After(version) if position.is_numeric() && !version.is_numeric() => {
-                return Err(Detach::BadVersion("resource_version"));
-            }
-            Start::AtLeast(version) if position.is_numeric() && !version.is_numeric() => {
-                return Err(Detach::BadVersion("min_resource_version"));
-            }
-            Start::AtLeast(version)
-                if now.version >= version || (checked && !version.is_numeric()) =>
-            {
-                self.snapshot(cache, now, SnapshotReason::Initial, batch)
-            }
-            Start::AtLeast(version) if cache.is_in_future(&version, first_useful_check) => {
-                return Err(Detach::FutureVersion(version));
-            }
-            Start::AtLeast(_) => Work::SendOr(Step::Behind),
-            Start::After(version) if *position < version => {
-                let checkpoint = Checkpoint { version, ..now };
-                self.resume(cache, Cursor { query, checkpoint, exact: false }, None)
-            }
-            Start::After(version) => {
-                let (digest, next) = cache.history.state_at(&version).ok_or(Detach::Expired)?;
-                let checkpoint = Checkpoint { version, digest };
-                self.resume(cache, Cursor { query, checkpoint, exact: true }, Some(next))
-            }
-            Start::Cursor(reason) if cursor.query != query => {
-                self.snapshot(cache, now, reason, batch)
-            }
-            // The client has seen a later version than this replica, and must not be taken back.
-            Start::Cursor(reason) if *position < cursor.checkpoint.version => {
-                match (now.digest == cursor.checkpoint.digest, cursor.exact) {
-                    (true, true) => self.resume(cache, cursor, None),
-                    // The client lacks some objects. They are sent under the version that it has.
-                    (true, false) => self.snapshot(cache, cursor.checkpoint, reason, batch),
-                    // This replica is current, so the cursor is from before a restore.
-                    (false, _) if checked => self.snapshot(cache, now, reason, batch),
-                    (false, _) => Work::SendOr(Step::Behind),
-                }
-            }
-            Start::Cursor(reason) => match cache.history.state_at(&cursor.checkpoint.version) {
-                Some((digest, next)) if cursor.exact && digest == cursor.checkpoint.digest => {
-                    self.resume(cache, cursor, Some(next))
-                }
-                _ => self.snapshot(cache, now, reason, batch),
-            },
-        })
-    }
-
-    /// Follows from an entry, or with `None` from a cursor that the informer has yet to reach.
-    fn resume(&mut self, cache: &mut Cache, cursor: Cursor, next: Option<Seq>) -> Work {
-        let end = cache.history.end();
-        cache.slots.slot(self.slot).unread = next.unwrap_or(end)..end;
-        self.client.cursor = cursor;
-        self.state = State::Following(next.map_or(Alignment::ClientAhead, |_| Alignment::CaughtUp));
-        Work::Continue
-    }
-
-    fn snapshot(
-        &mut self,
-        cache: &mut Cache,
-        checkpoint: Checkpoint,
-        reason: SnapshotReason,
-        batch: &mut Batch,
-    ) -> Work {
-        self.snapshot_at(cache, (cache.history.end(), checkpoint), reason, batch)
+    fn snapshot(&mut self, cache: &mut Cache, reason: SnapshotReason, batch: &mut Batch) -> Work {
+        let version = cache.version().cloned().unwrap_or_default();
+        self.snapshot_at(cache, (cache.history.end(), version), reason, batch)
     }
 
     /// Sends the store as it was before an entry: either now, or when another snapshot was taken.
     fn snapshot_at(
         &mut self,
         cache: &mut Cache,
-        (seq, checkpoint): (Seq, Checkpoint),
+        (seq, version): (Seq, ResourceVersion),
         reason: SnapshotReason,
         batch: &mut Batch,
     ) -> Work {
         cache.slots.slot(self.slot).unread = seq..cache.history.end();
         cache.snapshots.open(self.slot, seq, &cache.store, cache.position());
-        self.state = State::Snapshot { after: None, then: alignment(cache, &checkpoint.version) };
+        self.state = State::Snapshot { after: None, then: alignment(cache, &version) };
+        self.tally = Tally::new(&self.selection);
+        let checkpoint = Checkpoint { version, digest: self.tally.digest };
         self.client.cursor = Cursor { query: self.query, checkpoint, exact: false };
         // Should the stream have to find its start again, it does so from its cursor.
         self.client.start = Start::Cursor(SnapshotReason::CursorUnusable);
@@ -286,7 +233,7 @@ impl Subscriber {
         alignment: Alignment,
         batch: &mut Batch,
     ) -> Result<Work, Detach> {
-        match (&self.client.start, cache.checkpoint()) {
+        match (&self.client.start, cache.version().cloned()) {
             (Start::After(_), _) | (_, None) => Err(Detach::Expired),
             (_, Some(now)) if alignment == Alignment::CaughtUp || cache.is_closed() => {
                 // Slow readers gather on one snapshot. If each took its own, they could go on
@@ -308,7 +255,7 @@ impl Subscriber {
         let now = alignment(cache, &self.client.cursor.checkpoint.version);
         if was == Alignment::CaughtUp || now == Alignment::CaughtUp {
             let version = cache.position.clone().unwrap_or_default();
-            let checkpoint = Checkpoint { version, digest: cache.store.digest() };
+            let checkpoint = Checkpoint { version, digest: self.tally.digest };
             self.client.cursor = Cursor { query: self.query, checkpoint, exact: true };
             self.state = State::Following(Alignment::CaughtUp);
         }
@@ -350,8 +297,8 @@ impl Subscriber {
             let view = |input: ViewInput<'_>| evaluated.view(&self.selection, input);
             let Ok(event) = entry.change().map(|change| change.event(view)).transpose() else {
                 // A filter or a projection has yet to run on this entry.
-                let changes = entries[count as usize..].iter().filter_map(|entry| entry.change());
-                let inputs = changes.flat_map(Change::view_inputs).flatten();
+                let inputs = changes(&entries[count as usize..]).flat_map(Change::view_inputs);
+                let inputs = inputs.flatten();
                 return Ok((count, Some(Evaluation::new(&self.selection, inputs))));
             };
             match event {
@@ -362,7 +309,7 @@ impl Subscriber {
                 // The client has seen this change, unless etcd was restored and the version reused.
                 // Seeking again compares digests, which tells the two cases apart.
                 Some(Some(_)) if client_has_seen => {
-                    self.state = SEEKING;
+                    self.state = State::Seeking { first_useful_check: None, is_tallied: true };
                     break;
                 }
                 Some(Some(event)) => {
@@ -373,10 +320,13 @@ impl Subscriber {
                 }
             }
             count += 1;
+            entry.change().inspect(|change| self.tally.apply(change, &self.selection));
             if !client_has_seen {
                 self.state = State::Following(Alignment::CaughtUp);
-                self.client.cursor.checkpoint = entry.checkpoint.clone();
-                self.client.cursor.exact = !matches!(entry.record, Record::Difference(_));
+                let version = entry.checkpoint.version.clone();
+                self.client.cursor.checkpoint = Checkpoint { version, digest: self.tally.digest };
+                self.client.cursor.exact =
+                    matches!(entry.record, Record::Watched(_) | Record::Relisted { .. });
             }
             if batch.is_full() {
                 break;
@@ -396,9 +346,10 @@ impl Subscriber {
             State::DeletingAll { after } => {
                 (after, |it| Event::Deleted(it, DeletionCause::Unserved))
             }
-            State::Seeking { .. } | State::Following(_) | State::AllDeleted => return None,
+            _ => return None,
         };
-        let scanned = store.scan(&self.selection, after, evaluated, |it| batch.try_push(event(it)));
+        let accept = |object| batch.try_push(event(object));
+        let scanned = store.scan(&self.selection, after, &mut self.tally, evaluated, accept);
         match (scanned, &self.state) {
             (Scanned::NotEvaluated(evaluation), _) => return Some(evaluation),
             (Scanned::All, State::DeletingAll { .. }) => self.state = State::AllDeleted,
@@ -416,8 +367,13 @@ impl Subscriber {
         cache.snapshots.close(self.slot);
         self.client.announce(cache.condition(), batch);
         self.client.synced(batch);
+        self.client.cursor.checkpoint.digest = self.tally.digest;
         self.client.cursor.exact = true;
     }
+}
+
+fn changes(entries: &[Arc<Entry>]) -> impl Iterator<Item = &Change> {
+    entries.iter().filter_map(|entry| entry.change())
 }
 
 fn next_entries(unread: &Range<Seq>) -> Range<Seq> {

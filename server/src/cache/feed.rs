@@ -1,0 +1,89 @@
+//! A merged cache's position in one of its sources.
+
+use std::sync::Arc;
+
+use super::{Detach, Entry, Owner, Record, SharedCache, SlotId, Store};
+use crate::{error::Error, model::ResourceVersion, query::Selection};
+
+pub(crate) struct Feed {
+    cache: SharedCache,
+    slot: SlotId,
+    /// While it waits for a check: the first that will do, and the version that it insists on.
+    awaited: Option<(u64, Option<ResourceVersion>)>,
+}
+
+/// A loaded source's state, and what led there since the last poll.
+pub(crate) struct News {
+    /// `None` if they skip some changes, as after a relist.
+    pub entries: Option<Vec<Arc<Entry>>>,
+    pub store: Store,
+    pub position: ResourceVersion,
+    pub complete_to: ResourceVersion,
+}
+
+pub(crate) enum CheckProgress {
+    Passed,
+    Waiting,
+    /// The cluster is only at this version, and so has not reached the one that is sought.
+    InFuture(ResourceVersion),
+}
+
+impl Feed {
+    pub fn new(cache: SharedCache, selection: Arc<Selection>, owner: Owner) -> Self {
+        let mut locked = cache.lock();
+        let slot = locked.add_slot(selection, owner);
+        locked.slots.slot(slot).is_subscriber = true;
+        drop(locked);
+        Self { cache, slot, awaited: None }
+    }
+
+    /// `None` until the source is loaded. The error says why it is pending or stale.
+    pub fn poll(&mut self) -> Result<(Option<News>, Option<Arc<Error>>), Detach> {
+        let mut cache = self.cache.lock();
+        cache.check_running()?;
+        let unread = cache.poll_slot(self.slot);
+        cache.slots.slot(self.slot).unread.start = unread.end;
+        match (unread.is_empty(), cache.is_closed()) {
+            // A kind's last deletions come before the news that it is gone.
+            (false, true) => cache.slots.slot(self.slot).wake(),
+            _ => cache.check_joinable()?,
+        }
+        let entries = if unread.is_empty() { Some(Vec::new()) } else { cache.history.read(unread) };
+        let is_watched = |entry: &Arc<Entry>| matches!(entry.record, Record::Watched(_));
+        let news = cache.complete_to().cloned().map(|complete_to| News {
+            entries: entries.filter(|entries| entries.iter().all(is_watched)),
+            store: cache.store.clone(),
+            position: cache.position(),
+            complete_to,
+        });
+        Ok((news, cache.error.clone()))
+    }
+
+    /// Waits for a check that begins after now, like a subscriber that is ahead of the source.
+    pub fn await_check(&mut self, at_least: Option<ResourceVersion>) {
+        let mut cache = self.cache.lock();
+        cache.slots.start_seeking(self.slot, at_least.clone());
+        self.awaited = Some((cache.checks_begun + 1, at_least));
+    }
+
+    pub fn check_progress(&mut self) -> CheckProgress {
+        let Some((first, at_least)) = &self.awaited else { return CheckProgress::Passed };
+        let mut cache = self.cache.lock();
+        let is_in_future = at_least.as_ref().is_some_and(|it| cache.is_in_future(it, *first));
+        match &cache.last_probe {
+            _ if cache.last_check_passed >= *first => {
+                cache.slots.stop_seeking(self.slot);
+                self.awaited = None;
+                CheckProgress::Passed
+            }
+            Some((_, current)) if is_in_future => CheckProgress::InFuture(current.clone()),
+            _ => CheckProgress::Waiting,
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.cache.lock().slots.remove(self.slot);
+    }
+}
