@@ -2,7 +2,7 @@
 
 use watchgate_proto::v1 as pb;
 
-use crate::Error;
+use crate::{Error, Reason};
 
 /// One step of a watch: Kubernetes' own events, plus `Synced` and conditions.
 ///
@@ -19,8 +19,8 @@ pub enum Event<K> {
     Deleted(K, DeletionCause),
     /// The watch is idle, and has reached this resourceVersion.
     Bookmark(String),
-    /// The watch goes on after [`Reason::Undecodable`](crate::Reason::Undecodable), and ends after
-    /// any other error. A transient error is a condition instead.
+    /// The watch goes on after [`Reason::Undecodable`], and ends after any other error. A transient
+    /// error is a condition instead.
     Error(Error),
     /// Every object that existed has been `Added`. It comes once, and again only when a kind that
     /// went away has returned.
@@ -75,8 +75,9 @@ pub enum State {
 pub struct Condition {
     /// The new state.
     pub state: State,
-    /// The name of a [`Reason`](crate::Reason). When live: `LOADED`, or `RELISTED` or `RESYNCED` if
-    /// the events before were net differences, so that versions between may be missing.
+    /// The name of a [`Reason`]. When live: `LOADED`, or `RELISTED` or `RESYNCED` if the events
+    /// before were net differences, so that versions between may be missing. See also
+    /// [`Condition::leaves_out_namespaces`].
     pub reason: String,
     /// The cause, for people.
     pub message: String,
@@ -86,6 +87,13 @@ impl Condition {
     /// Makes a condition, as for a [fake](crate::fake).
     pub fn new(state: State, reason: impl Into<String>, message: impl Into<String>) -> Self {
         Self { state, reason: reason.into(), message: message.into() }
+    }
+
+    /// The data is live, but lacks the namespaces of a namespace selector that the caller or the
+    /// gateway may not read. The message names them.
+    pub fn leaves_out_namespaces(&self) -> bool {
+        self.state == State::Live
+            && matches!(Reason::parse(&self.reason), Reason::Forbidden | Reason::GatewayForbidden)
     }
 
     /// `None` for a state that this version does not know.

@@ -39,6 +39,10 @@ impl<K: Resource> Watch<K> {
                         condition.message,
                     )))]
                 }
+                (Event::Condition(condition), _) if condition.leaves_out_namespaces() => {
+                    tracing::warn!(error = condition.message, "a watch leaves out namespaces");
+                    Vec::new()
+                }
                 (Event::Added(object) | Event::Modified(object), Some(list)) => {
                     list.insert(key(&object), object);
                     Vec::new()

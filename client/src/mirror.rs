@@ -27,10 +27,12 @@ pub(crate) struct Mirror {
     loaded: bool,
     /// The query keeps only part of each object, so a new version alone is no change.
     partial: bool,
-    /// The last condition delivered to the caller, or `None` if that was live.
+    /// The last condition delivered to the caller, or `None` if that was live and complete.
     unhealthy: Option<Condition>,
     /// The gateway's last condition on this connection was not live.
     gateway_unhealthy: bool,
+    /// The gateway's last condition on this connection, if it left out namespaces.
+    left_out: Option<Condition>,
     /// A snapshot was diffed, and the caller has not had the reason `RESYNCED` yet.
     resync_unreported: bool,
 }
@@ -58,6 +60,7 @@ impl Mirror {
             Some(Case::Condition(condition)) => {
                 if let Some(condition) = Condition::from_wire(condition) {
                     self.gateway_unhealthy = condition.state != State::Live;
+                    self.left_out = condition.leaves_out_namespaces().then(|| condition.clone());
                     // Live is held back during a snapshot, whose deletions are known at `synced`.
                     if self.gateway_unhealthy || !self.in_snapshot {
                         self.report(condition, out);
@@ -72,6 +75,7 @@ impl Mirror {
     /// The connection is gone, and the next will resume from the last cursor.
     pub fn disconnect(&mut self, error: &Error, out: &mut Vec<Change>) {
         (self.in_snapshot, self.gateway_unhealthy, self.fragments) = (false, false, String::new());
+        self.left_out = None;
         self.report(
             Condition::new(State::Pending, error.reason().as_str(), error.to_string()),
             out,
@@ -83,6 +87,7 @@ impl Mirror {
         self.partial = !query.fields.is_empty()
             || !matches!(query.view(), pb::View::Unspecified | pb::View::Full);
         (self.loaded, self.in_snapshot, self.gateway_unhealthy) = (false, false, false);
+        self.left_out = None;
     }
 
     fn put(&mut self, new: RawObject, out: &mut Vec<Change>) {
@@ -109,9 +114,10 @@ impl Mirror {
         }
         self.resync_unreported |= ends_snapshot && self.loaded;
         if !self.gateway_unhealthy {
-            if self.resync_unreported {
-                let message = "took a new snapshot and sent the differences";
-                self.report(Condition::new(State::Live, "RESYNCED", message), out);
+            if let Some(left_out) = self.left_out.clone() {
+                self.report(left_out, out);
+            } else if self.resync_unreported {
+                self.report(resynced(), out);
             } else if self.unhealthy.is_some() {
                 self.report(Condition::new(State::Live, "LOADED", "following the cluster"), out);
             }
@@ -122,6 +128,10 @@ impl Mirror {
     }
 
     fn report(&mut self, mut condition: Condition, out: &mut Vec<Change>) {
+        let left_out = condition.leaves_out_namespaces();
+        if left_out && self.resync_unreported {
+            self.report(resynced(), out);
+        }
         let unserved = condition.reason == Reason::UnknownKind.as_str();
         // A replica that has not loaded the kind says pending, but the caller has data: it is stale.
         if condition.state == State::Pending && self.loaded && !unserved {
@@ -132,10 +142,13 @@ impl Mirror {
         if resynced && condition.reason == "LOADED" {
             condition.reason = "RESYNCED".into();
         }
-        let repeats =
-            |old: &Condition| (old.state, &old.reason) == (condition.state, &condition.reason);
+        let repeats = |old: &Condition| {
+            (old.state, &old.reason) == (condition.state, &condition.reason)
+                && (!left_out || old.message == condition.message)
+        };
         if !self.unhealthy.as_ref().is_some_and(repeats) {
-            self.unhealthy = (condition.state != State::Live).then(|| condition.clone());
+            self.unhealthy =
+                (condition.state != State::Live || left_out).then(|| condition.clone());
             out.push(Change::Condition(condition));
         }
         if unserved {
@@ -149,6 +162,10 @@ impl Mirror {
         gone.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         out.extend(gone.into_iter().map(|(_, (old, _))| removal(old, cause)));
     }
+}
+
+fn resynced() -> Condition {
+    Condition::new(State::Live, "RESYNCED", "took a new snapshot and sent the differences")
 }
 
 fn differs_in_version_alone(old: &RawObject, new: &RawObject) -> bool {
@@ -243,6 +260,18 @@ mod tests {
             play(&mut holding("a11"), "! STALE:X [ LIVE:LOADED ]"),
             "Stale:DISCONNECTED Stale:X -a11:Missing Live:RESYNCED"
         );
+    }
+
+    #[test]
+    fn namespaces_that_are_left_out_are_reported_until_they_are_loaded() {
+        for (script, expected) in [
+            ("[ LIVE:FORBIDDEN ] LIVE:LOADED", "Live:RESYNCED Live:FORBIDDEN Live:LOADED"),
+            ("LIVE:FORBIDDEN [ ]", "Live:FORBIDDEN Live:RESYNCED Live:FORBIDDEN"),
+            ("! LIVE:FORBIDDEN ]", "Stale:DISCONNECTED Live:FORBIDDEN"),
+            ("LIVE:FORBIDDEN ! ]", "Live:FORBIDDEN Stale:DISCONNECTED Live:LOADED"),
+        ] {
+            assert_eq!(play(&mut holding(""), script), expected);
+        }
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! Queries.
 
+use std::collections::BTreeSet;
+
 use watchgate_proto::v1 as pb;
 
-use crate::Object;
+use crate::{Error, Object, Reason};
 
 /// Selects objects of one kind. The gateway checks it, and reports all invalid fields at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -51,6 +53,37 @@ impl Query {
     /// Only this namespace; `"*"` is all of them. Ignored on a cluster-scoped kind.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.wire.namespace = namespace.into();
+        self
+    }
+
+    /// Only these namespaces, in place of [`Query::namespace`]. Their order does not matter.
+    ///
+    /// It is an error if there are none, or if one is empty, is `"*"` or has a comma, so that a
+    /// computed list never selects more than it names.
+    pub fn namespaces(
+        self,
+        namespaces: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self, Error> {
+        let names: BTreeSet<String> = namespaces.into_iter().map(Into::into).collect();
+        let is_invalid = |name: &&String| matches!(name.trim(), "" | "*") || name.contains(',');
+        let problem = match names.iter().find(is_invalid) {
+            Some(name) => format!("{name:?} is not the name of one namespace"),
+            None if names.is_empty() => "the list is empty".into(),
+            None => return Ok(self.namespace(Vec::from_iter(names).join(","))),
+        };
+        Err(Error::new(Reason::InvalidQuery, format!("namespaces: {problem}")))
+    }
+
+    /// Only the namespaces that match a label selector, such as `team=shop`, as they come and go.
+    /// Not together with a namespace, nor on a cluster-scoped kind.
+    pub fn namespace_selector(mut self, selector: impl Into<String>) -> Self {
+        self.wire.namespace_selector = selector.into();
+        self
+    }
+
+    /// Only objects that have an ownerReference to this UID.
+    pub fn owner_uid(mut self, uid: impl Into<String>) -> Self {
+        self.wire.owner_uid = uid.into();
         self
     }
 
@@ -118,6 +151,11 @@ impl Query {
         &self.wire
     }
 
+    /// Replaces whatever the query says about namespaces.
+    pub(crate) fn confined_to(self, namespace: &str) -> Self {
+        self.namespace(namespace).namespace_selector("")
+    }
+
     pub(crate) fn or_kind_of<K: Object>(mut self) -> Self {
         let wire = &mut self.wire;
         if let Some(kind) = K::kind().filter(|_| wire.resource.is_empty() && wire.kind.is_empty()) {
@@ -130,5 +168,19 @@ impl Query {
 impl From<pb::Query> for Query {
     fn from(wire: pb::Query) -> Self {
         Self { wire, ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_namespaces_never_selects_more_than_it_names() {
+        let listed = |names: &[&str]| Query::new().namespaces(names.iter().copied());
+        assert_eq!(listed(&["web", "shop", "web"]).unwrap().wire.namespace, "shop,web");
+        for bad in [&[][..], &[""], &[" "], &["shop", "*"], &["shop,web"]] {
+            assert_eq!(listed(bad).unwrap_err().reason(), Reason::InvalidQuery, "{bad:?}");
+        }
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 use watchgate_proto::v1::{self as pb, event::Event as Case};
 
-use crate::{Client, Error, Object, Query, RawObject, Reason, retry::Retry, transport::Stub};
+use crate::{
+    Client, Condition, Error, Object, Query, RawObject, Reason, retry::Retry, transport::Stub,
+};
 
 /// A `Get` has no heartbeat, and may have to wait for a first list.
 const GET_TIMEOUT: Duration = Duration::from_secs(40);
@@ -32,10 +34,14 @@ pub struct List<K> {
     pub resource_version: String,
     /// The gateway has lost the apiserver, so the answer may be old.
     pub stale: bool,
+    /// A message that names the namespaces of a namespace selector that the items lack, because
+    /// the caller or the gateway may not read them.
+    pub left_out: Option<String>,
 }
 
 impl Client {
     /// Reads one object, of any size. The query needs a name, and a namespace if the kind has them.
+    /// With several namespaces or a namespace selector, a match in more than one is an error.
     ///
     /// A transient error is retried a few times, on each address, and then returned.
     pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
@@ -72,6 +78,7 @@ impl Client {
         let list = |mut stub: Stub, request| async move { stub.list(request).await };
         let mut responses = self.transport.open(request, list).await?;
         let (mut items, mut fragments, mut stale) = (Vec::new(), String::new(), false);
+        let mut left_out = None;
         loop {
             for event in responses.next().await?.events {
                 match event.event {
@@ -81,11 +88,15 @@ impl Client {
                         items.push(K::from_raw(&RawObject::joined(object, &mut fragments))?);
                     }
                     Some(Case::Condition(condition)) => {
-                        stale = condition.state() == pb::State::Stale
+                        stale = condition.state() == pb::State::Stale;
+                        left_out = Condition::from_wire(condition)
+                            .filter(Condition::leaves_out_namespaces)
+                            .map(|condition| condition.message)
+                            .or(left_out);
                     }
                     Some(Case::Synced(pb::Synced { resource_version })) => {
                         responses.finish().await;
-                        return Ok(List { items, resource_version, stale });
+                        return Ok(List { items, resource_version, stale, left_out });
                     }
                     _ => {}
                 }

@@ -9,7 +9,7 @@ impl Client {
     /// or this future is dropped. `None` means that the object does not exist.
     ///
     /// The query needs a name, and a namespace if the kind has them. A state that does not decode
-    /// ends the call with that error.
+    /// ends the call with that error, and so does a match in more than one namespace.
     pub async fn follow<K: Object>(
         &self,
         query: Query,
@@ -77,7 +77,8 @@ impl Single {
         if query.wire.name.is_empty() {
             return Err(Error::new(Reason::InvalidQuery, "query.name: is required for one object"));
         }
-        let has_namespace = !matches!(query.wire.namespace.as_str(), "" | "*");
+        let has_namespace = !matches!(query.wire.namespace.as_str(), "" | "*")
+            || !query.wire.namespace_selector.is_empty();
         let watch = client.watch(query.or_kind_of::<K>());
         Ok(Self { watch, has_namespace, current: None, synced: false, live: true })
     }
@@ -91,6 +92,13 @@ impl Single {
             Some(Event::Added(object) | Event::Modified(object)) => {
                 if !self.has_namespace && !object.namespace().is_empty() {
                     let message = "query.namespace: is required, as the kind is namespaced";
+                    return Err(Error::new(Reason::InvalidQuery, message));
+                }
+                let mut held = self.current.iter().map(RawObject::namespace);
+                if let Some(other) = held.find(|held| *held != object.namespace()) {
+                    let (name, namespace) = (object.name(), object.namespace());
+                    let message =
+                        format!("{name:?} is in both {other} and {namespace}; choose one");
                     return Err(Error::new(Reason::InvalidQuery, message));
                 }
                 self.current = Some(object);

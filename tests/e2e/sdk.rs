@@ -21,6 +21,34 @@ async fn create_config_map(namespace: &str, name: &str) -> String {
     format!("{path}/{name}")
 }
 
+pub async fn set_team(namespace: &str, team: &str) {
+    let patch = json!({ "metadata": { "labels": { "team": team } } });
+    api().patch(&format!("/api/v1/namespaces/{namespace}"), patch).await;
+}
+
+#[tokio::test]
+async fn a_namespace_takes_its_objects_away_and_brings_them_back() {
+    let ((gateway, kind), api) = (setup(&[]).await, api());
+    let (shop, web) = (api.new_namespace().await, api.new_namespace().await);
+    for namespace in [&shop, &web] {
+        kind.create(&format!("{namespace}/a")).await;
+    }
+    set_team(&shop, &shop).await;
+    let (client, query) = (gateway.sdk(), kind.query().namespace_selector(format!("team={shop}")));
+    let mut watch = client.watch(query.clone());
+    assert_eq!(until(&mut watch, "synced").await, ["added a"]);
+    let found = client.wait_until::<RawObject>(query.name("a"), |now| now.is_some()).await;
+    assert_eq!(found.unwrap().unwrap().namespace(), shop);
+    for (team, event) in [("other", "unselected a"), (&shop, "added a")] {
+        set_team(&shop, team).await;
+        assert!(until(&mut watch, event).await.is_empty());
+    }
+
+    let twice = kind.query().namespaces([&shop, &web]).unwrap().name("a");
+    let error = soon(client.wait_until_gone::<RawObject>(twice)).await.unwrap_err();
+    assert!(error.to_string().contains("is in both"), "{error}");
+}
+
 #[tokio::test]
 async fn objects_come_typed_dynamic_or_raw() {
     let (gateway, namespace) = (Gateway::start(&[]).await, api().new_namespace().await);

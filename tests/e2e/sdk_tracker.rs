@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use watchgate_client::{Observer, TrackEvent, Trigger, TriggerCause, Triggers};
 
-use crate::support::*;
+use crate::{sdk::set_team, support::*};
 
 async fn next_trigger(events: &mut Triggers) -> Trigger {
     loop {
@@ -68,6 +68,31 @@ async fn a_bound_tracker_cannot_leave_its_namespace_and_a_lease_is_not_renewed_f
     assert_eq!(next_trigger(&mut events).await.namespace, namespace);
     assert!(matches!(soon(events.next()).await, Some(TrackEvent::Expired(..))));
     assert_eq!(bound.begin().get::<RawObject>(elsewhere).await.unwrap().object, None);
+}
+
+#[tokio::test]
+async fn references_reach_other_namespaces_unless_the_tracker_is_bound() {
+    let ((gateway, kind), away) = (setup(&[]).await, api().new_namespace().await);
+    kind.create("home").await;
+    kind.create(&format!("{away}/away")).await;
+    let ((tracker, mut events), observer) =
+        (gateway.sdk().tracker(None), Observer::new("default", "o"));
+    let selected = kind.query().namespace_selector(format!("team={away}"));
+    tracker.track(&observer, selected.clone()).await.unwrap();
+    next_trigger(&mut events).await;
+    set_team(&away, &away).await;
+    let Trigger { name, references, .. } = next_trigger(&mut events).await;
+    assert_eq!((&*name, &references[..]), ("away", std::slice::from_ref(&selected)));
+
+    let bound = tracker.bind(observer.clone());
+    for query in [selected, kind.query().namespaces([&away, "kube-system"]).unwrap()] {
+        for (reads, expected) in
+            [(tracker.begin(observer.clone()), "away"), (bound.begin(), "home")]
+        {
+            let items = reads.list::<RawObject>(query.clone()).await.unwrap().items;
+            assert_eq!(Vec::from_iter(items.iter().map(RawObject::name)), [expected]);
+        }
+    }
 }
 
 #[tokio::test]

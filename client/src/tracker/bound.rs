@@ -56,6 +56,6 @@ impl BoundTracker {
     }
 
     fn confine(&self, reference: Query) -> Query {
-        reference.namespace(&self.observer.namespace)
+        reference.confined_to(&self.observer.namespace)
     }
 }

@@ -29,10 +29,11 @@ const FAILED_REFERENCE_DELAY: Duration = Duration::from_secs(10);
 
 /// Registers what observers refer to. Cheap to clone.
 ///
-/// A reference is a [`Query`] with a name, a selector or a filter; without a namespace it takes its
-/// observer's. Neither the object nor its kind need exist. A new reference fires once to catch up,
-/// and then on every change. After a reconnect the tracker registers again whatever has not
-/// expired. Each call waits for the gateway's answer, also across an outage.
+/// A reference is a [`Query`] with a name, a selector, a filter or an owner; without a namespace or
+/// a namespace selector it takes its observer's namespace. Neither the object nor its kind need
+/// exist. A new reference fires once to catch up, and then on every change. After a reconnect the
+/// tracker registers again whatever has not expired. Each call waits for the gateway's answer, also
+/// across an outage.
 #[derive(Clone)]
 pub struct Tracker {
     client: Client,
@@ -141,6 +142,12 @@ impl Triggers {
                             error = condition.message,
                             "the tracker has lost the gateway"
                         );
+                    }
+                    Some(TrackEvent::Condition(observer, _, condition))
+                        if condition.leaves_out_namespaces() =>
+                    {
+                        let (error, observer) = (condition.message, observer.to_string());
+                        tracing::warn!(error, observer, "a reference leaves out namespaces");
                     }
                     Some(TrackEvent::Error(error)) => {
                         tracing::error!(%error, "the tracker has failed")

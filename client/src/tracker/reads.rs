@@ -8,7 +8,7 @@ use watchgate_proto::v1 as pb;
 use super::{Observer, Tracker, references::newer};
 use crate::{Error, Found, List, Object, Query, Reason, Watch};
 
-/// A reference needs a name, a selector or a filter. Every object passes this one.
+/// A reference needs a name, a selector, a filter or an owner. Every object passes this one.
 const EVERYTHING: &str = "metadata.name!=";
 
 /// Reads what one tracked reference selects.
@@ -46,7 +46,7 @@ impl Tracker {
 
 impl Tracked {
     fn new(tracker: &Tracker, observer: &Observer, mut query: Query) -> Self {
-        if query.wire.namespace.is_empty() {
+        if query.wire.namespace.is_empty() && query.wire.namespace_selector.is_empty() {
             query.wire.namespace.clone_from(&observer.namespace);
         }
         Self { tracker: tracker.clone(), observer: observer.clone(), query }
@@ -87,15 +87,16 @@ impl Reconcile {
         Self { confined: true, ..self }
     }
 
-    /// Tracks one object and reads it. Without a namespace, the query takes the observer's.
+    /// Tracks one object and reads it. A query that chooses no namespaces takes the observer's.
     pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
         self.depend_on(query.or_kind_of::<K>()).await?.get().await
     }
 
-    /// Tracks a selection and lists it. Without a namespace, the query takes the observer's.
+    /// Tracks a selection and lists it. A query that chooses no namespaces takes the observer's.
     pub async fn list<K: Object>(&self, mut query: Query) -> Result<List<K>, Error> {
-        let pb::Query { name, label_selector, field_selector, filter, .. } = &query.wire;
-        if [name, label_selector, field_selector, filter].iter().all(|text| text.is_empty()) {
+        // A namespace selector does not count, as confinement removes it.
+        let pb::Query { name, label_selector, field_selector, filter, owner_uid, .. } = &query.wire;
+        if [name, label_selector, field_selector, filter, owner_uid].iter().all(|s| s.is_empty()) {
             query = query.field_selector(EVERYTHING);
         }
         self.depend_on(query.or_kind_of::<K>()).await?.list().await
@@ -109,7 +110,7 @@ impl Reconcile {
 
     async fn depend_on(&self, mut query: Query) -> Result<Tracked, Error> {
         if self.confined {
-            query = query.namespace(&self.observer.namespace);
+            query = query.confined_to(&self.observer.namespace);
         }
         self.tracker.track(&self.observer, query.clone()).await?;
         self.read.lock().insert(query.wire.clone().into());
