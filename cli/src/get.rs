@@ -7,13 +7,14 @@ use watchgate_client::RawObject;
 use crate::{
     connection::Connection,
     output::{self, Columns, Format, Output, Printer, progress::Progress},
-    targets::{Targets, place},
+    targets::{Targets, place, spans_namespaces},
 };
 
 /// Print objects from the gateway's cache
 #[derive(Args)]
 #[command(after_help = "Examples:
   watchgate get pods -A -l app=web
+  watchgate get secrets --namespace-selector team=shop
   watchgate get deploy/web -n shop -o yaml")]
 pub struct Get {
     #[command(flatten)]
@@ -47,6 +48,7 @@ impl Get {
             if list.items.is_empty() && !asked.name.is_empty() {
                 missing.push(format!("{} {:?}", asked.resource, asked.name));
             }
+            list.left_out.iter().for_each(|message| output::warn(message));
             stale |= list.stale;
             objects.extend(list.items);
         }
@@ -55,16 +57,16 @@ impl Get {
         objects.retain(|object| object.uid().is_empty() || seen.insert(object.uid().to_owned()));
 
         if stale {
-            output::notice("warning: the gateway has lost the apiserver, so this may be old");
+            output::warn("the gateway has lost the apiserver, so this may be old");
         }
 
         let first = queries[0].as_proto();
         self.output.warn_of_hidden(&first.fields);
-        let single = queries.len() == 1 && !first.name.is_empty() && !self.targets.all_namespaces;
+        let spans = spans_namespaces(&queries[0]);
+        let single = queries.len() == 1 && !first.name.is_empty() && !spans;
         let columns = Columns {
             event: false,
-            namespace: self.targets.all_namespaces
-                && objects.iter().any(|o| !o.namespace().is_empty()),
+            namespace: spans && objects.iter().any(|o| !o.namespace().is_empty()),
             kind: queries.iter().any(|query| query.as_proto().resource != first.resource),
         };
         if missing.is_empty() || !objects.is_empty() {

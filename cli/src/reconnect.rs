@@ -47,7 +47,11 @@ impl Reconnect {
         } else {
             self.mark_connected();
         }
-        output::notice(&format!("{:?}: {}", condition.state, condition.message));
+        if condition.leaves_out_namespaces() {
+            output::warn(&condition.message);
+        } else {
+            output::notice(&format!("{:?}: {}", condition.state, condition.message));
+        }
     }
 
     /// Completes when the gateway has been unreachable for too long.

@@ -1,7 +1,7 @@
 //! Turns kubectl's ways of naming objects into queries.
 
 use anyhow::{Result, bail};
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 use watchgate_client::{Error, Query, View};
 
 use crate::kubeconfig::Cluster;
@@ -12,13 +12,18 @@ pub struct Targets {
     #[arg(required = true, value_name = "TARGET")]
     words: Vec<String>,
 
-    /// The namespace [default: the context's, or "default"]
+    /// The namespace, or several such as shop,web [default: the context's, or "default"]
     #[arg(short, long)]
-    namespace: Option<String>,
+    namespace: Vec<String>,
+
+    /// The namespaces that have these labels, such as team=shop
+    #[arg(long, conflicts_with = "namespace", value_name = "SELECTOR")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    namespace_selector: Option<String>,
 
     /// All namespaces
     #[arg(short = 'A', long)]
-    pub all_namespaces: bool,
+    all_namespaces: bool,
 
     /// A label selector, such as app=web
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
@@ -27,6 +32,9 @@ pub struct Targets {
     /// A field selector, such as status.phase=Running
     #[arg(long, default_value = "", hide_default_value = true, value_name = "SELECTOR")]
     field_selector: String,
+    /// Only objects that have an ownerReference to this UID
+    #[arg(long, value_parser = NonEmptyStringValueParser::new(), value_name = "UID")]
+    owner_uid: Option<String>,
     /// A CEL expression, such as 'object.spec.replicas > 3'
     #[arg(long, default_value = "", hide_default_value = true, value_name = "CEL")]
     filter: String,
@@ -52,11 +60,7 @@ enum ViewFlag {
 impl Targets {
     /// At least one query.
     pub fn queries(&self, cluster: &Cluster) -> Result<Vec<Query>> {
-        let namespace = match self.namespace.as_deref() {
-            _ if self.all_namespaces => "*".into(),
-            None | Some("") => cluster.default_namespace()?,
-            Some(namespace) => namespace.into(),
-        };
+        let namespace = self.namespace(cluster)?;
         let view = match self.view {
             ViewFlag::Full => View::Full,
             ViewFlag::NoManagedFields => View::NoManagedFields,
@@ -66,7 +70,9 @@ impl Targets {
         let queries = kinds_and_names(&words)?.into_iter().map(|(kind, name)| {
             let query = Query::resource(kind)
                 .namespace(&namespace)
+                .namespace_selector(self.namespace_selector.as_deref().unwrap_or_default())
                 .name(name)
+                .owner_uid(self.owner_uid.as_deref().unwrap_or_default())
                 .label_selector(&self.selector)
                 .field_selector(&self.field_selector)
                 .filter(&self.filter)
@@ -78,6 +84,21 @@ impl Targets {
             }
         });
         Ok(queries.collect())
+    }
+
+    /// The queries' namespace, as the API carries it.
+    fn namespace(&self, cluster: &Cluster) -> Result<String> {
+        let lists = self.namespace.iter().flat_map(|list| list.split(','));
+        let names: Vec<_> = lists.map(str::trim).filter(|name| !name.is_empty()).collect();
+        Ok(if self.namespace_selector.is_some() {
+            String::new()
+        } else if self.all_namespaces || names == ["*"] {
+            "*".into()
+        } else if self.namespace.iter().all(String::is_empty) {
+            cluster.default_namespace()?
+        } else {
+            Query::new().namespaces(names)?.as_proto().namespace.clone()
+        })
     }
 }
 
@@ -127,10 +148,19 @@ fn joined_at_commas(words: &[String]) -> Vec<String> {
     joined
 }
 
+/// Whether a query's objects can be in different namespaces.
+pub fn spans_namespaces(query: &Query) -> bool {
+    let namespace = query.as_proto().namespace.as_str();
+    matches!(namespace, "" | "*") || namespace.contains(',')
+}
+
 /// Where a query looks, for a message.
 pub fn place(query: &Query) -> String {
+    let selector = &query.as_proto().namespace_selector;
     match query.as_proto().namespace.as_str() {
+        _ if !selector.is_empty() => format!("in the namespaces that match {selector}"),
         "" | "*" => "in any namespace".into(),
+        list if list.contains(',') => format!("in the namespaces {list}"),
         namespace => format!("in the namespace {namespace}"),
     }
 }

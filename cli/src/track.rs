@@ -24,7 +24,7 @@ enum Format {
 /// Print a line, or run a program, whenever certain objects change
 #[derive(Args)]
 #[command(
-    after_help = "Each target needs a name, a selector or a filter, and fires once at the start.
+    after_help = "Each target needs a name, a selector, a filter or an owner, and fires once at the start.
 
 Examples:
   watchgate track cm/settings secret/tls -n shop
@@ -131,7 +131,7 @@ impl Track {
             )
         })?;
         if !status.success() {
-            output::notice(&format!("warning: {} ended with {status}", program.display()));
+            output::warn(&format!("{} ended with {status}", program.display()));
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::{
     connection::Connection,
     output::{self, Columns, Output, Printer, progress::Progress},
     reconnect::Reconnect,
-    targets::{Targets, first_rejection, place},
+    targets::{Targets, first_rejection, place, spans_namespaces},
 };
 
 const MAX_ROW_DELAY: Duration = Duration::from_secs(2);
@@ -24,7 +24,7 @@ const MAX_ROW_DELAY: Duration = Duration::from_secs(2);
 #[derive(Args)]
 #[command(after_help = "Examples:
   watchgate watch pods -A --field-selector spec.nodeName=node-1
-  watchgate watch pods,deploy,cm
+  watchgate watch pods,deploy,cm -n shop,web
   watchgate watch deploy/web -n shop -o json")]
 pub struct Watch {
     #[command(flatten)]
@@ -51,7 +51,7 @@ impl Watch {
             queries.iter().any(|query| query.as_proto().resource != queries[0].as_proto().resource);
         let mut printer = Printer::new(
             &self.output,
-            Columns { event: true, namespace: self.targets.all_namespaces, kind },
+            Columns { event: true, namespace: spans_namespaces(&queries[0]), kind },
         );
         self.output.warn_of_hidden(&queries[0].as_proto().fields);
         let (mut unsynced, place) = (queries.len(), place(&queries[0]));

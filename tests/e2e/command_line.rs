@@ -1,6 +1,10 @@
 //! `watchgate get`, `watch`, `wait` and `track`.
 
-use crate::support::*;
+use crate::{
+    authorization::{AUTH, rule},
+    sdk::set_team,
+    support::*,
+};
 
 fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
@@ -55,6 +59,100 @@ async fn get_has_kubectl_s_habits() {
             && missing.out.is_empty()
             && missing.err.contains("\"nobody\" not found")
     );
+}
+
+#[tokio::test]
+async fn namespaces_are_chosen_by_list_or_label_and_objects_by_owner() {
+    let ((gateway, kind), api) = (setup(&[]).await, api());
+    let (shop, web) = (api.new_namespace().await, api.new_namespace().await);
+    for key in ["home".into(), format!("{shop}/a"), format!("{web}/b")] {
+        kind.create(&key).await;
+    }
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u-1" });
+    kind.patch(&format!("{web}/b"), json!({ "metadata": { "ownerReferences": [owner] } })).await;
+    set_team(&shop, &shop).await;
+    let command = |verb: &str, flags: &str| {
+        let flags = flags.replace("SHOP", &shop).replace("WEB", &web);
+        cli(&gateway, &format!("{verb} {} {flags}", kind.resource()))
+    };
+    for (flags, expected) in [
+        ("-n SHOP,WEB", &["a", "b"][..]),
+        ("-n SHOP, WEB", &["a", "b"]),
+        ("-n SHOP -n WEB", &["a", "b"]),
+        ("--namespace-selector team=SHOP", &["a"]),
+        ("-A --owner-uid u-1", &["b"]),
+    ] {
+        let table = run(command("get", flags)).await.out;
+        let mut names = Vec::from_iter(table.lines().skip(1).map(|row| words(row)[1]));
+        names.sort_unstable();
+        assert!(table.starts_with("NAMESPACE") && names == expected, "{flags}: {table}");
+    }
+    for (flags, cause) in [
+        ("-n SHOP --namespace-selector team", "cannot be used with"),
+        ("-n ,", "the list is empty"),
+        ("-n SHOP,*", "is not the name of one namespace"),
+    ] {
+        assert!(run(command("get", flags)).await.err.contains(cause), "{flags}");
+    }
+
+    let mut watch = Running::start(command("watch", "--namespace-selector team=SHOP --no-headers"));
+    let mut track = Running::start(command("track", "-n SHOP,WEB --owner-uid u-1"));
+    assert_eq!(words(&watch.line().await)[..3], ["ADDED", &shop, "a"]);
+    assert_eq!(words(&track.line().await)[0], "CATCH_UP");
+    let (waited, ()) = tokio::join!(
+        run(command("wait", "b --namespace-selector team=SHOP --for create")),
+        set_team(&web, &shop)
+    );
+    assert_eq!(waited.code, Some(0), "{waited:?}");
+    assert_eq!(words(&watch.line().await)[..3], ["ADDED", &web, "b"]);
+    kind.edit(&format!("{shop}/a")).await;
+    kind.edit(&format!("{web}/b")).await;
+    assert_eq!(words(&track.line().await)[..3], ["MODIFIED", "Mouse", &format!("{web}/b")]);
+}
+
+#[tokio::test]
+async fn a_refused_namespace_is_a_warning() {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    let ((gateway, kind), api) = (setup(&[AUTH]).await, api());
+    let (open, closed) = (api.new_namespace().await, api.new_namespace().await);
+    let (account, token) = api.new_account().await;
+    api.grant(&account, "", rule("", "namespaces", &["list", "watch"])).await;
+    api.grant(&account, &open, rule(&kind.group, kind.plural, &["list", "watch"])).await;
+    for namespace in [&open, &closed] {
+        kind.create(&format!("{namespace}/a")).await;
+        set_team(namespace, &open).await;
+    }
+    for verb in ["get", "watch", "track", "wait --for create"] {
+        let line = format!("{verb} {} --namespace-selector team={open}", kind.resource());
+        let mut command = cli(&gateway, &line);
+        command.env("WATCHGATE_TOKEN", &token);
+        let mut running = Running::start(command);
+        let mut errors = BufReader::new(running.child.stderr.take().unwrap()).lines();
+        let warning = soon(errors.next_line()).await.unwrap().unwrap();
+        assert!(warning.starts_with("warning: ") && warning.contains(&closed), "{verb}: {warning}");
+        running.line().await;
+    }
+}
+
+#[tokio::test]
+async fn status_shows_each_informer_s_scope_and_body() {
+    let gateway = Gateway::start(&[]).await;
+    for line in [
+        "get cm/a -n default",
+        "get secrets -n default --view metadata",
+        "get pods -A --field-selector spec.nodeName=n1",
+    ] {
+        run(cli(&gateway, line)).await;
+    }
+    let table = run(cli(&gateway, "status")).await.out;
+    for row in [
+        "v1/configmaps default name metadata.name=a full",
+        "v1/secrets default namespace - metadata",
+        "v1/pods * node spec.nodeName=n1 full",
+    ] {
+        assert!(table.lines().any(|line| words(line).starts_with(&words(row))), "{row}: {table}");
+    }
 }
 
 #[tokio::test]

@@ -134,6 +134,10 @@ pub fn notice(text: &str) {
     writeln!(io::stderr().lock(), "{}", printable(text)).ok();
 }
 
+pub fn warn(text: &str) {
+    notice(&format!("warning: {text}"));
+}
+
 /// Escapes control characters: some kinds allow them in names, and a terminal would obey them.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

@@ -69,7 +69,7 @@ impl Status {
             (rows::summary(&status), rows::totals(&status), status.truncated)
         };
         if truncated {
-            output::notice("warning: there is more than fits one answer");
+            output::warn("there is more than fits one answer");
         }
         match self.output {
             Format::Table => print_tables(&document, &sections),

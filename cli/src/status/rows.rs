@@ -30,6 +30,9 @@ pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
         json!({
             "resource": informer.resource,
             "namespace": if informer.namespace.is_empty() { "*" } else { &informer.namespace },
+            "scope": scope(informer),
+            "selector": selector(informer),
+            "body": if informer.metadata_only { "metadata" } else { "full" },
             "state": state(informer.condition.as_ref().map(pb::Condition::state)),
             "users": informer.users,
             "objects": informer.objects,
@@ -79,6 +82,28 @@ pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
     ]
 }
 
+fn scope(informer: &pb::InformerStatus) -> &'static str {
+    let scopes = [
+        (!informer.namespace_selector.is_empty(), "namespace-selector"),
+        (informer.namespace.contains(','), "namespaces"),
+        (!informer.name.is_empty(), "name"),
+        (!informer.node_name.is_empty(), "node"),
+        (!informer.namespace.is_empty(), "namespace"),
+    ];
+    scopes.into_iter().find(|(applies, _)| *applies).map_or("cluster", |(_, scope)| scope)
+}
+
+/// What narrows an informer, apart from its namespace.
+fn selector(informer: &pb::InformerStatus) -> String {
+    let terms = [
+        ("", &informer.namespace_selector),
+        ("metadata.name=", &informer.name),
+        ("spec.nodeName=", &informer.node_name),
+    ];
+    let terms = terms.into_iter().filter(|(_, value)| !value.is_empty());
+    Vec::from_iter(terms.map(|(field, value)| format!("{field}{value}"))).join(" ")
+}
+
 pub fn references(found: &pb::ListReferencesResponse) -> Section {
     let rows = found.references.iter().map(|status| {
         let pb::Observer { namespace, name, kind } = status.observer.clone().unwrap_or_default();
@@ -110,6 +135,8 @@ fn describe(query: &pb::Query) -> String {
         ("", format!("{}{}", query.resource, query.kind)),
         ("/", query.name.clone()),
         (" -n ", query.namespace.clone()),
+        (" --namespace-selector ", query.namespace_selector.clone()),
+        (" --owner-uid ", query.owner_uid.clone()),
         (" -l ", query.label_selector.clone()),
         (" --field-selector ", query.field_selector.clone()),
         (" --filter ", query.filter.clone()),
@@ -132,8 +159,9 @@ fn state(state: Option<pb::State>) -> Option<&'static str> {
 }
 
 fn error_message(condition: Option<&pb::Condition>) -> Option<&str> {
+    // FORBIDDEN and GATEWAY_FORBIDDEN also come with live data that leaves out namespaces.
     condition
-        .filter(|condition| condition.state() != pb::State::Live)
+        .filter(|c| c.state() != pb::State::Live || c.reason.ends_with("FORBIDDEN"))
         .map(|condition| &*condition.message)
 }
 

@@ -62,11 +62,11 @@ impl Wait {
             (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
         for asked in queries.iter().map(Query::as_proto) {
             let selects = asked.shard.is_some()
-                || [&asked.label_selector, &asked.field_selector, &asked.filter]
+                || [&asked.label_selector, &asked.field_selector, &asked.filter, &asked.owner_uid]
                     .iter()
                     .any(|text| !text.is_empty());
             if selects && !asked.name.is_empty() {
-                bail!("give names, or selectors, a filter and a shard, but not both");
+                bail!("give names, or selectors, a filter, an owner and a shard, but not both");
             }
             if !asked.fields.is_empty() || asked.view != 0 {
                 bail!("wait looks at whole objects; leave out --fields and --view");
@@ -97,6 +97,7 @@ impl Wait {
         let (mut awaited, mut stale) = (Vec::new(), false);
         for query in &queries {
             let (list, asked) = (client.list::<RawObject>(query.clone()).await?, query.as_proto());
+            list.left_out.iter().for_each(|message| output::warn(message));
             stale |= list.stale;
             if list.items.is_empty() && !asked.name.is_empty() {
                 awaited.push(Awaited {
