@@ -52,7 +52,7 @@ const (
 	// ReasonOther means an error from something that is not a gateway.
 	ReasonOther Reason = "OTHER"
 
-	// ReasonLoaded means that what was pending or stale is live.
+	// ReasonLoaded means that what was pending, stale or left out is live.
 	ReasonLoaded Reason = "LOADED"
 	// ReasonRelisted means live, after the net differences that the gateway found by listing again.
 	ReasonRelisted Reason = "RELISTED"

@@ -116,6 +116,22 @@ type Condition struct {
 	Message string
 }
 
+// LeavesOutNamespaces reports that the data is live, but lacks the namespaces of a
+// NamespaceSelector that the caller or the gateway may not read. The message names them.
+func (c Condition) LeavesOutNamespaces() bool {
+	return c.State == Live && (c.Reason == ReasonForbidden || c.Reason == ReasonGatewayForbidden)
+}
+
+// repeats reports whether c adds nothing to the condition before it.
+func (c Condition) repeats(last Condition) bool {
+	return c.State == last.State && c.Reason == last.Reason && (!c.LeavesOutNamespaces() || c.Message == last.Message)
+}
+
+// healthy reports whether the data is live and complete.
+func (c Condition) healthy() bool {
+	return c.State == Live && !c.LeavesOutNamespaces()
+}
+
 // conditionOf returns false for STATE_FAILED and for states that this version does not know.
 func conditionOf(wire *pb.Condition) (Condition, bool) {
 	state, known := states[wire.GetState()]

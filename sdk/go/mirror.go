@@ -22,13 +22,15 @@ type mirror struct {
 	inSnapshot bool
 	fragments  fragments
 	loaded     bool
-	// unhealthy is the last condition delivered to the caller, or zero if that was Live.
+	// unhealthy is the last condition delivered to the caller, or zero if that was healthy.
 	unhealthy Condition
-	// gatewayUnhealthy is set while the gateway's last condition on this connection is not Live.
-	gatewayUnhealthy bool
+	// gateway is the gateway's last condition on this connection, or zero if it has sent none.
+	gateway Condition
 	// resyncUnreported is set after a snapshot was diffed, until the caller gets ReasonResynced.
 	resyncUnreported bool
 }
+
+var resynced = Condition{State: Live, Reason: ReasonResynced, Message: "took a new snapshot and sent the differences"}
 
 type held struct {
 	latest *pb.KubeObject
@@ -57,9 +59,9 @@ func (m *mirror) apply(event *pb.Event) {
 		m.remove(m.fragments.join(event.Deleted.GetObject()), cmp.Or(deletionCauses[event.Deleted.GetCause()], DeletionMissing))
 	case *pb.Event_Condition:
 		if condition, known := conditionOf(event.Condition); known {
-			m.gatewayUnhealthy = condition.State != Live
+			m.gateway = condition
 			// Live is held back during a snapshot, whose deletions are only known at Synced.
-			if m.gatewayUnhealthy || !m.inSnapshot {
+			if condition.State != Live || !m.inSnapshot {
 				m.report(condition)
 			}
 		}
@@ -70,13 +72,13 @@ func (m *mirror) apply(event *pb.Event) {
 
 // disconnect notes that the connection is gone, and the next will resume from the last cursor.
 func (m *mirror) disconnect(f *failure) {
-	m.inSnapshot, m.gatewayUnhealthy, m.fragments = false, false, nil
+	m.inSnapshot, m.gateway, m.fragments = false, Condition{}, nil
 	m.report(Condition{State: Pending, Reason: f.reason, Message: f.message})
 }
 
 // expect changes the query. The next snapshot counts as the initial one, and ends with Synced.
 func (m *mirror) expect(query *resolved) {
-	m.query, m.loaded, m.inSnapshot, m.gatewayUnhealthy = query, false, false, false
+	m.query, m.loaded, m.inSnapshot, m.gateway = query, false, false, Condition{}
 }
 
 func (m *mirror) put(raw *pb.KubeObject) {
@@ -153,7 +155,9 @@ func (m *mirror) sync(version string) {
 		m.removeUnseenSince(m.snapshots, DeletionMissing)
 	}
 	m.resyncUnreported = m.resyncUnreported || m.inSnapshot && m.loaded
-	if !m.gatewayUnhealthy && (m.resyncUnreported || m.unhealthy.State != "") {
+	if m.gateway.LeavesOutNamespaces() {
+		m.report(m.gateway)
+	} else if cmp.Or(m.gateway.State, Live) == Live && (m.resyncUnreported || m.unhealthy.State != "") {
 		m.report(Condition{State: Live, Reason: ReasonLoaded, Message: "following the cluster"})
 	}
 	if !m.loaded {
@@ -163,6 +167,9 @@ func (m *mirror) sync(version string) {
 }
 
 func (m *mirror) report(condition Condition) {
+	if condition.LeavesOutNamespaces() && m.resyncUnreported {
+		m.report(resynced)
+	}
 	unserved := condition.Reason == ReasonUnknownKind
 	// A replica that has not loaded the kind says Pending, but the caller has data: it is Stale.
 	if condition.State == Pending && m.loaded && !unserved {
@@ -170,11 +177,11 @@ func (m *mirror) report(condition Condition) {
 	}
 	if condition.State == Live && m.resyncUnreported {
 		if m.resyncUnreported = false; condition.Reason == ReasonLoaded {
-			condition = Condition{State: Live, Reason: ReasonResynced, Message: "took a new snapshot and sent the differences"}
+			condition = resynced
 		}
 	}
-	if condition.State != m.unhealthy.State || condition.Reason != m.unhealthy.Reason {
-		if m.unhealthy = condition; condition.State == Live {
+	if !condition.repeats(m.unhealthy) {
+		if m.unhealthy = condition; condition.healthy() {
 			m.unhealthy = Condition{}
 		}
 		m.emit(Event{Type: ConditionChanged, Condition: condition})

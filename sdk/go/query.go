@@ -2,9 +2,11 @@ package watchgate
 
 import (
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	pb "watchgate/watchgatev1"
 )
@@ -23,7 +25,13 @@ type Query struct {
 	Resource string
 
 	// Namespace is one namespace; empty and "*" are all. It is ignored on a cluster-scoped kind.
+	// [Query.InNamespaces] sets it to several.
 	Namespace string
+	// NamespaceSelector is a label selector on namespaces, "team=shop", which is followed as they
+	// come and go. It cannot go with Namespace, or with a cluster-scoped kind.
+	NamespaceSelector string
+	// OwnerUID keeps only the objects that have an ownerReference to this UID.
+	OwnerUID types.UID
 	// Name is one name; empty is any.
 	Name string
 	// LabelSelector is as in Kubernetes: "app=web,tier in (a,b)".
@@ -48,6 +56,23 @@ type Query struct {
 	Bookmarks bool
 	// MinResourceVersion makes Get and List answer with nothing older, such as the version of a write.
 	MinResourceVersion string
+}
+
+// InNamespaces returns the query with Namespace set to these, whose order does not matter.
+//
+// It is an error if there are none, or if one is empty, is "*" or has a comma, so that a computed
+// list never selects more than it names.
+func (q Query) InNamespaces(namespaces ...string) (Query, error) {
+	if len(namespaces) == 0 {
+		return Query{}, newError(ReasonInvalidQuery, "namespaces: the list is empty")
+	}
+	for _, name := range namespaces {
+		if bare := strings.TrimSpace(name); bare == "" || bare == "*" || strings.Contains(name, ",") {
+			return Query{}, newError(ReasonInvalidQuery, "namespaces: %q is not the name of one namespace", name)
+		}
+	}
+	q.Namespace = strings.Join(slices.Compact(slices.Sorted(slices.Values(namespaces))), ",")
+	return q, nil
 }
 
 // View is a predefined subset of an object. The zero value is all of it.
@@ -82,7 +107,7 @@ func (c *Client) resolve(q Query) (*resolved, error) {
 	q.Fields = slices.Clone(q.Fields)
 	wire := &pb.Query{
 		ApiVersion: q.APIVersion, Kind: q.Kind, Resource: q.Resource,
-		Namespace: q.Namespace, Name: q.Name,
+		Namespace: q.Namespace, NamespaceSelector: q.NamespaceSelector, Name: q.Name, OwnerUid: string(q.OwnerUID),
 		LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector, Filter: q.Filter,
 		View: pb.View(q.View), Fields: q.Fields,
 	}

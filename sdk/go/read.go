@@ -25,11 +25,15 @@ const (
 type ReadInfo struct {
 	// Stale means that the gateway has lost the apiserver, so the answer may be old.
 	Stale bool
+	// LeftOut is a message that names the namespaces of a NamespaceSelector that a list lacks,
+	// because the caller or the gateway may not read them. It is empty if there are none.
+	LeftOut string
 }
 
 // Get reads one object, of any size, from the gateway's cache; into takes the place of the query's
 // Type. The query needs a name, and a namespace if the kind has them. If the object does not exist,
-// the error is one for apierrors.IsNotFound, and the ReadInfo still applies.
+// the error is one for apierrors.IsNotFound, and the ReadInfo still applies. With several
+// namespaces or a NamespaceSelector, a match in more than one is an error.
 //
 // A transient error is retried a few times, on each address, and then returned.
 func (c *Client) Get(ctx context.Context, q Query, into runtime.Object) (ReadInfo, error) {
@@ -72,7 +76,7 @@ func (c *Client) List(ctx context.Context, q Query, into runtime.Object) (ReadIn
 	if err != nil {
 		return ReadInfo{}, err
 	}
-	return ReadInfo{Stale: found.stale}, found.decodeInto(into, query.decoder)
+	return ReadInfo{Stale: found.stale, LeftOut: found.leftOut}, found.decodeInto(into, query.decoder)
 }
 
 // itemOf returns an example of a list's items.
@@ -116,6 +120,7 @@ type listing struct {
 	objects []*pb.KubeObject
 	version string
 	stale   bool
+	leftOut string
 }
 
 func (c *Client) list(ctx context.Context, query *pb.Query, minVersion string) (listing, error) {
@@ -146,7 +151,10 @@ func (c *Client) list(ctx context.Context, query *pb.Query, minVersion string) (
 				case *pb.Event_Added:
 					found.objects = append(found.objects, pieces.join(event.Added))
 				case *pb.Event_Condition:
-					found.stale = event.Condition.GetState() == pb.State_STATE_STALE
+					condition, _ := conditionOf(event.Condition)
+					if found.stale = condition.State == Stale; condition.LeavesOutNamespaces() {
+						found.leftOut = condition.Message
+					}
 				case *pb.Event_Synced:
 					found.version = event.Synced.GetResourceVersion()
 					// Reading to EOF closes the stream without an RST_STREAM.

@@ -10,15 +10,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// A reference needs a name, a selector or a filter. Every object passes this one.
+// A reference needs a name, a selector, a filter or an owner. Every object passes this one.
 const everything = "metadata.name!="
 
 // Reads is one reconcile of one observer, in which reads become dependencies. It is safe for
 // concurrent use.
 //
 // Each read is tracked before it is made, so no change slips between the two, and is at least as
-// new as the observer's triggers of that kind. A query without a namespace takes the
-// observer's. Call [Reads.Finish] on success. On failure just return: all references then stay.
+// new as the observer's triggers of that kind. A query without a Namespace or a NamespaceSelector
+// takes the observer's namespace.
+//
+// Call [Reads.Finish] on success. On failure just return: all references then stay.
 type Reads struct {
 	tracker  *Tracker
 	observer Observer
@@ -44,7 +46,7 @@ func (r *Reads) List(ctx context.Context, q Query, into runtime.Object) (ReadInf
 	if q.Type, err = itemOf(into); err != nil {
 		return ReadInfo{}, err
 	}
-	if cmp.Or(q.Name, q.LabelSelector, q.FieldSelector, q.Filter) == "" {
+	if cmp.Or(q.Name, q.LabelSelector, q.FieldSelector, q.Filter, q.NamespaceSelector, string(q.OwnerUID)) == "" {
 		q.FieldSelector = everything
 	}
 	return r.dependOn(ctx, q, func(q Query) (ReadInfo, error) { return r.tracker.client.List(ctx, q, into) })
@@ -78,7 +80,9 @@ func (r *Reads) dependOn(ctx context.Context, q Query, read func(Query) (ReadInf
 	r.tracker.stream.Lock()
 	q.MinResourceVersion = newer(q.MinResourceVersion, r.tracker.references.versionFor(r.observer, query.wire))
 	r.tracker.stream.Unlock()
-	q.Namespace = cmp.Or(q.Namespace, r.observer.Namespace)
+	if q.NamespaceSelector == "" {
+		q.Namespace = cmp.Or(q.Namespace, r.observer.Namespace)
+	}
 	info, err := read(q)
 	if ReasonOf(err) == ReasonNotCaughtUp {
 		r.tracker.stream.update(func() { r.tracker.references.fallBackToLastVersion(r.observer, query.wire) })

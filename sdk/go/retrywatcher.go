@@ -18,9 +18,9 @@ type retryWatcher struct {
 	query     *resolved
 	version   string
 	bookmarks bool
-	// lastReason is the reason of the last condition, or empty if that was Live.
-	lastReason Reason
-	cursor     string
+	// unhealthy is the last condition, or zero if that was healthy.
+	unhealthy Condition
+	cursor    string
 	// unverified is set after a disconnect, until verify has checked the cursor.
 	unverified bool
 }
@@ -110,7 +110,7 @@ func (r *retryWatcher) follow(call *call) error {
 				change(watch.Deleted, event.Deleted.GetObject())
 			case *pb.Event_Condition:
 				if condition, known := conditionOf(event.Condition); known {
-					unhealthy = condition.State != Live
+					unhealthy = !condition.healthy()
 					r.report(condition)
 				}
 			case *pb.Event_Synced:
@@ -139,12 +139,12 @@ func (r *retryWatcher) sendObject(kind watch.EventType, raw *pb.KubeObject) {
 
 // report logs a condition unless it repeats the last.
 func (r *retryWatcher) report(condition Condition) {
-	reason := condition.Reason
-	if condition.State == Live {
-		reason = ""
+	unhealthy := condition
+	if condition.healthy() {
+		unhealthy = Condition{}
 	}
-	if reason != r.lastReason {
-		r.lastReason = reason
+	if !unhealthy.repeats(r.unhealthy) {
+		r.unhealthy = unhealthy
 		logCondition(r.ctx, r.query, condition)
 	}
 }

@@ -16,11 +16,11 @@ const maxObserverField = 1 << 10
 // Tracker tells observers when something that they refer to changes. It is safe for concurrent use,
 // also from within a loop over its events.
 //
-// A reference is a [Query] with a name, a selector or a filter; without a namespace it takes its
-// observer's. Neither the object nor its kind need exist. A new reference fires once to catch up,
-// and then on every change. After a reconnect the tracker registers again whatever has not expired.
-// Each call waits for the gateway's answer, also across an outage; if its context ends first, it
-// may still apply.
+// A reference is a [Query] with a name, a selector, a filter or an owner; without a Namespace or a
+// NamespaceSelector it takes its observer's namespace. Neither the object nor its kind need exist.
+// A new reference fires once to catch up, and then on every change. After a reconnect the tracker
+// registers again whatever has not expired. Each call waits for the gateway's answer, also across
+// an outage; if its context ends first, it may still apply.
 type Tracker struct {
 	client     *Client
 	lease      time.Duration

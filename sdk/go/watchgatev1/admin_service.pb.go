@@ -173,7 +173,8 @@ type InformerStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As "apps/v1/deployments".
 	Resource string `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
-	// Empty if it covers the whole cluster.
+	// Empty if it covers all namespaces. With several, or with a
+	// `namespace_selector`, it has no upstream watch but merges other informers.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Its health.
 	Condition *Condition `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
@@ -191,7 +192,15 @@ type InformerStatus struct {
 	// The version that its watch has reached.
 	ResourceVersion string `protobuf:"bytes,9,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	// How long ago the apiserver last answered it. Unset if it never has.
-	SinceAnswer   *durationpb.Duration `protobuf:"bytes,10,opt,name=since_answer,json=sinceAnswer,proto3" json:"since_answer,omitempty"`
+	SinceAnswer *durationpb.Duration `protobuf:"bytes,10,opt,name=since_answer,json=sinceAnswer,proto3" json:"since_answer,omitempty"`
+	// Set if it covers only the objects of this name.
+	Name string `protobuf:"bytes,11,opt,name=name,proto3" json:"name,omitempty"`
+	// Set if it covers only the Pods of this node.
+	NodeName string `protobuf:"bytes,12,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// Set if it covers only the namespaces that have these labels.
+	NamespaceSelector string `protobuf:"bytes,13,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
+	// It holds only the objects' metadata.
+	MetadataOnly  bool `protobuf:"varint,14,opt,name=metadata_only,json=metadataOnly,proto3" json:"metadata_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -294,6 +303,34 @@ func (x *InformerStatus) GetSinceAnswer() *durationpb.Duration {
 		return x.SinceAnswer
 	}
 	return nil
+}
+
+func (x *InformerStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *InformerStatus) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *InformerStatus) GetNamespaceSelector() string {
+	if x != nil {
+		return x.NamespaceSelector
+	}
+	return ""
+}
+
+func (x *InformerStatus) GetMetadataOnly() bool {
+	if x != nil {
+		return x.MetadataOnly
+	}
+	return false
 }
 
 // StreamStatus identifies one open call.
@@ -817,7 +854,7 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\x10subscriber_count\x18\x05 \x01(\x04R\x0fsubscriberCount\x12'\n" +
 	"\x0freference_count\x18\x06 \x01(\x04R\x0ereferenceCount\x12C\n" +
 	"\x0ffailing_filters\x18\a \x03(\v2\x1a.watchgate.v1.FilterStatusR\x0efailingFilters\x12\x1c\n" +
-	"\ttruncated\x18\b \x01(\bR\ttruncated\"\xef\x02\n" +
+	"\ttruncated\x18\b \x01(\bR\ttruncated\"\xf4\x03\n" +
 	"\x0eInformerStatus\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x125\n" +
@@ -829,7 +866,11 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\arelists\x18\b \x01(\x04R\arelists\x12)\n" +
 	"\x10resource_version\x18\t \x01(\tR\x0fresourceVersion\x12<\n" +
 	"\fsince_answer\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\vsinceAnswer\"u\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\vsinceAnswer\x12\x12\n" +
+	"\x04name\x18\v \x01(\tR\x04name\x12\x1b\n" +
+	"\tnode_name\x18\f \x01(\tR\bnodeName\x12-\n" +
+	"\x12namespace_selector\x18\r \x01(\tR\x11namespaceSelector\x12#\n" +
+	"\rmetadata_only\x18\x0e \x01(\bR\fmetadataOnly\"u\n" +
 	"\fStreamStatus\x12\x10\n" +
 	"\x03rpc\x18\x01 \x01(\tR\x03rpc\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +

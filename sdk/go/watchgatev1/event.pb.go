@@ -30,7 +30,8 @@ const (
 	// It was deleted. The body has the deletion's resourceVersion.
 	DeletionCause_DELETION_CAUSE_DELETED DeletionCause = 1
 	// It no longer matches the query. The body is the last one that matched,
-	// with the resourceVersion of the change.
+	// with the resourceVersion of the change, or with its own if it is the
+	// namespace that left the query.
 	DeletionCause_DELETION_CAUSE_UNSELECTED DeletionCause = 2
 	// A relist found it gone. The body is the last one known.
 	DeletionCause_DELETION_CAUSE_INFERRED DeletionCause = 3
@@ -577,7 +578,9 @@ type Condition struct {
 	// One of the error reasons listed on WatchService, or for STATE_LIVE:
 	//   - RELISTED: the gateway lost its watch and listed again. The events just
 	//     before were the net differences, so versions between may be missing.
-	//   - LOADED: what was pending or stale is now current.
+	//   - LOADED: what was pending, stale or left out is now current.
+	//   - FORBIDDEN, GATEWAY_FORBIDDEN: the data is current, but leaves out the
+	//     namespaces of a `namespace_selector` that the message names.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The cause, for people.
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`

@@ -95,7 +95,8 @@ type Query struct {
 	// For example "deploy", "Deployment" or "deployments.v1.apps". Without a
 	// version, the cluster's preferred one is used.
 	Resource string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
-	// One namespace. Empty or "*" means all. Ignored on a cluster-scoped kind.
+	// One namespace, or several with commas between: "shop,web". Empty or "*"
+	// means all. Ignored on a cluster-scoped kind.
 	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// One name. Empty means any. Kubernetes never accepts a name that has "/"
 	// or "%" in it or is "." or "..", so those are INVALID_QUERY.
@@ -122,7 +123,18 @@ type Query struct {
 	// was, apart from the resourceVersion, causes no event and no trigger.
 	Fields []string `protobuf:"bytes,10,rep,name=fields,proto3" json:"fields,omitempty"`
 	// One part of the objects. Unset means all.
-	Shard         *Shard `protobuf:"bytes,11,opt,name=shard,proto3" json:"shard,omitempty"`
+	Shard *Shard `protobuf:"bytes,11,opt,name=shard,proto3" json:"shard,omitempty"`
+	// A label selector on Namespaces, such as "team=shop". It is INVALID_QUERY
+	// together with a namespace, or on a cluster-scoped kind. A namespace that
+	// starts to match brings its objects as `added`, and one that stops takes
+	// them away as DELETION_CAUSE_UNSELECTED.
+	//
+	// The caller needs to list and watch Namespaces. Without a cluster-wide right
+	// to the kind, they get the namespaces in which they may watch it, and a
+	// STATE_LIVE condition names the others.
+	NamespaceSelector string `protobuf:"bytes,12,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
+	// Only objects that have an ownerReference to this UID.
+	OwnerUid      string `protobuf:"bytes,14,opt,name=owner_uid,json=ownerUid,proto3" json:"owner_uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -234,6 +246,20 @@ func (x *Query) GetShard() *Shard {
 	return nil
 }
 
+func (x *Query) GetNamespaceSelector() string {
+	if x != nil {
+		return x.NamespaceSelector
+	}
+	return ""
+}
+
+func (x *Query) GetOwnerUid() string {
+	if x != nil {
+		return x.OwnerUid
+	}
+	return ""
+}
+
 // Shard is one of `count` disjoint parts that together hold every object. An
 // object is in it if the 64-bit FNV-1a hash of its UID, times `count`, has
 // `index` as its high 64 bits.
@@ -295,7 +321,7 @@ var File_watchgate_v1_query_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_query_proto_rawDesc = "" +
 	"\n" +
-	"\x18watchgate/v1/query.proto\x12\fwatchgate.v1\"\xdb\x02\n" +
+	"\x18watchgate/v1/query.proto\x12\fwatchgate.v1\"\xa7\x03\n" +
 	"\x05Query\x12\x1f\n" +
 	"\vapi_version\x18\x01 \x01(\tR\n" +
 	"apiVersion\x12\x12\n" +
@@ -309,7 +335,9 @@ const file_watchgate_v1_query_proto_rawDesc = "" +
 	"\x04view\x18\t \x01(\x0e2\x12.watchgate.v1.ViewR\x04view\x12\x16\n" +
 	"\x06fields\x18\n" +
 	" \x03(\tR\x06fields\x12)\n" +
-	"\x05shard\x18\v \x01(\v2\x13.watchgate.v1.ShardR\x05shard\"3\n" +
+	"\x05shard\x18\v \x01(\v2\x13.watchgate.v1.ShardR\x05shard\x12-\n" +
+	"\x12namespace_selector\x18\f \x01(\tR\x11namespaceSelector\x12\x1b\n" +
+	"\towner_uid\x18\x0e \x01(\tR\bownerUid\"3\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count*Z\n" +

@@ -93,9 +93,9 @@ type TrackRequest struct {
 	Observer *Observer `protobuf:"bytes,2,opt,name=observer,proto3" json:"observer,omitempty"`
 	// What to do with `references`. Replacing with none forgets the observer.
 	Mode Mode `protobuf:"varint,3,opt,name=mode,proto3,enum=watchgate.v1.Mode" json:"mode,omitempty"`
-	// Each needs a name, a selector or a filter. On a namespaced kind, an empty
-	// namespace means the observer's, and is rejected if that is empty too; "*"
-	// means all.
+	// Each needs a name, a selector, a filter or an `owner_uid`. On a namespaced
+	// kind and without a `namespace_selector`, an empty namespace means the
+	// observer's, and is rejected if that is empty too; "*" means all.
 	// Neither the object nor its kind need exist yet. Two references are the
 	// same if their fields are equal as written.
 	//

@@ -34,8 +34,8 @@ type WatchRequest struct {
 	// error. The stream has the changes after this version and `synced`, and
 	// ends with EXPIRED (Kubernetes' 410 Gone) where a watch by cursor would get a
 	// snapshot or a relist's differences. Take the version from this gateway's
-	// List, as a newly started informer has no history. "" and "0" start a fresh
-	// watch.
+	// List of the same query, as a newly started informer has no history. "" and
+	// "0" start a fresh watch.
 	ResourceVersion string `protobuf:"bytes,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	// If the kind is not served, send STATE_PENDING and wait for it, rather than
 	// fail with UNKNOWN_KIND. A kind that goes away later never ends a stream.
@@ -170,8 +170,9 @@ func (x *WatchResponse) GetResourceVersion() string {
 // GetRequest names one object.
 type GetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Needs a name, and a namespace if the kind is namespaced. An object that
-	// fails the query's selectors counts as absent.
+	// Needs a name, and a namespace or a `namespace_selector` if the kind is
+	// namespaced. An object that fails the query's selectors counts as absent. It
+	// is INVALID_QUERY if several namespaces have a match.
 	Query *Query `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
 	// The answer is at least as new as this version, for instance that of your
 	// own write. If that takes over 5 seconds, the call is NOT_CAUGHT_UP.

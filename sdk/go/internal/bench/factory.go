@@ -15,11 +15,7 @@ import (
 // startFactory runs a shared informer factory with client-go's defaults. Each resource is written
 // as in "deployments.v1.apps". It prints "synced", and then the version of each updated Pod.
 func startFactory(ctx context.Context, kubeconfig string, resources []string) error {
-	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err != nil {
-		return err
-	}
-	client, err := kubernetes.NewForConfig(config)
+	client, err := newClientset(kubeconfig)
 	if err != nil {
 		return err
 	}
@@ -43,4 +39,12 @@ func startFactory(ctx context.Context, kubeconfig string, resources []string) er
 	factory.WaitForCacheSync(ctx.Done())
 	fmt.Println("synced")
 	return nil
+}
+
+func newClientset(kubeconfig string) (*kubernetes.Clientset, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
 }

@@ -5,6 +5,7 @@
 // waits for standard input to close.
 //
 // In the mode "factory" it runs client-go's informers, so that its caller can count their requests.
+// In the mode "secrets" it holds an informer's Secrets, so that its caller can measure their memory.
 package main
 
 import (
@@ -28,7 +29,8 @@ import (
 )
 
 const usage = `usage: go-bench gateway|direct KUBECONFIG ADDRESS CA_FILE COUNT
-       go-bench factory KUBECONFIG RESOURCE...`
+       go-bench factory KUBECONFIG RESOURCE...
+       go-bench secrets KUBECONFIG [NAME...]`
 
 func main() {
 	go func() {
@@ -44,8 +46,11 @@ func run(args []string) error {
 	if len(args) < 2 || args[1] == "" {
 		return errors.New(usage)
 	}
-	if args[0] == "factory" {
+	switch args[0] {
+	case "factory":
 		return startFactory(context.Background(), args[1], args[2:])
+	case "secrets":
+		return holdSecrets(context.Background(), args[1], args[2:])
 	}
 	if len(args) != 5 {
 		return errors.New(usage)
