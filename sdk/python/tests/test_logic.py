@@ -67,6 +67,10 @@ def describe(event):
         ("", "! STALE:X ]", "STALE:DISCONNECTED STALE:X"),
         ("a11", "! PENDING:X", "STALE:DISCONNECTED STALE:X"),
         ("", "NOVEL:X", ""),
+        ("", "[ LIVE:FORBIDDEN ] LIVE:LOADED", "LIVE:RESYNCED LIVE:FORBIDDEN LIVE:LOADED"),
+        ("", "LIVE:FORBIDDEN [ ]", "LIVE:FORBIDDEN LIVE:RESYNCED LIVE:FORBIDDEN"),
+        ("", "! LIVE:FORBIDDEN ]", "STALE:DISCONNECTED LIVE:FORBIDDEN"),
+        ("", "LIVE:FORBIDDEN ! ]", "LIVE:FORBIDDEN STALE:DISCONNECTED LIVE:LOADED"),
         ("a11", "[ a12 STALE:X ] LIVE:LOADED", "~a12 STALE:X LIVE:RESYNCED"),
         ("a11", "[ a12 STALE:X ] ! ]", "~a12 STALE:X STALE:DISCONNECTED LIVE:RESYNCED"),
         ("a11", "STALE:X [ LIVE:LOADED ]", "STALE:X -a11:MISSING LIVE:RESYNCED"),
@@ -99,6 +103,15 @@ def test_a_query_survives_the_wire():
     query = Query("po", name="a", filter="true", view="metadata", fields="spec", shard=[0, 2])
     assert {from_wire(to_wire(query))} == {query}
     assert repr(Query("po", fields=["spec"])) == "Query(resource='po', fields=('spec',))"
+
+
+def test_a_list_of_namespaces_never_selects_more_than_it_names():
+    assert Query("po", namespaces=["web", "shop", "web"]) == Query("po", namespace="shop,web")
+    for bad in [], "", [" "], ["shop", "*"], ["shop,web"]:
+        with pytest.raises(Error, match="namespaces: "):
+            Query("po", namespaces=bad)
+    with pytest.raises(Error, match="together with namespace"):
+        Query("po", namespace="shop", namespaces=["web"])
 
 
 def test_a_mistyped_query_names_its_field():

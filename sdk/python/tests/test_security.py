@@ -27,16 +27,24 @@ class Account:
         api.call("POST", f"{self.rbac}rolebindings", metadata | binding)
         path = api.path(f"serviceaccounts/{self.name}/token")
         self.token = api.call("POST", path, {"spec": {}})["status"]["token"]
+        self._wait_until_allowed(namespace=api.namespace, resource="configmaps")
+
+    def allow_namespaces(self):
+        rbac, metadata = "/apis/rbac.authorization.k8s.io/v1", {"metadata": {"name": self.name}}
+        rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}
+        subject = {"kind": "ServiceAccount", "namespace": self.api.namespace, "name": self.name}
+        binding = {"roleRef": {"kind": "ClusterRole", "name": self.name}, "subjects": [subject]}
+        self.api.call("POST", f"{rbac}/clusterroles", metadata | {"rules": [rule]})
+        self.api.call("POST", f"{rbac}/clusterrolebindings", metadata | binding)
+        self._wait_until_allowed(resource="namespaces")
+
+    def _wait_until_allowed(self, **attributes):
         review = {
-            "user": f"system:serviceaccount:{api.namespace}:{self.name}",
-            "resourceAttributes": {
-                "namespace": api.namespace,
-                "verb": "watch",
-                "resource": "configmaps",
-            },
+            "user": f"system:serviceaccount:{self.api.namespace}:{self.name}",
+            "resourceAttributes": {"verb": "watch", **attributes},
         }
         reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-        eventually(lambda: api.call("POST", reviews, {"spec": review})["status"]["allowed"])
+        eventually(lambda: self.api.call("POST", reviews, {"spec": review})["status"]["allowed"])
 
     def revoke(self):
         self.api.call("DELETE", f"{self.rbac}rolebindings/{self.name}")

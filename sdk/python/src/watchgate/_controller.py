@@ -99,5 +99,6 @@ class Controller:
 
 
 def _log_condition(subject: str, condition: Condition) -> None:
-    level = logging.INFO if condition.state == "LIVE" else logging.WARNING
+    healthy = condition.state == "LIVE" and not condition.leaves_out_namespaces
+    level = logging.INFO if healthy else logging.WARNING
     log.log(level, "%s is %s: %r", subject, condition.state.lower(), condition.message)

@@ -28,6 +28,8 @@ class ObjectList(list[Object]):
     """The version of the cluster that the objects are from."""
     stale: bool = False
     """The gateway has lost the apiserver, so the objects may be old."""
+    left_out: str = ""
+    """A message that names the namespaces of a `namespace_selector` that could not be read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,11 @@ class Condition:
     reason: str
     """An `Error.reason`. When live: `LOADED`, or `RELISTED` or `RESYNCED` after net differences."""
     message: str = ""
+
+    @property
+    def leaves_out_namespaces(self) -> bool:
+        """Live, but without the namespaces of a `namespace_selector` that the message names."""
+        return self.state == "LIVE" and self.reason in ("FORBIDDEN", "GATEWAY_FORBIDDEN")
 
 
 def condition_from_wire(wire: event_pb2.Condition) -> Condition | None:

@@ -45,9 +45,11 @@ class Mirror:
         self._unseen: set[tuple[str, str]] | None = None
         self._fragments = Fragments()
         self._loaded = False
-        # The last condition delivered to the caller, or None if that was LIVE.
+        # The last condition delivered to the caller, or None if that was LIVE and complete.
         self._unhealthy: Condition | None = None
         self._gateway_unhealthy = False
+        # The gateway's last condition on this connection, if it left out namespaces.
+        self._left_out: Condition | None = None
         # A snapshot was diffed, and the caller has not had the reason RESYNCED yet.
         self._resync_unreported = False
 
@@ -66,7 +68,7 @@ class Mirror:
         self.query, self.cursor, self._loaded = query, "", False
 
     def _forget_stream(self) -> None:
-        self._unseen, self._gateway_unhealthy = None, False
+        self._unseen, self._gateway_unhealthy, self._left_out = None, False, None
         self._fragments.clear()
 
     def _apply(self, event: event_pb2.Event) -> Iterator[Event]:
@@ -89,6 +91,7 @@ class Mirror:
                 yield from self._sync()
             case "condition" if condition := condition_from_wire(event.condition):
                 self._gateway_unhealthy = condition.state != "LIVE"
+                self._left_out = condition if condition.leaves_out_namespaces else None
                 # LIVE is held back during a snapshot, whose deletions are only known at `synced`.
                 if self._gateway_unhealthy or self._unseen is None:
                     yield from self._report(condition)
@@ -120,13 +123,18 @@ class Mirror:
         unseen, self._unseen = self._unseen, None
         yield from self._remove(unseen or (), "MISSING")
         self._resync_unreported |= unseen is not None and self._loaded
-        if not self._gateway_unhealthy and (self._unhealthy or self._resync_unreported):
+        if self._left_out:
+            yield from self._report(self._left_out)
+        elif not self._gateway_unhealthy and (self._unhealthy or self._resync_unreported):
             yield from self._report(Condition("LIVE", "LOADED", "following the cluster"))
         if not self._loaded:
             self._loaded = True
             yield Event("SYNCED")
 
     def _report(self, condition: Condition) -> Iterator[Event]:
+        left_out = condition.leaves_out_namespaces
+        if left_out and self._resync_unreported:
+            yield from self._report(_RESYNCED)
         unserved = condition.reason == "UNKNOWN_KIND"
         # A replica that has not loaded the kind says PENDING, but the caller has data: it is STALE.
         if condition.state == "PENDING" and self._loaded and not unserved:
@@ -136,8 +144,9 @@ class Mirror:
             if condition.reason == "LOADED":
                 condition = _RESYNCED
         last = self._unhealthy
-        if not last or (last.state, last.reason) != (condition.state, condition.reason):
-            self._unhealthy = None if condition.state == "LIVE" else condition
+        repeats = last and (last.state, last.reason) == (condition.state, condition.reason)
+        if not repeats or (left_out and last != condition):
+            self._unhealthy = condition if condition.state != "LIVE" or left_out else None
             yield Event("CONDITION", condition=condition)
         if unserved:
             self._loaded = False

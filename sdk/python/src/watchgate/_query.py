@@ -1,7 +1,7 @@
 """Queries, and their form on the wire."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from typing import Literal, TypeAlias, TypedDict
 
 from ._errors import Error
@@ -20,7 +20,9 @@ _TEXTS = (
     "api_version",
     "kind",
     "namespace",
+    "namespace_selector",
     "name",
+    "owner_uid",
     "label_selector",
     "field_selector",
     "filter",
@@ -39,7 +41,13 @@ class Query:
     kind: str = ""
     namespace: str = ""
     """`*` is all of them. So is none, except in a reference, where that is the observer's."""
+    namespaces: InitVar[Collection[str] | None] = None
+    """Several, instead of `namespace`, which then holds them. An empty list is an error."""
+    namespace_selector: str = ""
+    """Instead of either: a label selector on namespaces, followed as they come and go."""
     name: str = ""
+    owner_uid: str = ""
+    """Only objects that have an ownerReference to this UID."""
     label_selector: str = ""
     field_selector: str = ""
     filter: str = ""
@@ -50,7 +58,12 @@ class Query:
     shard: tuple[int, int] | None = None
     """`(index, count)`: one of `count` disjoint parts of the objects."""
 
-    def __post_init__(self) -> None:
+    # The default is for subclasses that call this without arguments.
+    def __post_init__(self, namespaces: Collection[str] | None = None) -> None:  # noqa: RUF033
+        if namespaces is not None:
+            if self.namespace:
+                raise Error("INVALID_QUERY", "namespaces: cannot go together with namespace")
+            object.__setattr__(self, "namespace", _joined(namespaces))
         paths = (self.fields,) if isinstance(self.fields, str) else tuple(self.fields)
         object.__setattr__(self, "fields", paths)
         texts = [(name, getattr(self, name)) for name in _TEXTS] + [("fields", p) for p in paths]
@@ -76,13 +89,29 @@ class QueryFields(TypedDict, total=False):
     api_version: str
     kind: str
     namespace: str
+    namespaces: Collection[str] | None
+    namespace_selector: str
     name: str
+    owner_uid: str
     label_selector: str
     field_selector: str
     filter: str
     view: View
     fields: Sequence[str]
     shard: tuple[int, int] | None
+
+
+def _joined(namespaces: Collection[str]) -> str:
+    """The list as the wire has it. It never selects more than it names."""
+    names = [namespaces] if isinstance(namespaces, str) else list(namespaces)
+    if not names:
+        raise Error("INVALID_QUERY", "namespaces: the list is empty")
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"namespaces takes items of str, not {type(name).__name__}")
+        if name.strip() in ("", "*") or "," in name:
+            raise Error("INVALID_QUERY", f"namespaces: {name!r} is not the name of one namespace")
+    return ",".join(sorted(set(names)))
 
 
 def as_query(query: Query | str, fields: QueryFields | None = None) -> Query:

@@ -16,16 +16,16 @@ from ._stream import AsyncStream
 from ._transport import Transport
 from .v1.ack_pb2 import MODE_ADD, MODE_REMOVE, MODE_REPLACE, Mode
 
-# A reference needs a name, a selector or a filter. Every object passes this one.
+# A reference needs a name, a selector, a filter or an owner. Every object passes this one.
 _EVERYTHING = "metadata.name!="
 
 
 class AsyncTracker(AsyncStream[TrackEvent]):
     """Registers what observers refer to, and yields a trigger when any of it changes.
 
-    A reference is a query with a name, a selector or a filter. Neither the object nor its kind
-    need exist. A new one fires once to catch up. After a reconnect the tracker registers again
-    whatever has not expired. Each call waits for the gateway's answer, also across an outage.
+    A reference is a query with a name, a selector, a filter or an owner. Neither the object nor
+    its kind need exist. A new one fires once to catch up. After a reconnect the tracker registers
+    again whatever has not expired. Each call waits for the gateway's answer, also across an outage.
     """
 
     def __init__(self, transport: Transport, lease: float | None) -> None:
@@ -92,7 +92,7 @@ class AsyncTracker(AsyncStream[TrackEvent]):
 
 
 class AsyncReads:
-    """Reads that become dependencies. Without a namespace, a query takes the observer's.
+    """Reads that become dependencies. A query that chooses no namespaces takes the observer's.
 
     Each is tracked before it is made, so that no change slips between the two, and is at least
     as new as the observer's triggers of that kind.
@@ -110,7 +110,9 @@ class AsyncReads:
     async def list(self, query: Query | str = "", /, **fields: Unpack[QueryFields]) -> ObjectList:
         """Tracks a selection and lists it."""
         query = as_query(query, fields)
-        if not (query.name or query.label_selector or query.field_selector or query.filter):
+        # A namespace selector does not count, as confinement removes it.
+        selectors = query.label_selector or query.field_selector
+        if not (query.name or selectors or query.filter or query.owner_uid):
             query = replace(query, field_selector=_EVERYTHING)
         async with self._depending_on(query) as (query, version):
             return await _watch.list_objects(self._tracker._transport, query, version)
@@ -118,8 +120,8 @@ class AsyncReads:
     @asynccontextmanager
     async def _depending_on(self, query: Query) -> AsyncIterator[tuple[Query, str]]:
         """Tracks a query, and gives the query and the least version to read with."""
-        if self._confined or not query.namespace:
-            query = replace(query, namespace=self._observer.namespace)
+        if self._confined or not (query.namespace or query.namespace_selector):
+            query = replace(query, namespace=self._observer.namespace, namespace_selector="")
         await self._tracker.track(self._observer, query)
         self._read.add(query)
         references = self._tracker._references

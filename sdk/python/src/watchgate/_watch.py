@@ -6,13 +6,12 @@ from typing import NoReturn
 
 from ._buffer import EventBuffer
 from ._errors import Error
-from ._events import Event, Object, ObjectList
+from ._events import Event, Object, ObjectList, condition_from_wire
 from ._mirror import Fragments, Mirror
 from ._query import Query, to_wire
 from ._retry import Retry
 from ._stream import AsyncStream
 from ._transport import Transport, finish, keep_connected, receive
-from .v1.event_pb2 import STATE_STALE
 from .v1.watch_service_pb2 import GetRequest, GetResponse, ListRequest, WatchRequest
 
 # A Get has no heartbeat, and may have to wait for a first list.
@@ -78,8 +77,10 @@ async def list_objects(transport: Transport, query: Query, version: str) -> Obje
                             fragments.append(event.fragment.json)
                         case "added":
                             objects.append(json.loads(fragments.complete(event.added)))
-                        case "condition":
-                            objects.stale = event.condition.state == STATE_STALE
+                        case "condition" if condition := condition_from_wire(event.condition):
+                            objects.stale = condition.state == "STALE"
+                            if condition.leaves_out_namespaces:
+                                objects.left_out = condition.message
                         case "synced":
                             objects.resource_version = event.synced.resource_version
                             await finish(call)

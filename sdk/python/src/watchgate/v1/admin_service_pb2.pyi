@@ -113,10 +113,16 @@ class InformerStatus(_message.Message):
     RELISTS_FIELD_NUMBER: _builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
     SINCE_ANSWER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    NODE_NAME_FIELD_NUMBER: _builtins.int
+    NAMESPACE_SELECTOR_FIELD_NUMBER: _builtins.int
+    METADATA_ONLY_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """As "apps/v1/deployments"."""
     namespace: _builtins.str
-    """Empty if it covers the whole cluster."""
+    """Empty if it covers all namespaces. With several, or with a
+    `namespace_selector`, it has no upstream watch but merges other informers.
+    """
     users: _builtins.int
     """How many watches, ReplaceWatches entries and Track references use it. With
     none, it stops after the gateway's `--linger`.
@@ -131,6 +137,14 @@ class InformerStatus(_message.Message):
     """Its lists after the first."""
     resource_version: _builtins.str
     """The version that its watch has reached."""
+    name: _builtins.str
+    """Set if it covers only the objects of this name."""
+    node_name: _builtins.str
+    """Set if it covers only the Pods of this node."""
+    namespace_selector: _builtins.str
+    """Set if it covers only the namespaces that have these labels."""
+    metadata_only: _builtins.bool
+    """It holds only the objects' metadata."""
     @_builtins.property
     def condition(self) -> _event_pb2.Condition:
         """Its health."""
@@ -152,10 +166,14 @@ class InformerStatus(_message.Message):
         relists: _builtins.int = ...,
         resource_version: _builtins.str = ...,
         since_answer: _duration_pb2.Duration | None = ...,
+        name: _builtins.str = ...,
+        node_name: _builtins.str = ...,
+        namespace_selector: _builtins.str = ...,
+        metadata_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "since_answer", b"since_answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "condition", b"condition", "history_bytes", b"history_bytes", "namespace", b"namespace", "objects", b"objects", "relists", b"relists", "resource", b"resource", "resource_version", b"resource_version", "since_answer", b"since_answer", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "condition", b"condition", "history_bytes", b"history_bytes", "metadata_only", b"metadata_only", "name", b"name", "namespace", b"namespace", "namespace_selector", b"namespace_selector", "node_name", b"node_name", "objects", b"objects", "relists", b"relists", "resource", b"resource", "resource_version", b"resource_version", "since_answer", b"since_answer", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

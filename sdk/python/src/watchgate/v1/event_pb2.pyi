@@ -29,7 +29,8 @@ class _DeletionCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Deletio
     """It was deleted. The body has the deletion's resourceVersion."""
     DELETION_CAUSE_UNSELECTED: _DeletionCause.ValueType  # 2
     """It no longer matches the query. The body is the last one that matched,
-    with the resourceVersion of the change.
+    with the resourceVersion of the change, or with its own if it is the
+    namespace that left the query.
     """
     DELETION_CAUSE_INFERRED: _DeletionCause.ValueType  # 3
     """A relist found it gone. The body is the last one known."""
@@ -45,7 +46,8 @@ DELETION_CAUSE_DELETED: DeletionCause.ValueType  # 1
 """It was deleted. The body has the deletion's resourceVersion."""
 DELETION_CAUSE_UNSELECTED: DeletionCause.ValueType  # 2
 """It no longer matches the query. The body is the last one that matched,
-with the resourceVersion of the change.
+with the resourceVersion of the change, or with its own if it is the
+namespace that left the query.
 """
 DELETION_CAUSE_INFERRED: DeletionCause.ValueType  # 3
 """A relist found it gone. The body is the last one known."""
@@ -314,7 +316,9 @@ class Condition(_message.Message):
     """One of the error reasons listed on WatchService, or for STATE_LIVE:
      - RELISTED: the gateway lost its watch and listed again. The events just
        before were the net differences, so versions between may be missing.
-     - LOADED: what was pending or stale is now current.
+     - LOADED: what was pending, stale or left out is now current.
+     - FORBIDDEN, GATEWAY_FORBIDDEN: the data is current, but leaves out the
+       namespaces of a `namespace_selector` that the message names.
     """
     message: _builtins.str
     """The cause, for people."""

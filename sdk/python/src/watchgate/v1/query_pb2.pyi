@@ -71,6 +71,8 @@ class Query(_message.Message):
     VIEW_FIELD_NUMBER: _builtins.int
     FIELDS_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
+    NAMESPACE_SELECTOR_FIELD_NUMBER: _builtins.int
+    OWNER_UID_FIELD_NUMBER: _builtins.int
     api_version: _builtins.str
     """The kind's group and version as a manifest has them: "v1", "apps/v1"."""
     kind: _builtins.str
@@ -82,7 +84,9 @@ class Query(_message.Message):
     version, the cluster's preferred one is used.
     """
     namespace: _builtins.str
-    """One namespace. Empty or "*" means all. Ignored on a cluster-scoped kind."""
+    """One namespace, or several with commas between: "shop,web". Empty or "*"
+    means all. Ignored on a cluster-scoped kind.
+    """
     name: _builtins.str
     """One name. Empty means any. Kubernetes never accepts a name that has "/"
     or "%" in it or is "." or "..", so those are INVALID_QUERY.
@@ -102,6 +106,18 @@ class Query(_message.Message):
     """
     view: Global___View.ValueType
     """How much of each object to send. Selectors and the filter see all of it."""
+    namespace_selector: _builtins.str
+    """A label selector on Namespaces, such as "team=shop". It is INVALID_QUERY
+    together with a namespace, or on a cluster-scoped kind. A namespace that
+    starts to match brings its objects as `added`, and one that stops takes
+    them away as DELETION_CAUSE_UNSELECTED.
+
+    The caller needs to list and watch Namespaces. Without a cluster-wide right
+    to the kind, they get the namespaces in which they may watch it, and a
+    STATE_LIVE condition names the others.
+    """
+    owner_uid: _builtins.str
+    """Only objects that have an ownerReference to this UID."""
     @_builtins.property
     def fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """If any are given, only these paths of the view are sent, along with
@@ -131,10 +147,12 @@ class Query(_message.Message):
         view: Global___View.ValueType = ...,
         fields: _abc.Iterable[_builtins.str] | None = ...,
         shard: Global___Shard | None = ...,
+        namespace_selector: _builtins.str = ...,
+        owner_uid: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "field_selector", b"field_selector", "fields", b"fields", "filter", b"filter", "kind", b"kind", "label_selector", b"label_selector", "name", b"name", "namespace", b"namespace", "resource", b"resource", "shard", b"shard", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "field_selector", b"field_selector", "fields", b"fields", "filter", b"filter", "kind", b"kind", "label_selector", b"label_selector", "name", b"name", "namespace", b"namespace", "namespace_selector", b"namespace_selector", "owner_uid", b"owner_uid", "resource", b"resource", "shard", b"shard", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,9 +80,9 @@ class TrackRequest(_message.Message):
 
     @_builtins.property
     def references(self) -> _containers.RepeatedCompositeFieldContainer[_query_pb2.Query]:
-        """Each needs a name, a selector or a filter. On a namespaced kind, an empty
-        namespace means the observer's, and is rejected if that is empty too; "*"
-        means all.
+        """Each needs a name, a selector, a filter or an `owner_uid`. On a namespaced
+        kind and without a `namespace_selector`, an empty namespace means the
+        observer's, and is rejected if that is empty too; "*" means all.
         Neither the object nor its kind need exist yet. Two references are the
         same if their fields are equal as written.
 

@@ -40,8 +40,8 @@ class WatchRequest(_message.Message):
     error. The stream has the changes after this version and `synced`, and
     ends with EXPIRED (Kubernetes' 410 Gone) where a watch by cursor would get a
     snapshot or a relist's differences. Take the version from this gateway's
-    List, as a newly started informer has no history. "" and "0" start a fresh
-    watch.
+    List of the same query, as a newly started informer has no history. "" and
+    "0" start a fresh watch.
     """
     wait_for_kind: _builtins.bool
     """If the kind is not served, send STATE_PENDING and wait for it, rather than
@@ -116,8 +116,9 @@ class GetRequest(_message.Message):
     """
     @_builtins.property
     def query(self) -> _query_pb2.Query:
-        """Needs a name, and a namespace if the kind is namespaced. An object that
-        fails the query's selectors counts as absent.
+        """Needs a name, and a namespace or a `namespace_selector` if the kind is
+        namespaced. An object that fails the query's selectors counts as absent. It
+        is INVALID_QUERY if several namespaces have a match.
         """
 
     def __init__(
