@@ -108,6 +108,11 @@ impl RecordedRequest {
     pub fn is_for_one_object(&self) -> bool {
         self.parameter("fieldSelector").starts_with("metadata.name=")
     }
+
+    /// A list of one name's metadata. The check of an informer for one name looks the same.
+    pub fn is_probe(&self) -> bool {
+        self.is_for_one_object() && self.is_metadata_only() && !self.is_watch()
+    }
 }
 
 #[cfg(test)]

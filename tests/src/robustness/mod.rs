@@ -7,6 +7,7 @@ pub mod checks;
 mod footprint;
 mod greedy;
 mod history;
+mod informer;
 mod model;
 mod plan;
 mod query_spec;
@@ -18,6 +19,7 @@ mod writer;
 
 pub use footprint::{Footprint, Growth};
 pub use history::{History, UpstreamLog};
+pub use informer::{Informer, Scope};
 pub use query_spec::{Projection, QuerySpec};
 pub use subscriber::{Caller, Subscriber};
 pub use suite::{Report, run};

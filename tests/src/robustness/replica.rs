@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Footprint, UpstreamLog};
+use super::{Footprint, Informer, Scope, UpstreamLog};
 use crate::{Action, Cluster, Flow, Gateway, Kind, Proxy, Relay, eventually, waiting::now};
 
 pub const MAX_CONCURRENT_LISTS: usize = 2;
-/// The informer that `--warm` keeps for the whole cluster serves every query.
-pub const MAX_INFORMERS_PER_KIND: usize = 1;
 /// Short limits, so that a round of a few seconds runs into each of them.
-const FLAGS: [&str; 4] =
-    ["--auth=kubernetes", "--auth-recheck=3s", "--history-bytes=512Ki", "--drain-timeout=1s"];
+const FLAGS: [&str; 5] = [
+    "--auth=kubernetes",
+    "--auth-recheck=3s",
+    "--history-bytes=512Ki",
+    "--drain-timeout=1s",
+    "--linger=2s",
+];
 /// Kinds without changes, whose lists compete for `--max-concurrent-lists`.
-const QUIET_KINDS: &str = "clusterroles,namespaces,secrets";
+const QUIET_KINDS: [&str; 3] = ["clusterroles", "configmaps", "secrets"];
 const WATCH_DELAY: Duration = Duration::from_millis(2_500);
 
 pub struct Replica {
@@ -25,6 +28,10 @@ pub struct Replica {
     upstream: Relay,
     kubeconfig: String,
     flags: Vec<String>,
+    widen_after: usize,
+    warm: Vec<Informer>,
+    /// How many of the process's informer stops are in earlier logs.
+    stops_taken: usize,
     resident_before: usize,
     started_at: Duration,
     link_faults: Vec<Duration>,
@@ -34,9 +41,18 @@ pub struct Replica {
 
 impl Replica {
     /// With HTTP/2 it has long watches and watch-lists. Without, it has short watches and pages.
-    pub async fn start(cluster: &Cluster, kind: &Kind, has_http2: bool) -> Self {
+    /// One that loads only whole kinds also keeps `kind` warm.
+    pub async fn start(
+        cluster: &Cluster,
+        kind: &Kind,
+        has_http2: bool,
+        widen_after: usize,
+    ) -> Self {
+        let mut warm = Vec::from(QUIET_KINDS.map(String::from));
+        warm.extend((widen_after == 0).then(|| kind.resource()));
         let mut flags = Vec::from(FLAGS.map(String::from));
-        flags.push(format!("--warm={},{QUIET_KINDS}", kind.resource()));
+        flags.push(format!("--warm={}", warm.join(",")));
+        flags.push(format!("--widen-after={widen_after}"));
         flags.push(format!("--max-concurrent-lists={MAX_CONCURRENT_LISTS}"));
         let (proxy, scheme) = if has_http2 {
             (Proxy::http2_to(cluster).await, "https")
@@ -51,6 +67,12 @@ impl Replica {
         Self {
             downstream: Relay::to(gateway.port()).await,
             resident_before: gateway.resident_bytes(),
+            warm: warm
+                .iter()
+                .map(|kind| Informer::with_bodies(Scope::cluster(plural(kind))))
+                .collect(),
+            widen_after,
+            stops_taken: 0,
             link_faults: Vec::new(),
             earlier_logs: Vec::new(),
             gateway,
@@ -68,7 +90,7 @@ impl Replica {
         eventually(async || self.gateway.exit_status().is_some()).await;
         assert_eq!(self.gateway.exit_status().unwrap().success(), signal == Signal::TERM);
         self.earlier_logs = self.take_logs();
-        self.started_at = now();
+        (self.started_at, self.stops_taken) = (now(), 0);
         self.gateway = serve(&self.kubeconfig, &self.flags).await;
         self.downstream.retarget(self.gateway.port());
         self.resident_before = self.gateway.resident_bytes();
@@ -106,8 +128,21 @@ impl Replica {
     pub fn take_logs(&mut self) -> Vec<UpstreamLog> {
         let mut requests = self.proxy.take_recorded();
         requests.retain(|request| request.at >= self.started_at);
-        let log = UpstreamLog { requests, link_faults: std::mem::take(&mut self.link_faults) };
+        let stops = self.gateway.logged("stopping, as nothing needs it");
+        let log = UpstreamLog {
+            widen_after: self.widen_after,
+            warm: self.warm.clone(),
+            stops: stops[self.stops_taken..].iter().filter_map(parse_stop).collect(),
+            requests,
+            link_faults: std::mem::take(&mut self.link_faults),
+        };
+        self.stops_taken = stops.len();
         self.earlier_logs.drain(..).chain([log]).collect()
+    }
+
+    /// Whether it runs no informer beyond those of `--warm`.
+    pub async fn is_idle(&self) -> bool {
+        self.gateway.metric("watchgate_informers", &[]).await as usize <= self.warm.len()
     }
 
     /// The most that its memory grew since the last call.
@@ -123,6 +158,23 @@ impl Replica {
             tasks: self.gateway.metric("watchgate_tasks", &[]).await as usize,
         }
     }
+}
+
+/// From a kind as kubectl or the gateway's log spells it.
+fn plural(kind: &str) -> &str {
+    kind.rsplit('/').next().and_then(|last| last.split('.').next()).unwrap()
+}
+
+/// `None` for a merged informer, which makes no requests. A `scope` is as in `full metadata.name=a`.
+fn parse_stop(line: &Value) -> Option<(Duration, Informer)> {
+    let field = |name: &str| line["span"][name].as_str().unwrap();
+    let (body, term) = field("scope").split_once(' ').unwrap_or((field("scope"), ""));
+    let name = term.strip_prefix("metadata.name=").unwrap_or_default().trim_matches('"').into();
+    let (resource, namespace) = (plural(field("resource")).into(), field("namespace").into());
+    let informer = Informer { scope: Scope { resource, namespace, name }, has_bodies: body == "full" };
+    let logged_at = humantime::parse_rfc3339(line["timestamp"].as_str().unwrap()).unwrap();
+    let at = now().saturating_sub(logged_at.elapsed().unwrap_or_default());
+    (!term.contains("namespaces[")).then_some((at, informer))
 }
 
 async fn serve(kubeconfig: &str, flags: &[String]) -> Gateway {

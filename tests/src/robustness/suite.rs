@@ -3,6 +3,7 @@
 use std::{fs, ops::Range, path::PathBuf, time::Duration};
 
 use fastrand::Rng;
+use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -11,10 +12,14 @@ use watchgate_client::{Client, RawObject};
 use watchgate_proto::v1 as pb;
 
 use super::{
-    Caller, Footprint, History, Object, QuerySpec, Subscriber, Trace, checks,
+    Access, Caller, Footprint, History, Informer, Object, QuerySpec, Scope, Subscriber, Trace,
+    checks,
     greedy::GreedyLoads,
-    plan::{self, ClientPlan, Fault, MIN_ROUNDS, REPLICAS, Role, TENANT_NAMESPACE, WRITES},
-    replica::{MAX_INFORMERS_PER_KIND, Replica},
+    plan::{
+        self, ClientPlan, Fault, MIN_ROUNDS, REPLICAS, Role, TENANT_NAMESPACE, WHOLE_KIND_AT,
+        WIDEN_AFTER, WRITES,
+    },
+    replica::Replica,
     writer::{NAMESPACES, Writer},
 };
 use crate::{Action, Api, Cluster, GreedyCaller, Kind, Process, eventually, waiting::now};
@@ -34,6 +39,12 @@ pub struct Report {
     pub faults: usize,
     pub steps: usize,
     pub greedy_loads: usize,
+    /// The distinct informers for a namespace or a name, of each gateway process in each round.
+    pub narrow_informers: usize,
+    /// Those for the whole cluster that replaced narrow ones, as no query was for the whole kind.
+    pub widenings: usize,
+    /// How often a raw client's cursor brought the missed changes, and no snapshot.
+    pub replays: usize,
     /// Each gateway after each round.
     pub footprints: [Vec<Footprint>; REPLICAS],
 }
@@ -59,6 +70,9 @@ pub async fn run(
         report.changes += history.model.changes.len();
         report.faults += history.faults.len();
         report.greedy_loads += history.usage.greedy_loads;
+        report.narrow_informers += history.narrow_informers();
+        report.widenings += history.widenings();
+        report.replays += history.traces.iter().map(Trace::replays).sum::<usize>();
         report.steps += history.traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
         for (footprints, replica) in report.footprints.iter_mut().zip(&suite.replicas) {
             footprints.push(replica.footprint().await);
@@ -86,8 +100,8 @@ impl Suite {
             api.create("/api/v1/namespaces", json!({ "metadata": { "name": name } })).await;
         }
         let mut replicas = Vec::new();
-        for n in 0..REPLICAS {
-            let replica = Replica::start(&cluster, &kind, n == 0).await;
+        for (n, widen_after) in WIDEN_AFTER.into_iter().enumerate() {
+            let replica = Replica::start(&cluster, &kind, n == 0, widen_after).await;
             eventually(async || replica.gateway.is_ready().await).await;
             replicas.push(replica);
         }
@@ -96,28 +110,40 @@ impl Suite {
 
     async fn round(&mut self, number: usize, rng: &mut Rng) -> History {
         let (clients, mut plan) = (plan::clients(rng), plan::faults(rng, number));
-        let ((tenant, _), (revoked, revoked_binding), (greedy, _)) = tokio::join!(
+        let ((tenant, _), (revoked, revoked_binding), (greedy_token, _)) = tokio::join!(
             self.new_caller(TENANT_NAMESPACE),
             self.new_caller(TENANT_NAMESPACE),
             self.new_caller(""),
         );
         let restores = plan.values().flatten().any(|fault| *fault == Fault::RestoreEtcd);
         let mut writer = Writer::start(&self.api, &self.kind, rng.fork()).await;
-        let began = now();
-        let subscribe = |client: &ClientPlan| match client.role {
-            Role::Admin => self.subscribe(client, &self.cluster.admin_token),
-            Role::Tenant => self.subscribe(client, &tenant),
-            Role::RevokedTenant => self.subscribe(client, &revoked),
-        };
-        let subscribers: Vec<_> = clients.iter().map(subscribe).collect();
-        let greedy = self.start_greedy(rng.usize(..REPLICAS), greedy);
+        let (began_at, mut needs) = (now(), Vec::new());
+        let (mut subscribers, mut stalls, mut greedy) = (Vec::new(), Vec::new(), None);
 
         // How far back a restore goes decides whether later writes pass the old versions.
         let (back_up_at, mut backup) = (rng.usize(..WRITES / 4), String::new());
         let mut faults = Vec::new();
         for write in 0..WRITES {
-            let stalling = clients.iter().zip(&subscribers);
-            stalling.filter(|(m, _)| m.stalls_at == Some(write)).for_each(|(_, s)| s.stall());
+            for client in clients.iter().filter(|client| client.starts_at == write) {
+                let token = match client.role {
+                    Role::Admin => &self.cluster.admin_token,
+                    Role::Tenant => &tenant,
+                    Role::RevokedTenant => &revoked,
+                };
+                needs.extend(self.needs(client).map(|informer| (now(), informer)));
+                subscribers.push(self.subscribe(client, token));
+                stalls.push(client.stalls_at);
+            }
+            if write == 0 {
+                let is_served =
+                    |trace: &Trace| trace.access == Access::Denied || trace.state().is_live();
+                wait_for(async || traces(&subscribers).iter().all(is_served)).await;
+            } else if write == WHOLE_KIND_AT {
+                needs.push((now(), Informer::with_bodies(Scope::cluster(self.kind.plural))));
+                greedy = Some(self.start_greedy(rng.usize(..REPLICAS), greedy_token.clone()));
+            }
+            let stalling = stalls.iter().zip(&subscribers);
+            stalling.filter(|(at, _)| **at == Some(write)).for_each(|(_, it)| it.stall());
             if restores && write == back_up_at {
                 backup = self.cluster.back_up();
             }
@@ -134,12 +160,16 @@ impl Suite {
 
         let mut history = History::new(writer.finish().await, traces(&subscribers));
         (history.faults, history.revoked_at) = (faults, revoked_at);
+        (history.began_at, history.needs) = (began_at, needs);
+        history.usage.widen_after = WIDEN_AFTER.into();
         self.settle(&mut history, &subscribers).await;
+        history.usage.greedy_loads = greedy.unwrap().accepted();
+        drop(subscribers);
+        history.usage.unused_watches = self.await_idle().await;
         history.restore = self.restore.take();
         history.upstream = self.replicas.iter_mut().flat_map(Replica::take_logs).collect();
         let usage = &mut history.usage;
-        (usage.gateways, usage.duration) = (REPLICAS, now() - began);
-        usage.greedy_loads = greedy.accepted();
+        usage.duration = now() - began_at;
         usage.grown_bytes = self.replicas.iter_mut().map(Replica::take_growth).max().unwrap();
         history
     }
@@ -150,6 +180,11 @@ impl Suite {
         let Kind { group, plural, .. } = &self.kind;
         let rule = json!({ "apiGroups": [group], "resources": [plural], "verbs": ["watch"] });
         (token, self.api.grant(&account, namespace, rule).await)
+    }
+
+    fn needs(&self, client: &ClientPlan) -> impl Iterator<Item = Informer> {
+        let permitted = client.traces.iter().filter(|trace| trace.access != Access::Denied);
+        permitted.flat_map(|trace| trace.spec.needs(self.kind.plural, trace.is_tracker()))
     }
 
     fn subscribe(&self, client: &ClientPlan, token: &str) -> Subscriber {
@@ -230,9 +265,23 @@ impl Suite {
         wait_for(async || self.gateways_agree(history).await).await;
         wait_for(async || {
             history.usage.watches = self.kind.upstream_watches().await;
-            history.usage.watches <= REPLICAS * MAX_INFORMERS_PER_KIND
+            history.usage.watches <= history.usage.max_watches()
         })
         .await;
+    }
+
+    /// Waits for the informers to stop, so that the next round starts narrow again. Returns how
+    /// many of the kind's watches are left, beyond those that `--warm` keeps.
+    async fn await_idle(&self) -> usize {
+        let warm = WIDEN_AFTER.into_iter().filter(|widen_after| *widen_after == 0).count();
+        let mut unused = 0;
+        wait_for(async || {
+            let are_idle = join_all(self.replicas.iter().map(Replica::is_idle)).await;
+            unused = self.kind.upstream_watches().await.saturating_sub(warm);
+            unused == 0 && !are_idle.contains(&false)
+        })
+        .await;
+        unused
     }
 
     async fn gateways_agree(&self, history: &History) -> bool {

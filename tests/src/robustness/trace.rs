@@ -179,6 +179,30 @@ impl Trace {
         self.client_type.rpc == Rpc::Track
     }
 
+    /// A trace for each of [`QuerySpec::ordered_parts`], without the objects of the others.
+    pub fn ordered_parts(&self) -> Vec<Self> {
+        let part = |spec: QuerySpec| {
+            let mut part = Self { spec, ..self.clone() };
+            if self.spec.is_merged() {
+                part.steps
+                    .retain(|(_, step)| step.object().is_none_or(|it| part.spec.spans(&it.key)));
+            }
+            part
+        };
+        self.spec.ordered_parts().into_iter().map(part).collect()
+    }
+
+    /// How often a raw client's stream was resumed without a snapshot.
+    pub fn replays(&self) -> usize {
+        let mut state = ClientState::default();
+        let ends_replay = |(_, step): &&(Duration, Step)| {
+            let ends_replay = matches!(step, Step::Synced(Some(_))) && state.snapshot.is_none();
+            state.apply(step);
+            ends_replay
+        };
+        self.steps.iter().filter(ends_replay).count()
+    }
+
     pub fn state(&self) -> ClientState {
         self.state_at(Duration::MAX)
     }

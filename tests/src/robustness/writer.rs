@@ -13,10 +13,18 @@ use super::{
 };
 use crate::{Api, Kind, eventually, soon, waiting::now};
 
-pub const NAMESPACES: [&str; 2] = ["one", "two"];
+pub const NAMESPACES: [&str; 3] = [STEADY_NAMESPACE, LEAVING_NAMESPACE, JOINING_NAMESPACE];
+/// The steady namespace always has this label. The others gain and lose it at random, and at the
+/// end of a round only the joining one has it.
+pub const NAMESPACE_LABEL: &str = "selected";
+pub const STEADY_NAMESPACE: &str = "one";
+const LEAVING_NAMESPACE: &str = "two";
+pub const JOINING_NAMESPACE: &str = "three";
+/// An object has one of these owners, or none.
+pub const OWNER_UIDS: [&str; 2] = ["uid-of-ann", "uid-of-bob"];
 pub const COLORS: [&str; 2] = ["red", "blue"];
 /// Few, so that objects are often changed again, and deleted and recreated.
-pub const NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+pub const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
 /// It must be the kind's only writer.
 pub struct Writer {
@@ -33,14 +41,21 @@ impl Writer {
         let objects = list(api, kind).await;
         let model = Model { first: objects.values().cloned().collect(), ..Model::default() };
         let direct_watch = direct_watch(api, kind, objects.len()).await;
+        for namespace in NAMESPACES {
+            label(api, namespace, namespace != JOINING_NAMESPACE).await;
+        }
         Self { api: api.clone(), kind: kind.clone(), rng, objects, direct_watch, model }
     }
 
     pub async fn write(&mut self) {
         let rng = &mut self.rng;
+        if rng.u8(..12) == 0 {
+            let namespace = rng.choice([LEAVING_NAMESPACE, JOINING_NAMESPACE]).unwrap();
+            label(&self.api, namespace, rng.bool()).await;
+        }
         let key = format!("{}/{}", rng.choice(NAMESPACES).unwrap(), rng.choice(NAMES).unwrap());
         let (at, color, size, note) = (now(), rng.choice(COLORS), rng.u8(..10), rng.u32(..));
-        let patch = match rng.u8(..20) {
+        let patch = match rng.u8(..24) {
             _ if !self.objects.contains_key(&key) => {
                 let (labels, spec) = (json!({ "color": color }), json!({ "size": size }));
                 self.kind.create_with(&key, labels, spec).await;
@@ -53,6 +68,11 @@ impl Writer {
             3..5 => json!({ "spec": { "note": note, "filler": "x".repeat(rng.usize(..100_000)) } }),
             5..8 => json!({ "spec": { "note": note, "filler": null } }),
             8..14 => json!({ "spec": { "note": note, "size": size } }),
+            14..19 => {
+                let owner = |uid| json!([{ "apiVersion": "v1", "kind": "Pod", "name": "owner", "uid": uid }]);
+                let owners = OWNER_UIDS.get(rng.usize(..=OWNER_UIDS.len())).map(owner);
+                json!({ "metadata": { "ownerReferences": owners }, "spec": { "note": note } })
+            }
             _ => json!({ "metadata": { "labels": { "color": color, "note": note.to_string() } } }),
         };
         self.kind.patch(&key, patch).await;
@@ -75,6 +95,9 @@ impl Writer {
     }
 
     pub async fn finish(self) -> Model {
+        for namespace in NAMESPACES {
+            label(&self.api, namespace, namespace != LEAVING_NAMESPACE).await;
+        }
         let listed = list(&self.api, &self.kind).await;
         assert_eq!(listed, self.objects, "the apiserver's list and watch disagree");
         Model { last: listed.into_values().collect(), ..self.model }
@@ -92,6 +115,12 @@ impl Writer {
         };
         self.model.changes.push(Change { at, deleted, body });
     }
+}
+
+async fn label(api: &Api, namespace: &str, is_selected: bool) {
+    let patch =
+        json!({ "metadata": { "labels": { NAMESPACE_LABEL: is_selected.then_some("yes") } } });
+    api.patch(&format!("/api/v1/namespaces/{namespace}"), patch).await;
 }
 
 async fn list(api: &Api, kind: &Kind) -> BTreeMap<String, Value> {

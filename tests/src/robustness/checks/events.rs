@@ -2,8 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Verdict, each, is_authorized_watcher, require, require_same, walk};
-use crate::robustness::{Access, ClientState, History, Step, Trace, trace::Cause};
+use super::{
+    Verdict, each, each_part, has_exact_versions, is_authorized_watcher, require, require_same,
+    walk,
+};
+use crate::robustness::{Access, ClientState, History, Object, Step, Trace, trace::Cause};
 
 /// In the end a subscriber holds what the apiserver lists, and knows that it does.
 pub fn converges(history: &History) -> Verdict {
@@ -39,18 +42,20 @@ pub fn well_formed(trace: &Trace) -> Verdict {
 /// No key goes back to an older version or returns as it was, and no `synced` predates an object.
 pub fn ordered(trace: &Trace) -> Verdict {
     let (mut newest, mut floors) = (0, HashMap::new());
+    let after_removal =
+        |object: &Object| object.version + u64::from(!trace.spec.may_return(&object.key));
     walk(trace, |_, step, before, after| {
         if let Step::Synced(Some(version)) = step {
             require(*version >= newest, &format!("the client has seen version {newest}"))?;
             for gone in before.objects.values().filter(|o| !after.objects.contains_key(&o.key)) {
-                floors.insert(gone.key.clone(), gone.version + 1);
+                floors.insert(gone.key.clone(), after_removal(gone));
             }
         }
         let Some(object) = step.object() else { return Ok(()) };
         let floor = floors.entry(object.key.clone()).or_insert(0);
         newest = newest.max(object.version);
         if let Step::Deleted(..) = step {
-            *floor = (*floor).max(object.version + 1);
+            *floor = (*floor).max(after_removal(object));
             return Ok(());
         }
         let least = std::mem::replace(floor, object.version);
@@ -65,6 +70,10 @@ pub fn gapless(history: &History) -> Verdict {
 }
 
 pub(super) fn has_no_gap(history: &History, trace: &Trace) -> Verdict {
+    each_part(trace, |part| follows_the_timeline(history, part))
+}
+
+fn follows_the_timeline(history: &History, trace: &Trace) -> Verdict {
     let timeline = history.timeline(trace);
     // Where in the timeline the client may be. Nowhere, while it is owed an admission.
     let mut positions = Vec::new();
@@ -120,6 +129,10 @@ pub fn triggered(history: &History) -> Verdict {
 }
 
 pub(super) fn last_change_fired(history: &History, trace: &Trace) -> Verdict {
+    each_part(trace, |part| ends_with_a_trigger(history, part))
+}
+
+fn ends_with_a_trigger(history: &History, trace: &Trace) -> Verdict {
     let timeline = history.timeline(trace);
     let steps = trace.steps.iter().enumerate();
     let mut triggers = steps.filter_map(|(n, (at, step))| Some((n, *at, step.trigger_version()?)));
@@ -138,7 +151,9 @@ pub(super) fn last_change_fired(history: &History, trace: &Trace) -> Verdict {
     require(cancelled_out, &format!("no trigger followed {:?}", last.step))
 }
 
-/// A cursor is never refused, and what it brings is a snapshot or exactly what was missed.
+/// A cursor is never refused, and what it brings is a snapshot or exactly what was missed, whichever
+/// informer serves it. No version names the state of several namespaces, so [`gapless`] checks
+/// their replays, one namespace at a time.
 pub fn resumable(history: &History) -> Verdict {
     each(history, is_authorized_watcher, |trace| {
         let (mut resumed, mut needs_snapshot) = (false, true);
@@ -152,7 +167,7 @@ pub fn resumable(history: &History) -> Verdict {
                 Step::Failed(_) if resumed => return Err("a resume was refused".into()),
                 Step::Synced(Some(version)) if before.snapshot.is_none() => {
                     require(!needs_snapshot, "a replay cannot finish a snapshot")?;
-                    if !history.model.restored {
+                    if has_exact_versions(history, trace) {
                         let expected = history.timeline(trace).state_at(*version);
                         require_same(trace, &after.objects, expected)?;
                     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use events::{converges, gapless, ordered, resumable, triggered, well_formed};
 pub use service::{authorized, honest, isolated};
-pub use upstream::{gentle, shared};
+pub use upstream::{frugal, gentle, shared};
 
 use super::{Access, ClientState, History, Step, Trace, trace::Objects};
 
@@ -18,7 +18,7 @@ use super::{Access, ClientState, History, Step, Trace, trace::Objects};
 pub type Verdict = Result<(), String>;
 type Checker = fn(&History) -> Verdict;
 
-const CHECKERS: [(&str, Checker); 11] = [
+const CHECKERS: [(&str, Checker); 12] = [
     ("Converges", converges),
     ("Well-formed", |history| each(history, |_| true, well_formed)),
     ("Ordered", |history| each(history, |_| !history.model.restored, ordered)),
@@ -29,6 +29,7 @@ const CHECKERS: [(&str, Checker); 11] = [
     ("Isolated", isolated),
     ("Shared", shared),
     ("Gentle", gentle),
+    ("Frugal", frugal),
     ("Authorized", authorized),
 ];
 
@@ -59,6 +60,15 @@ fn each(
     let mut traces = history.traces.iter().enumerate().filter(|(_, trace)| applies(trace));
     traces
         .try_for_each(|(n, trace)| check(trace).map_err(|how| format!("trace {n}, {trace}: {how}")))
+}
+
+/// Checks each part of a trace that is in the cluster's order: all of it, or one namespace.
+fn each_part(trace: &Trace, check: impl Fn(&Trace) -> Verdict) -> Verdict {
+    if !trace.spec.is_merged() {
+        return check(trace);
+    }
+    let check = |part: &Trace| check(part).map_err(|how| format!("in {}, {how}", part.spec));
+    trace.ordered_parts().iter().try_for_each(check)
 }
 
 /// Visits each step with what the client held before it and after it.
@@ -97,6 +107,11 @@ fn failure(trace: &Trace) -> Option<(Duration, &str)> {
         Step::Failed(reason) => Some((*at, reason.as_str())),
         _ => None,
     })
+}
+
+/// Whether the version of a `synced` names one state of the trace's objects.
+fn has_exact_versions(history: &History, trace: &Trace) -> bool {
+    !history.model.restored && !trace.spec.is_merged()
 }
 
 fn is_authorized_watcher(trace: &Trace) -> bool {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Verdict, each, events::holds_the_listing, failure, is_authorized_watcher, require,
-    require_same, walk,
+    Verdict, each, each_part, events::holds_the_listing, failure, has_exact_versions,
+    is_authorized_watcher, require, require_same, walk,
 };
 use crate::robustness::{Access, ClientState, History, Step, Trace};
 
@@ -18,8 +18,7 @@ pub fn honest(history: &History) -> Verdict {
     let is_authorized = |trace: &Trace| trace.access == Access::Granted;
     each(history, is_authorized, |trace| {
         let mut has_delivered = false;
-        walk(trace, |at, step, before, after| {
-            is_not_falsely_live(history, trace, before, at)?;
+        walk(trace, |_, step, before, after| {
             let was_serving = std::mem::replace(&mut has_delivered, !is_transport(step));
             match step {
                 Step::Failed(_) => Err("the stream ended for good".into()),
@@ -28,14 +27,17 @@ pub fn honest(history: &History) -> Verdict {
                 }
                 Step::Pending(reason) => require(reason != "UNKNOWN_KIND", "the kind is served"),
                 Step::Synced(Some(version))
-                    if before.snapshot.is_some() && !history.model.restored =>
+                    if before.snapshot.is_some() && has_exact_versions(history, trace) =>
                 {
                     require_same(trace, &after.objects, history.timeline(trace).state_at(*version))
                 }
                 _ => Ok(()),
             }
         })?;
-        is_not_falsely_live(history, trace, &trace.state(), history.ended_at)
+        each_part(trace, |part| {
+            walk(part, |at, _, before, _| is_not_falsely_live(history, part, before, at))?;
+            is_not_falsely_live(history, part, &part.state(), history.ended_at)
+        })
     })
 }
 
@@ -80,9 +82,7 @@ pub fn authorized(history: &History) -> Verdict {
                     None => return Ok(()),
                 },
             };
-            let within = |namespace| key.split('/').next() == Some(namespace);
-            let may_know =
-                trace.access != Access::Denied && trace.spec.namespace.is_none_or(within);
+            let may_know = trace.access != Access::Denied && trace.spec.spans(key);
             require(may_know, "the caller may not know of this object")
         })?;
         match (trace.access, failure(trace)) {

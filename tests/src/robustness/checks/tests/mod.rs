@@ -1,24 +1,26 @@
 //! Each checker accepts good histories and rejects bad ones.
 
+mod upstream;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::violations;
-use crate::RecordedRequest;
 use crate::robustness::{
-    Access, ClientType, History, Object, Projection, QuerySpec, Rpc, Step, Trace, UpstreamLog,
+    Access, ClientType, History, Object, Projection, QuerySpec, Rpc, Step, Trace,
     model::{Change, Model},
     trace::Cause,
 };
 
 const WHOLE: &str = "[ +a1 +b2 ]2 ~a3 +c4 -c5 -b6 ~a7";
 
-/// From a name and a version, as in `a1`.
+/// From a name and a version, as in `a1`. Only `b` is in the namespace `two`.
 fn body(word: &str) -> Value {
     let (name, version) = word.split_at(1);
+    let namespace = if name == "b" { "two" } else { "one" };
     let metadata =
-        json!({ "namespace": "one", "name": name, "uid": name, "resourceVersion": version });
+        json!({ "namespace": namespace, "name": name, "uid": name, "resourceVersion": version });
     json!({ "metadata": metadata, "spec": { "size": 1, "note": version } })
 }
 
@@ -54,6 +56,7 @@ fn steps(word: &str, spec: &QuerySpec) -> Vec<Step> {
         (_, "%") => Step::Modified(Object { uid: "other".into(), ..object() }),
         (_, "-") => Step::Deleted(object(), Cause::Deleted),
         (_, "?") => Step::Deleted(object(), Cause::Inferred),
+        (_, "<") => Step::Deleted(object(), Cause::Unselected),
         (_, "^") => Step::CatchUp(rest.parse().unwrap()),
         (_, "*") => Step::Triggered(object().key, object().version),
         _ => panic!("unknown word {word}"),
@@ -88,48 +91,6 @@ fn changed(mut history: History, change: impl FnOnce(&mut History)) -> History {
     history
 }
 
-/// One gateway's requests, each `VERB@SECONDS`, with `:410` or `:429` if that was the answer.
-/// A list takes one second, and a `cut` is a fault of the link.
-fn upstream(script: &str) -> History {
-    let mut log = UpstreamLog::default();
-    for word in script.split_whitespace() {
-        let (word, code) = word.split_once(':').unwrap_or((word, "200"));
-        let (verb, seconds) = word.split_once('@').unwrap();
-        let at = Duration::from_secs_f64(seconds.parse().unwrap());
-        let (url, accept) = match verb {
-            "cut" => {
-                log.link_faults.push(at);
-                continue;
-            }
-            "list" => ("/api/v1/pods?limit=500", ""),
-            "check" => ("/api/v1/pods?limit=500", "application/json;as=PartialObjectMetadataList"),
-            "watch" => ("/api/v1/pods?watch=true", ""),
-            "watch-list" => ("/api/v1/pods?watch=true&sendInitialEvents=true", ""),
-            "discover" => ("/apis", ""),
-            _ => panic!("unknown verb {verb}"),
-        };
-        let second = Duration::from_secs(1);
-        log.requests.push(RecordedRequest {
-            at,
-            method: "GET".into(),
-            url: url.into(),
-            accept: accept.into(),
-            status: code.parse().unwrap(),
-            retry_after: (code == "429").then_some(second),
-            listed_at: (code == "200" && verb != "watch").then_some(at + second),
-            expired: code == "410",
-            ..RecordedRequest::default()
-        });
-    }
-    changed(watch(WHOLE), |history| {
-        (history.upstream, history.usage.duration) = (vec![log], Duration::from_secs(10));
-    })
-}
-
-fn repeated(verb: &str, count: u32, interval: f64) -> String {
-    (0..count).map(|n| format!("{verb}@{} ", f64::from(n) * interval)).collect()
-}
-
 #[track_caller]
 fn assert_breaks(promise: &str, history: History, how: &str) {
     let found = violations(&history);
@@ -161,7 +122,7 @@ fn good_histories_pass() {
 
 #[test]
 fn converges_rejects_a_wrong_or_stale_end() {
-    assert_breaks("Converges", watch("[ +a1 +b2 ]2 ~a7 RELISTED"), r#"holds ["one/b@2"]"#);
+    assert_breaks("Converges", watch("[ +a1 +b2 ]2 ~a7 RELISTED"), r#"holds ["two/b@2"]"#);
     assert_breaks("Converges", watch("[ +a3 ]6"), r#"lacks ["one/a@7"]"#);
     assert_breaks("Converges", watch("[ +a7 ]7 stale"), "never became live");
 }
@@ -240,54 +201,30 @@ fn isolated_rejects_waiting_for_others_and_growth() {
 }
 
 #[test]
-fn shared_rejects_upstream_requests_per_subscriber() {
-    let watching = |watches| {
-        changed(watch(WHOLE), |history| {
-            (history.usage.gateways, history.usage.watches) = (2, watches);
-        })
+fn several_namespaces_keep_their_order_only_within_each() {
+    let both = |script| {
+        let spec = QuerySpec { namespace: Some("one,two"), ..QuerySpec::default() };
+        history_of(Rpc::Watch, spec, script)
     };
-    assert_eq!(violations(&watching(2)), []);
-    assert_breaks("Shared", watching(3), "too many watches");
-    assert_eq!(violations(&upstream(&repeated("check", 10, 1.0))), []);
-    assert_breaks("Shared", upstream(&repeated("check", 11, 0.9)), "too many lists");
+    assert_eq!(violations(&both("[ +a1 +b2 ]2 -b6 ! ]6 ~a3 +c4 -c5 ~a7")), []);
+    assert_eq!(violations(&both("[ +a1 ]6 ~a3 +c4 -c5 ~a7")), []);
+    assert_breaks("Gapless", both("[ +a1 +b2 ]2 -b6 +c4 ~a3 -c5 ~a7"), "did not say so");
+    assert_breaks("Gapless", both("[ +a1 +b2 ]2 -b6 ! ~a7 ]7"), "did not say so");
+    assert_breaks("Gapless", both("[ +b2 ]2"), "never in this state");
+    assert_breaks("Honest", both("[ +a7 +b2 ]7 @31"), "looked live");
+    assert_breaks("Ordered", both("[ +a1 +b2 ]2 <b2 +b2"), "had reached version 3");
 }
 
 #[test]
-fn gentle_rejects_a_list_of_bodies_without_a_410_or_a_restore() {
-    let restored_at_5 = |script| {
-        let restore = Duration::from_secs(5)..Duration::from_secs(6);
-        changed(upstream(script), |history| history.restore = Some(restore))
+fn only_an_object_whose_namespace_left_a_selector_may_return_as_it_was() {
+    let selected = |script| {
+        let spec = QuerySpec { selects_namespaces: true, ..QuerySpec::default() };
+        history_of(Rpc::Watch, spec, script)
     };
-    for history in [
-        upstream("list@0 list@1 watch@2 cut@3 watch@4 check@5"),
-        upstream("watch@0:410 watch-list@1:429 watch-list@2 watch@9"),
-        upstream("watch-list@0 cut@0.5 watch-list@2"),
-        restored_at_5("list@0 watch@1 watch@7 check@8 list@9 watch@10"),
-    ] {
-        assert_eq!(violations(&history), []);
-    }
-    for history in [
-        upstream("list@0 watch@1 cut@2 list@3"),
-        upstream("watch-list@0 cut@2 watch-list@3"),
-        upstream("watch@0:429 list@2"),
-        upstream("watch@0:410 list@1 watch@2 list@3"),
-        restored_at_5("list@0 watch@1 list@2"),
-        restored_at_5("watch@1 list@7 watch@8 list@9"),
-    ] {
-        assert_breaks("Gentle", history, "lists bodies again");
-    }
-}
-
-#[test]
-fn gentle_rejects_too_many_requests_and_early_ones() {
-    assert_eq!(violations(&upstream("list@0 check@0.5 check@1 watch@2:429 watch@3")), []);
-    assert_breaks("Gentle", upstream("list@0 check@0.5 check@0.9"), "3 lists at once");
-    assert_breaks("Gentle", upstream("watch@0:429 watch@0.9"), "before its Retry-After");
-    assert_breaks("Gentle", upstream("watch-list@0:429 list@0.1"), "before its Retry-After");
-    for verb in ["watch", "discover"] {
-        assert_eq!(violations(&upstream(&repeated(verb, 100, 0.25))), []);
-        assert_breaks("Gentle", upstream(&repeated(verb, 41, 0.2)), "follows 40 others");
-    }
+    assert_eq!(violations(&selected("[ +a1 +b2 ]2 <b2 ~a3 +b2 +c4 -c5 ~a7 <b2")), []);
+    assert_breaks("Converges", selected("[ +a7 +b2 ]7"), r#"holds ["two/b@2"]"#);
+    assert_breaks("Ordered", selected("[ +a1 ]2 <a1 +a1"), "had reached version 2");
+    assert_breaks("Gapless", selected("[ +a1 ]2 ~a7"), "never arrived");
 }
 
 #[test]
