@@ -86,6 +86,8 @@ impl Cluster {
                 &peers,
                 "--heartbeat-interval=20",
                 "--election-timeout=100",
+                // The benchmark's Secrets exceed the default of 2 GiB.
+                "--quota-backend-bytes=8589934592",
             ]);
         self.etcd = Some(Process::spawn(&mut etcd, self.scratch.path("etcd.log")));
     }

@@ -15,9 +15,9 @@ use tokio::{
 };
 use watchgate_tests::command;
 
-use crate::meter::{Stopwatch, settle};
+use crate::meter::{Stopwatch, memory, settle};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Language {
@@ -52,7 +52,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Returns once it has the initial Pods.
+    /// Returns once it has the initial objects.
     pub async fn start(
         language: Language,
         mode: &str,
@@ -75,6 +75,10 @@ impl Client {
         let mut stopwatch = Stopwatch::start(self.pid)?;
         self.await_line("done").await?;
         stopwatch.lap()
+    }
+
+    pub fn memory(&self) -> Result<f64> {
+        memory(self.pid)
     }
 
     /// Skips any other lines.

@@ -36,6 +36,7 @@ use crate::{
 /// These deadlines only turn a hang into one failed row.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(300);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(90);
+const FRUGAL_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// Measure the gateway beside kube-apiserver
 #[derive(Parser)]
@@ -120,7 +121,10 @@ async fn attempt(row: Row, testbed: &mut Testbed, table: &mut Table) -> Result<(
     let run = async {
         let pods = row.pods(&testbed.size);
         timeout(SET_UP_TIMEOUT, testbed.grow_to(pods)).await.context("creating Pods")??;
-        let limit = ROUND_TIMEOUT * (testbed.size.rounds + 1).max(3);
+        let limit = match row {
+            Row::Frugal => FRUGAL_TIMEOUT,
+            _ => ROUND_TIMEOUT * (testbed.size.rounds + 1).max(3),
+        };
         timeout(limit, row.run(testbed, table)).await.context("the row took too long")?
     };
     AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("it panicked")))

@@ -11,6 +11,9 @@ use crate::{
     size::Size,
 };
 
+/// With this flag, a subscriber to one Pod has the gateway load them all.
+pub const WHOLE_KINDS: &str = "--widen-after=0";
+
 pub struct Testbed {
     pub size: Size,
     pub cluster: Cluster,
@@ -87,7 +90,12 @@ impl Testbed {
     }
 
     async fn watches(&self) -> f64 {
-        let labels = [r#"resource="pods""#, r#"verb="WATCH""#];
+        self.watches_of("pods").await
+    }
+
+    /// The open watches of a kind, by the apiserver's count.
+    pub async fn watches_of(&self, resource: &str) -> f64 {
+        let labels = [&format!(r#"resource="{resource}""#), r#"verb="WATCH""#];
         self.api.metric("apiserver_longrunning_requests", &labels).await
     }
 

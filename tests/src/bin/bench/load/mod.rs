@@ -2,12 +2,15 @@
 
 mod connection;
 pub mod pods;
+pub mod secrets;
 mod subscribers;
 mod subscription;
+mod tracker;
 pub mod wire;
 mod writer;
 
 pub use connection::{Endpoint, Server};
 pub use subscribers::{Delivery, Subscribers};
 pub use subscription::{Selection, Subscription};
+pub use tracker::{REFERENCES_PER_OBSERVER, Tracker};
 pub use writer::{Load, STAMP_PATH, Write, Written};

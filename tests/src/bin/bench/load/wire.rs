@@ -8,6 +8,9 @@ use prost::Message;
 
 use super::{Server, connection::Connection};
 
+/// An object in Kubernetes' protobuf starts with this.
+pub const MAGIC: &[u8] = b"k8s\0";
+
 pub enum Event {
     /// With the length of the object's encoding.
     Added(usize),
@@ -93,7 +96,6 @@ pub fn length_of(list: Bytes) -> Result<usize> {
 }
 
 fn unwrap(mut encoded: Bytes) -> Result<Bytes> {
-    const MAGIC: &[u8] = b"k8s\0";
     ensure!(encoded.starts_with(MAGIC), "the apiserver did not answer in protobuf");
     encoded.advance(MAGIC.len());
     Ok(Envelope::decode(encoded)?.raw)

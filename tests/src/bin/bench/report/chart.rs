@@ -25,7 +25,7 @@ pub fn svg(tables: &[Table]) -> String {
         if let Some(line) = table.lines.first() {
             chart.text(MARGIN, 20.0, INK, r#"font-weight="bold""#, &table.workload);
             chart.top += 28.0;
-            chart.pair(line, &table.columns);
+            chart.pair(table, line);
         }
     }
     let (elements, height) = (chart.elements, chart.top + MARGIN / 2.0);
@@ -44,11 +44,11 @@ struct Chart {
 }
 
 impl Chart {
-    fn pair(&mut self, line: &Line, columns: &[String; 2]) {
+    fn pair(&mut self, table: &Table, line: &Line) {
         self.text(MARGIN, 18.0, INK, "", &line.label);
         let highest = line.samples.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
         let length = |value: f64| (value.max(0.0) / highest * MAX_BAR_WIDTH).max(1.0);
-        for (side, (name, samples)) in columns.iter().zip(&line.samples).enumerate() {
+        for (side, (name, samples)) in table.columns.iter().zip(&line.samples).enumerate() {
             let [low, median, high] = [0.0, 0.5, 1.0].map(|share| percentile(samples, share));
             let y = side as f64 * (BAR_HEIGHT + 2.0);
             self.rectangle(BARS_LEFT, y, length(median), BAR_HEIGHT, BARS[side]);
@@ -57,7 +57,7 @@ impl Chart {
             self.text(BARS_LEFT + length(high) + 6.0, y + 11.0, FAINT, "", &label);
         }
         let attributes = r#"text-anchor="end" font-weight="bold""#;
-        self.text(WIDTH - MARGIN, 18.0, INK, attributes, &line.ratio());
+        self.text(WIDTH - MARGIN, 18.0, INK, attributes, &table.ratio(line));
         self.top += LINE_HEIGHT;
     }
 

@@ -54,6 +54,11 @@ impl Table {
         self.columns == SERVERS
     }
 
+    /// Empty where it would be a ratio of noise.
+    pub fn ratio(&self, line: &Line) -> String {
+        if self.row.is_within_noise() { String::new() } else { line.ratio() }
+    }
+
     /// Adds one round's figure.
     pub fn record(&mut self, measure: Measure, column: impl Into<Column>, value: f64) {
         let Measure(label, unit) = measure;
@@ -94,12 +99,15 @@ impl Line {
         })
     }
 
-    /// Empty if a side is missing, or is not positive, as when noise exceeds a subtracted cost.
-    pub fn ratio(&self) -> String {
+    /// Empty if a side is missing, or has a round that is not positive, as when noise exceeds a
+    /// subtracted cost.
+    fn ratio(&self) -> String {
         let [reference, subject] = self.medians();
-        if !(reference > 0.0 && subject > 0.0) {
+        if !self.samples.iter().all(|rounds| percentile(rounds, 0.0) > 0.0) {
             String::new()
-        } else if subject <= reference {
+        } else if subject == reference {
+            "the same".into()
+        } else if subject < reference {
             format!("{}× less", rounded(reference / subject))
         } else {
             format!("{}× more", rounded(subject / reference))
@@ -117,7 +125,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ratio_compares_medians_that_are_both_positive() {
+    fn a_ratio_compares_the_medians_of_rounds_that_are_all_positive() {
         let ratio = |reference: &[f64], subject: &[f64]| {
             let samples = [reference.into(), subject.into()];
             Line { label: String::new(), unit: "ms".into(), samples }.ratio()
@@ -126,5 +134,18 @@ mod tests {
         assert_eq!(ratio(&[10.0], &[16.0]), "1.60× more");
         assert_eq!(ratio(&[10.0], &[-1.0]), "");
         assert_eq!(ratio(&[], &[501.0]), "");
+        assert_eq!(ratio(&[-1_146.0, 1.6, 1_012.0], &[1_303.0]), "");
+        assert_eq!(ratio(&[100.0], &[100.0]), "the same");
+    }
+
+    #[test]
+    fn a_row_within_the_noise_has_no_ratio() {
+        let ratio = |row| {
+            let mut table = Table::new(row, "");
+            table.record(Measure("CPU", "µs"), Column::Reference, 2.0);
+            table.record(Measure("CPU", "µs"), Column::Subject, 1_000.0);
+            table.ratio(&table.lines[0])
+        };
+        assert_eq!([Row::Labels, Row::Names].map(ratio), ["500× more", ""]);
     }
 }

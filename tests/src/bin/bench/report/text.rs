@@ -7,7 +7,7 @@ pub fn plain(table: &Table) -> String {
     for line in &table.lines {
         let sides = table.columns.iter().zip(line.cells()).filter(|(_, cell)| !cell.is_empty());
         let mut parts: Vec<_> = sides.map(|(column, cell)| format!("{column} {cell}")).collect();
-        parts.push(line.ratio());
+        parts.push(table.ratio(line));
         parts.retain(|part| !part.is_empty());
         text += &format!("    {}: {}\n", line.label, parts.join(" | "));
     }
@@ -24,7 +24,8 @@ pub fn markdown(tables: &[Table]) -> String {
             let mut workload = format!("{} (`{}`)", table.workload, table.row);
             for line in &table.lines {
                 let (first, cells) = (std::mem::take(&mut workload), line.cells().join(" | "));
-                text += &format!("| {first} | {} | {cells} | {} |\n", line.label, line.ratio());
+                text +=
+                    &format!("| {first} | {} | {cells} | {} |\n", line.label, table.ratio(line));
             }
         }
     }

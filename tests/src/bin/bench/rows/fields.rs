@@ -7,7 +7,7 @@ use crate::{
     load::{Load, STAMP_PATH, Selection, Subscribers, Subscription},
     meter::Stopwatch,
     report::{Column, Measure, Table, grouped},
-    testbed::Testbed,
+    testbed::{Testbed, WHOLE_KINDS},
 };
 
 /// The last is what the writes change, so both sides deliver every write.
@@ -20,7 +20,7 @@ const DELIVERY: Measure = Measure("Gateway CPU per delivery, 50 writes/s", "µs"
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let workload = format!("{CLIENTS} subscribers × {} Pods", grouped(testbed.pods));
     table.describe(workload, ["Whole Pods", "Three `fields`"]);
-    let (gateway, endpoint) = testbed.gateway(&[]).await;
+    let (gateway, endpoint) = testbed.gateway(&[WHOLE_KINDS]).await;
     let _loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).into()]).await?;
     let objects = (CLIENTS * testbed.pods) as f64;
 

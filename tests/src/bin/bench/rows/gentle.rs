@@ -12,7 +12,7 @@ use crate::{
     load::{Load, Selection, Subscribers},
     meter::KIB,
     report::{Column, Measure, Table, grouped},
-    testbed::Testbed,
+    testbed::{Testbed, WHOLE_KINDS},
 };
 
 const KINDS: [&str; 20] = [
@@ -51,7 +51,8 @@ pub async fn run(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
     let arguments = [&[links[0].kubeconfig.as_str()], kinds].concat();
     let factory = Client::start(Language::Go, "factory", &arguments).await?;
     let warm = format!("--warm={}", kinds.join(","));
-    let (_gateway, endpoint) = testbed.gateway_to(&links[1].kubeconfig, &[&warm]).await;
+    let (_gateway, endpoint) =
+        testbed.gateway_to(&links[1].kubeconfig, &[&warm, WHOLE_KINDS]).await;
     let subscriber =
         Subscribers::connect(&endpoint, &[Selection::All(testbed.pods).into()]).await?;
     let mut sides = Sides { links, kinds: kinds.len(), factory, subscriber };

@@ -6,7 +6,7 @@ use crate::{
     load::{Endpoint, Selection, Server, Subscribers},
     meter::{KIB, MIB, memory, settle},
     report::{Column, Measure, Table, grouped},
-    testbed::Testbed,
+    testbed::{Testbed, WHOLE_KINDS},
 };
 
 /// Each round has new processes, as memory freed earlier would hide the growth.
@@ -67,7 +67,7 @@ pub async fn cache(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let workload = format!("{} cached Pods, history empty", grouped(testbed.pods));
     table.describe(workload, ["Their JSON", "Watchgate"]);
     for _ in 0..testbed.size.rounds {
-        let (gateway, endpoint) = testbed.gateway(&[]).await;
+        let (gateway, endpoint) = testbed.gateway(&[WHOLE_KINDS]).await;
         let before = memory(gateway.id())?;
         let _loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).into()]).await?;
         settle(gateway.id()).await?;

@@ -2,6 +2,7 @@
 
 mod auth;
 mod fields;
+mod frugal;
 mod gentle;
 mod live;
 mod memory;
@@ -21,7 +22,8 @@ use serde::{Deserialize, Serialize};
 use crate::{load::Selection, report::Table, size::Size, testbed::Testbed};
 
 /// Rows run in this order, in which the Pods only grow in number. So each row meets the same
-/// cluster whether it runs alone or with the others.
+/// cluster whether it runs alone or with the others. `frugal` reads no Pods, and comes last because
+/// it leaves 2 GB of Secrets behind.
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Row {
@@ -57,11 +59,13 @@ pub enum Row {
     Cache,
     /// 20 clients load 10,000 Pods at once
     Snapshot,
+    /// Tracking some of 2,000 and of 20,000 large Secrets, beside client-go
+    Frugal,
 }
 
 impl Row {
     /// The order of the docs, which keeps rows with the same columns together.
-    pub const AS_PRESENTED: [Self; 16] = [
+    pub const AS_PRESENTED: [Self; 17] = [
         Self::Snapshot,
         Self::Labels,
         Self::Names,
@@ -76,6 +80,7 @@ impl Row {
         Self::Sdks,
         Self::Auth,
         Self::Fields,
+        Self::Frugal,
         Self::Gentle,
         Self::Noisy,
     ];
@@ -89,7 +94,13 @@ impl Row {
                 size.of(2_000)
             }
             Self::Cache | Self::Snapshot => size.of(10_000),
+            Self::Frugal => 0,
         }
+    }
+
+    /// Whether the apiserver's figure is too small to tell from its noise, whatever the rounds show.
+    pub fn is_within_noise(self) -> bool {
+        matches!(self, Self::Names | Self::Nodes)
     }
 
     pub async fn run(self, testbed: &mut Testbed, table: &mut Table) -> Result<()> {
@@ -110,6 +121,7 @@ impl Row {
             Self::Gentle => gentle::run(testbed, table).await,
             Self::Cache => memory::cache(testbed, table).await,
             Self::Snapshot => snapshot::run(testbed, table).await,
+            Self::Frugal => frugal::run(testbed, table).await,
         }
     }
 }

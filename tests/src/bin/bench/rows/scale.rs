@@ -8,7 +8,7 @@ use crate::{
     meter::{KIB, Stopwatch, memory, settle},
     replay::Replay,
     report::{Column, Measure, Table, grouped},
-    testbed::Testbed,
+    testbed::{Testbed, WHOLE_KINDS},
 };
 
 const OBJECTS: usize = 100_000;
@@ -52,7 +52,7 @@ impl Run {
         let Self { column, objects, streams } = self;
         let upstream = Replay::start(sample, objects).await?;
         let kubeconfig = testbed.cluster.kubeconfig_with(&upstream.url, json!({}), "");
-        let (gateway, endpoint) = testbed.gateway_to(&kubeconfig, &[]).await;
+        let (gateway, endpoint) = testbed.gateway_to(&kubeconfig, &[WHOLE_KINDS]).await;
         let pid = gateway.id();
 
         let (empty, mut cpu) = (memory(pid)?, Stopwatch::start(pid)?);

@@ -11,7 +11,7 @@ use crate::{
     load::{Endpoint, Selection, Server, Subscribers, pods, wire},
     meter::{MIB, Stopwatch, settle},
     report::{Measure, Table, grouped},
-    testbed::Testbed,
+    testbed::{Testbed, WHOLE_KINDS},
 };
 
 pub const CLIENTS: usize = 20;
@@ -22,7 +22,7 @@ const TIME: Measure = Measure("Time until all have all", "s");
 
 pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     table.beside_apiserver(format!("{CLIENTS} clients × {} Pods at once", grouped(testbed.pods)));
-    let (gateway, endpoint) = testbed.gateway(&[]).await;
+    let (gateway, endpoint) = testbed.gateway(&[WHOLE_KINDS]).await;
     let _loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).into()]).await?;
     let subscriptions = vec![Selection::All(testbed.pods).into(); CLIENTS];
     // Growth counts from before the first round, as a process keeps what it grew by.
