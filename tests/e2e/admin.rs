@@ -96,7 +96,7 @@ async fn metrics_count_what_happens_and_hold_nothing_that_a_caller_chose() {
 
 #[tokio::test]
 async fn status_shows_informers_registrars_and_who_is_behind() {
-    let (gateway, kind) = setup(&[]).await;
+    let (gateway, kind) = setup(&["--widen-after=0"]).await;
     let (mut registrar, frozen) = (
         Caller::of(&gateway, "").registrar().await,
         gateway.endpoint().initial_stream_window_size(1024),

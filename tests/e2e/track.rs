@@ -204,7 +204,7 @@ async fn a_change_that_only_a_relist_finds_fires() {
     let proxy = Proxy::to(cluster).await;
     let relay = Relay::to(proxy.port).await;
     let kubeconfig = cluster.kubeconfig_via(&format!("http://{}", relay.address()));
-    let gateway = Gateway::start_with(&kubeconfig, &[]).await;
+    let gateway = Gateway::start_with(&kubeconfig, &["--widen-after=0"]).await;
     let mut track = open(&gateway).await;
     for name in ["edited", "gone", "same"] {
         kind.create(name).await;

@@ -152,7 +152,8 @@ async fn a_resource_version_resumes_or_expires() {
 #[tokio::test]
 async fn an_idle_stream_gets_heartbeats_with_a_fresh_cursor() {
     let (gateway, kind) = setup(&[]).await;
-    let mut idle = gateway.synced(pb::Query { name: "absent".into(), ..kind.wire() }).await;
+    let mut idle =
+        gateway.synced(pb::Query { label_selector: "absent".into(), ..kind.wire() }).await;
     let unrelated: u64 = version_of(&kind.create("other").await).parse().unwrap();
     let heartbeat = soon(idle.stream.message()).await.unwrap().unwrap();
     assert!(heartbeat.events.is_empty() && heartbeat.cursor != idle.cursor);

@@ -84,8 +84,7 @@ pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
 
 fn scope(informer: &pb::InformerStatus) -> &'static str {
     let scopes = [
-        (!informer.namespace_selector.is_empty(), "namespace-selector"),
-        (informer.namespace.contains(','), "namespaces"),
+        (!informer.namespace_selector.is_empty() || informer.namespace.contains(','), "merged"),
         (!informer.name.is_empty(), "name"),
         (!informer.node_name.is_empty(), "node"),
         (!informer.namespace.is_empty(), "namespace"),

@@ -135,7 +135,9 @@ impl Informers {
 
     fn widened(&self, running: &Running, demand: &Demand, mut narrowest: Scope) -> Option<Scope> {
         let is_rival = |scope: &&Scope| scope.is_narrow() && scope.resource == narrowest.resource;
-        if running.keys().filter(is_rival).count() + demand.siblings < self.settings.widen_after {
+        let rivals = running.keys().filter(is_rival).count() + demand.siblings;
+        // Narrow informers must leave room under the limit for other kinds.
+        if rivals < self.settings.widen_after && running.len() < self.limit.max / 2 {
             return None;
         }
         if self.settings.widen_after == 0 {

@@ -174,7 +174,7 @@ async fn an_awaited_kind_is_polled_ever_more_rarely_and_a_large_page_is_fetched_
 
     // Each is 6 MB of JSON.
     join_all((0..12).map(|_| huge_config_map(&api))).await;
-    gateway.synced(pb::Query { name: "none".into(), ..resource("cm") }).await;
+    gateway.synced(pb::Query { label_selector: "none".into(), ..resource("cm") }).await;
     assert_eq!(proxy.requests("configmaps?limit").len(), 1);
     assert!(proxy.bytes("configmaps?limit") > 64 << 20);
 

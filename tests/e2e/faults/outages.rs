@@ -51,7 +51,7 @@ async fn an_outage_under_200_clients_is_met_with_backoff_and_stale_reads() {
     late.assert_running();
 
     cluster.start_apiserver().await;
-    let unchanged = join_all(watches.iter_mut().map(|watch| until(watch, "live RELISTED"))).await;
+    let unchanged = join_all(watches.iter_mut().map(|watch| until(watch, "live"))).await;
     assert!(unchanged.into_iter().all(|events| changes(events).is_empty()));
     assert_not_received(&clients.expect(&api, &[]).await, &RECONNECT);
     assert_eq!(changes(waiting.until("synced").await), ["snapshot", "added a", "added fence"]);
@@ -63,6 +63,7 @@ async fn retry_after_is_honoured_however_many_clients_wait() {
     let (api, (gateway, proxy, upstream)) = (api(), proxied(Cluster::shared(), &[]).await);
     let kind = Kind::installed(&api).await;
     Clients::prepare(&kind, &[]).await;
+    let _one_informer_for_all = gateway.synced(kind.wire()).await;
     let mut clients = Clients::of(&gateway, &kind, &[]).await;
 
     let paths = ["mice?", "/readyz"];

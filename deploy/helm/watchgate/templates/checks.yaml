@@ -17,11 +17,16 @@
   {{- end }}
 {{- end }}
 
-{{- $granted := include "watchgate.clusterWide" . | fromJsonArray }}
+{{- $clusterWide := include "watchgate.clusterWide" . | fromJsonArray }}
 {{- range .Values.warm }}
-  {{- $wholeGroup := regexReplaceAll "^[^.]+" . "*" }}
-  {{- if and $rbac.create (not (has . $granted)) (not (has $wholeGroup $granted)) }}
-    {{- fail (printf "warm: no replica would get ready, as %q is not among the resources that rbac grants across the cluster: %v" . $granted) }}
+  {{- $resource := trimSuffix ":metadata" . | base }}
+  {{- $granted := $clusterWide }}
+  {{- if has (dir .) $rbac.namespaces }}
+    {{- $granted = concat $clusterWide $rbac.resources }}
+  {{- end }}
+  {{- $wholeGroup := regexReplaceAll "^[^.]+" $resource "*" }}
+  {{- if and $rbac.create (not (has $resource $granted)) (not (has $wholeGroup $granted)) }}
+    {{- fail (printf "warm: no replica would get ready, as %q is not among the resources that rbac grants there: %v" . $granted) }}
   {{- end }}
 {{- end }}
 

@@ -6,6 +6,7 @@
 //! any other.
 
 mod members;
+mod sources;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -15,18 +16,19 @@ use std::{
 };
 
 use futures::{FutureExt, future::OptionFuture};
-use members::{Members, State, is_refusal};
+use members::{Member, Members, State, is_refusal};
 use smol_str::SmolStr;
+use sources::{Source, Sources};
 use tokio::{
-    sync::{Notify, watch},
+    sync::watch,
     time::{sleep, timeout},
 };
 
 use super::Call;
 use crate::{
     auth::{GrantStatus, Subject},
-    cache::{CallerId, Check, CheckProgress, Detach, Feed, Merge, News, Owner, StopReason},
-    error::{Error, Reason},
+    cache::{Check, CheckProgress, Merge, News, StopReason},
+    error::Error,
     model::{Content, Digest, Resource, ResourceVersion},
     query::{Namespaces, Selection},
     quota::Permit,
@@ -63,26 +65,17 @@ pub(super) fn acquire(
                 members: Members::new(members.clone(), subject),
                 scope: members,
                 namespaces,
-                selected: None,
-                sources: HashMap::new(),
+                sources: Sources::new(caller),
                 departed: Vec::new(),
                 left_out: BTreeMap::new(),
                 is_settled: false,
                 check: None,
-                wakes: Arc::default(),
-                caller,
+                probed: None,
                 permit,
             };
             merger.run().boxed()
         })
     })
-}
-
-struct Source {
-    informer: InformerHandle,
-    feed: Feed,
-    /// Why it is pending or stale.
-    error: Option<Arc<Error>>,
 }
 
 struct Merger {
@@ -91,12 +84,9 @@ struct Merger {
     /// What each member needs, but for its namespace.
     scope: Scope,
     namespaces: Arc<Namespaces>,
-    /// The informer of Namespaces, and the version that it has reached, once it is loaded.
-    selected: Option<(Source, Option<ResourceVersion>)>,
     members: Members,
     grant_changes: Option<watch::Receiver<()>>,
-    /// By their informers' ids.
-    sources: HashMap<u64, Source>,
+    sources: Sources,
     /// Former members whose objects have yet to be removed.
     departed: Vec<SmolStr>,
     /// A namespace stays here while it is tried again.
@@ -105,8 +95,8 @@ struct Merger {
     is_settled: bool,
     /// Under way in the sources, for a client that is ahead.
     check: Option<Check>,
-    wakes: Arc<Notify>,
-    caller: CallerId,
+    /// The cluster's version, for the next namespaces that come or go.
+    probed: Option<ResourceVersion>,
     permit: Permit,
 }
 
@@ -122,14 +112,14 @@ impl Merger {
             Namespaces::Selected(_) => {
                 let scope = Scope::whole(Resource::namespaces().into(), Content::Metadata);
                 let informer = self.informers.acquire(&demand(scope, 0)).map_err(failed)?;
-                self.selected = Some((self.source(informer, Selection::default()), None));
+                self.sources.namespaces = Some(self.sources.open(informer, Selection::default()));
             }
         }
         loop {
             self.round().await?;
             let grants = OptionFuture::from(self.grant_changes.as_mut().map(|it| it.changed()));
             let (concerns_members, is_check_wanted) = tokio::select! {
-                () = self.wakes.notified() => (false, false),
+                () = self.sources.wakes.notified() => (false, false),
                 () = self.members.next_attempt() => (true, false),
                 Some(Ok(())) = grants => (true, false),
                 () = self.informer.check_wanted() => (false, true),
@@ -147,38 +137,29 @@ impl Merger {
     /// Brings the merged cache up to its sources.
     async fn round(&mut self) -> Result<(), StopReason> {
         // What passed its check before the sources are polled is in what they then give.
-        let checked = self.check_progress();
+        let checked = self.check.is_some().then(|| self.sources.check_progress());
         self.select()?;
-        let mut version = None;
         if !self.is_settled {
             self.attach()?;
-            version = self.version_for_reselection().await;
+            self.probed = self.probe_for_reselection().await.or(self.probed.take());
         }
         let news = self.poll()?;
         self.merge_watched(&news);
-        let newest = newest(news.values().map(|it| &it.position));
-        let mut error = None;
-        if !self.is_settled {
-            error = self.merge_namespaces(&news, self::newest(newest.iter().chain(&version))).await;
-        }
+        let error = if self.is_settled { None } else { self.merge_namespaces(&news).await };
         self.publish(&news, error, checked);
         self.charge()
     }
 
     /// Follows the Namespaces' labels.
     fn select(&mut self) -> Result<(), StopReason> {
-        let (Some((source, reached)), Namespaces::Selected(selector)) =
-            (&mut self.selected, &*self.namespaces)
+        let (Some(source), Namespaces::Selected(selector)) =
+            (&mut self.sources.namespaces, &*self.namespaces)
         else {
             return Ok(());
         };
-        let news;
-        (news, source.error) = source.feed.poll().map_err(|why| match why {
-            Detach::Refused(error) => StopReason::Failed(error),
-            _ => StopReason::Aborted,
-        })?;
-        let Some(News { entries, store, complete_to, .. }) = news else { return Ok(()) };
-        if reached.replace(complete_to).is_none() || entries.is_none_or(|it| !it.is_empty()) {
+        let is_first = source.complete_to.is_none();
+        let Some(News { entries, store, .. }) = source.poll()? else { return Ok(()) };
+        if is_first || entries.is_none_or(|it| !it.is_empty()) {
             let matching = store.objects().filter(|it| selector.matches(|key| it.label(key)));
             self.departed.extend(self.members.set(matching.map(|it| it.name().into()).collect()));
             self.is_settled = false;
@@ -198,8 +179,8 @@ impl Merger {
         }
         let needed: HashSet<_> =
             self.members.by_name.values().filter_map(|member| member.state.source()).collect();
-        // One stays while there are objects to remove, as `version_for_reselection` needs it.
-        self.sources.retain(|id, _| needed.contains(id) || !self.departed.is_empty());
+        // One stays while there are objects to remove, as `probe_for_reselection` needs it.
+        self.sources.by_id.retain(|id, _| needed.contains(id) || !self.departed.is_empty());
         Ok(())
     }
 
@@ -208,12 +189,14 @@ impl Merger {
         name: &SmolStr,
         informer: Result<InformerHandle, Error>,
     ) -> Result<(), StopReason> {
-        let can_leave_out = self.selected.is_some();
+        let can_leave_out = self.sources.namespaces.is_some();
         match informer {
             Ok(informer) => {
                 let id = informer.id();
-                if !self.sources.contains_key(&id) {
-                    self.sources.insert(id, self.source(informer, self.scope.selection()));
+                if !self.sources.by_id.contains_key(&id) {
+                    self.sources
+                        .by_id
+                        .insert(id, self.sources.open(informer, self.scope.selection()));
                 }
                 if let Some(member) = self.members.by_name.get_mut(name) {
                     member.state = State::Attached(member.state.grant().cloned(), id);
@@ -228,44 +211,43 @@ impl Merger {
     }
 
     /// A namespace comes or goes without a change to the kind. The cluster's version tells the states
-    /// before and after apart, so that a cursor from before gets a replay.
-    async fn version_for_reselection(&mut self) -> Option<ResourceVersion> {
-        let is_loaded = |source: &Source| source.informer.cache().lock().is_loaded();
-        let changes = |member: &members::Member| match member.is_merged {
-            true => member.state.refusal().is_some(),
-            false => {
-                member.state.source().and_then(|id| self.sources.get(&id)).is_some_and(is_loaded)
+    /// before and after apart, so that a watch from before gets the change.
+    async fn probe_for_reselection(&mut self) -> Option<ResourceVersion> {
+        let changes = |member: &Member| match member.state.source() {
+            Some(id) => {
+                !member.is_merged && self.sources.by_id.get(&id).is_some_and(Source::is_loaded)
             }
+            None => member.is_merged && member.state.refusal().is_some(),
         };
-        let is_due = !self.departed.is_empty() || self.members.by_name.values().any(changes);
-        let source =
-            self.sources.values().find(|source| source.error.is_none() && is_loaded(source));
-        let informer =
-            &source.filter(|_| is_due && self.informer.cache().lock().is_loaded())?.informer;
-        timeout(PROBE_TIMEOUT, self.informers.probe(informer)).await.ok()?
+        let is_due = match self.informer.cache().lock().is_loaded() {
+            true => !self.departed.is_empty(),
+            false if self.sources.namespaces.is_none() || self.probed.is_some() => return None,
+            false => false,
+        };
+        (is_due || self.members.by_name.values().any(changes)).then_some(())?;
+        let source = self.sources.by_id.values().find(|it| it.error.is_none() && it.is_loaded())?;
+        timeout(PROBE_TIMEOUT, self.informers.probe(&source.informer)).await.ok()?
+    }
+
+    /// The version to record whole namespaces under.
+    fn newest(&mut self, news: &HashMap<u64, News>) -> Option<ResourceVersion> {
+        let probed = self.probed.take();
+        let versions = news.values().map(|it| &it.position).chain(&probed);
+        versions.max_by_key(|version| version.sort_key()).cloned()
     }
 
     /// The news of each source that is loaded.
     fn poll(&mut self) -> Result<HashMap<u64, News>, StopReason> {
         let (mut all, mut refused) = (HashMap::new(), Vec::new());
-        for (id, source) in &mut self.sources {
-            match source.feed.poll() {
-                Ok((news, error)) => {
-                    source.error = error;
-                    all.extend(news.map(|news| (*id, news)));
-                }
-                Err(Detach::Refused(error)) => refused.push((*id, error)),
-                Err(Detach::Unserved) => {
-                    let message = format!("the cluster no longer serves {}", self.scope.resource);
-                    return Err(StopReason::Unserved(
-                        Error::new(Reason::UnknownKind, message).into(),
-                    ));
-                }
-                Err(_) => return Err(StopReason::Aborted),
+        for (id, source) in &mut self.sources.by_id {
+            match source.poll() {
+                Ok(news) => all.extend(news.map(|news| (*id, news))),
+                Err(StopReason::Failed(error)) => refused.push((*id, error)),
+                Err(other) => return Err(other),
             }
         }
         for (id, error) in refused {
-            let Some(source) = self.sources.remove(&id) else { continue };
+            let Some(source) = self.sources.by_id.remove(&id) else { continue };
             let users = self.members.by_name.iter().filter(|it| it.1.state.source() == Some(id));
             for name in Vec::from_iter(users.map(|(name, _)| name.clone())) {
                 let (failed, demand) = ((&source.informer, error.clone()), self.scope_of(&name));
@@ -273,7 +255,7 @@ impl Merger {
                 self.set_source(&name, informer)?;
             }
             self.is_settled = false;
-            self.wakes.notify_one();
+            self.sources.wakes.notify_one();
         }
         Ok(all)
     }
@@ -306,11 +288,7 @@ impl Merger {
     }
 
     /// Adds, removes and compares whole namespaces. Returns why a member cannot be followed, if so.
-    async fn merge_namespaces(
-        &mut self,
-        news: &HashMap<u64, News>,
-        version: Option<ResourceVersion>,
-    ) -> Option<Arc<Error>> {
+    async fn merge_namespaces(&mut self, news: &HashMap<u64, News>) -> Option<Arc<Error>> {
         let held = self.informer.cache().lock().store().clone();
         let (mut merge, mut error) = (Merge::default(), None);
         let selection =
@@ -351,8 +329,10 @@ impl Merger {
             }
             self.is_settled = false;
         }
+        let cache = self.informer.cache().clone();
+        let is_loaded = cache.lock().is_loaded();
+        let version = is_loaded.then(|| self.newest(news)).flatten();
         if !merge.is_empty() {
-            let cache = self.informer.cache().clone();
             let version = version.unwrap_or_else(|| cache.lock().position());
             tokio::task::spawn_blocking(move || cache.lock().merge(merge, &version)).await.ok();
         }
@@ -371,30 +351,29 @@ impl Merger {
                 self.members.by_name.iter().filter(|it| it.1.state.source() == Some(*id));
             !self.is_settled && users.all(|(name, _)| self.left_out.contains_key(name))
         };
-        let failing = self.sources.iter().filter(|(id, it)| it.error.is_some() && !is_left_out(id));
-        let mut failing = failing.map(|(_, it)| it).chain(self.selected.iter().map(|it| &it.0));
+        let failing =
+            self.sources.by_id.iter().filter(|(id, it)| it.error.is_some() && !is_left_out(id));
+        let mut failing = failing.map(|(_, it)| it).chain(&self.sources.namespaces);
         let error = failing.find_map(|source| source.error.clone()).or(error);
         let is_complete = self.is_settled
             || (self.members.by_name.iter()).all(|(name, member)| {
                 matches!(member.state, State::Following(..)) || self.left_out.contains_key(name)
             });
-        let selected_at = self.selected.as_ref().map(|(_, reached)| reached.as_ref());
-        let oldest = news.values().map(|it| &it.complete_to).min_by_key(|it| it.sort_key());
-        let mut cache = self.informer.cache().lock();
+        let cache = self.informer.cache().clone();
+        let mut cache = cache.lock();
         cache.leave_out(members::describe(&self.left_out));
         match error {
             Some(error) => cache.report(Arc::unwrap_or_clone(error)),
             None => cache.recover(),
         }
+        let selected_at = self.sources.namespaces.as_ref().map(|it| it.complete_to.clone());
         if !is_complete || selected_at == Some(None) {
             return;
         }
+        let oldest = self.sources.complete_to().cloned();
         // Namespaces may be in another etcd than the kind, so their version is never its position.
-        let position = match cache.is_loaded() {
-            true => oldest.cloned(),
-            false => newest(news.values().map(|it| &it.position)),
-        };
-        let complete_to = oldest.or(selected_at.flatten()).cloned().unwrap_or_default();
+        let position = if cache.is_loaded() { oldest.clone() } else { self.newest(news) };
+        let complete_to = oldest.or(selected_at.flatten()).unwrap_or_default();
         cache.merged_to(&position.unwrap_or(ResourceVersion::new("1")), complete_to);
         match (checked, self.check.take()) {
             (Some(CheckProgress::Passed), Some(check)) => cache.sources_confirmed(&check),
@@ -410,33 +389,10 @@ impl Merger {
         let is_new = self.check.is_none();
         self.check.get_or_insert_with(|| cache.begin_check());
         drop(cache);
-        for Source { informer, feed, .. } in self.checked_sources() {
-            if is_new {
-                feed.await_check(at_least.clone());
-            }
-            if !matches!(feed.check_progress(), CheckProgress::Passed) {
-                informer.request_check();
-            }
+        if is_new {
+            self.sources.await_checks(&at_least);
         }
-    }
-
-    fn check_progress(&mut self) -> Option<CheckProgress> {
-        self.check.as_ref()?;
-        let mut all = CheckProgress::Passed;
-        for source in self.checked_sources() {
-            match source.feed.check_progress() {
-                CheckProgress::Passed => {}
-                CheckProgress::Waiting => all = CheckProgress::Waiting,
-                in_future => return Some(in_future),
-            }
-        }
-        Some(all)
-    }
-
-    /// Without any other, the informer of Namespaces shows that there is nothing to wait for.
-    fn checked_sources(&mut self) -> impl Iterator<Item = &mut Source> {
-        let selected = self.selected.as_mut().filter(|_| self.sources.is_empty());
-        self.sources.values_mut().chain(selected.map(|(source, _)| source))
+        self.sources.request_checks();
     }
 
     fn charge(&mut self) -> Result<(), StopReason> {
@@ -451,12 +407,6 @@ impl Merger {
         }
     }
 
-    fn source(&self, informer: InformerHandle, selection: Selection) -> Source {
-        let owner = Owner { caller: self.caller, waker: self.wakes.clone(), token: 0 };
-        let feed = Feed::new(informer.cache().clone(), Arc::new(selection), owner);
-        Source { informer, feed, error: None }
-    }
-
     fn scope_of(&self, name: &SmolStr) -> Scope {
         Scope { namespace: name.clone(), ..self.scope.clone() }
     }
@@ -468,8 +418,4 @@ fn demand(scope: Scope, siblings: usize) -> Demand {
 
 fn failed(error: Error) -> StopReason {
     StopReason::Failed(error.into())
-}
-
-fn newest<'a>(versions: impl Iterator<Item = &'a ResourceVersion>) -> Option<ResourceVersion> {
-    versions.max_by_key(|version| version.sort_key()).cloned()
 }

@@ -1,0 +1,101 @@
+//! The informers that a merged informer reads.
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::sync::Notify;
+
+use crate::{
+    cache::{CallerId, CheckProgress, Detach, Feed, News, Owner, StopReason},
+    error::{Error, Reason},
+    model::ResourceVersion,
+    query::Selection,
+    upstream::InformerHandle,
+};
+
+pub(super) struct Source {
+    pub informer: InformerHandle,
+    feed: Feed,
+    /// Why it is pending or stale.
+    pub error: Option<Arc<Error>>,
+    /// `None` until it is loaded.
+    pub complete_to: Option<ResourceVersion>,
+}
+
+impl Source {
+    pub fn poll(&mut self) -> Result<Option<News>, StopReason> {
+        let news;
+        (news, self.error) = self.feed.poll().map_err(|why| match why {
+            Detach::Refused(error) => StopReason::Failed(error),
+            Detach::Unserved => {
+                let message = format!("the cluster no longer serves {}", self.informer.resource());
+                StopReason::Unserved(Error::new(Reason::UnknownKind, message).into())
+            }
+            _ => StopReason::Aborted,
+        })?;
+        self.complete_to = news.as_ref().map(|news| news.complete_to.clone());
+        Ok(news)
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.informer.cache().lock().is_loaded()
+    }
+}
+
+pub(super) struct Sources {
+    /// Those of the query's kind, by their informers' ids.
+    pub by_id: HashMap<u64, Source>,
+    /// That of the Namespaces, for a selector.
+    pub namespaces: Option<Source>,
+    /// Woken by any of them.
+    pub wakes: Arc<Notify>,
+    caller: CallerId,
+}
+
+impl Sources {
+    pub fn new(caller: CallerId) -> Self {
+        Self { by_id: HashMap::new(), namespaces: None, wakes: Arc::default(), caller }
+    }
+
+    pub fn open(&self, informer: InformerHandle, selection: Selection) -> Source {
+        let owner = Owner { caller: self.caller, waker: self.wakes.clone(), token: 0 };
+        let feed = Feed::new(informer.cache().clone(), Arc::new(selection), owner);
+        Source { informer, feed, error: None, complete_to: None }
+    }
+
+    /// The version that all of the kind's sources have reached.
+    pub fn complete_to(&self) -> Option<&ResourceVersion> {
+        let versions = self.by_id.values().filter_map(|source| source.complete_to.as_ref());
+        versions.min_by_key(|version| version.sort_key())
+    }
+
+    /// Starts to wait for a check of each. `at_least` is the version that a client insists on.
+    pub fn await_checks(&mut self, at_least: &Option<ResourceVersion>) {
+        self.checked().for_each(|source| source.feed.await_check(at_least.clone()));
+    }
+
+    pub fn request_checks(&mut self) {
+        for Source { informer, feed, .. } in self.checked() {
+            if !matches!(feed.check_progress(), CheckProgress::Passed) {
+                informer.request_check();
+            }
+        }
+    }
+
+    pub fn check_progress(&mut self) -> CheckProgress {
+        let mut all = CheckProgress::Passed;
+        for source in self.checked() {
+            match source.feed.check_progress() {
+                CheckProgress::Passed => {}
+                CheckProgress::Waiting => all = CheckProgress::Waiting,
+                in_future => return in_future,
+            }
+        }
+        all
+    }
+
+    /// Without any other, the informer of Namespaces shows that there is nothing to wait for.
+    fn checked(&mut self) -> impl Iterator<Item = &mut Source> {
+        let namespaces = self.namespaces.as_mut().filter(|_| self.by_id.is_empty());
+        self.by_id.values_mut().chain(namespaces)
+    }
+}
