@@ -49,10 +49,11 @@ impl Client {
         let request = pb::GetRequest {
             query: Some(query.wire.clone()),
             min_resource_version: query.min_resource_version.clone(),
+            ..Default::default()
         };
         let get = |mut stub: Stub, request| async move { stub.get(request).await };
         match self.retrying(|| self.transport.call(request.clone(), GET_TIMEOUT, get)).await {
-            Ok((pb::GetResponse { object, stale }, _)) => {
+            Ok((pb::GetResponse { object, stale, .. }, _)) => {
                 Ok(Found { object: object.map(|o| K::from_raw(&o.into())).transpose()?, stale })
             }
             // An object that is too big for one message can still be listed.
@@ -70,7 +71,8 @@ impl Client {
     /// not decode, so that a partial list is never taken for a whole one.
     pub async fn list<K: Object>(&self, query: Query) -> Result<List<K>, Error> {
         let Query { wire, min_resource_version, .. } = query.or_kind_of::<K>();
-        let request = pb::ListRequest { query: Some(wire), min_resource_version };
+        let request =
+            pb::ListRequest { query: Some(wire), min_resource_version, ..Default::default() };
         self.retrying(|| self.list_once(request.clone())).await
     }
 

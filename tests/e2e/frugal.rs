@@ -37,14 +37,22 @@ pub async fn try_get(
     query: pb::Query,
     at_least: &str,
 ) -> Result<Option<Value>, tonic::Status> {
-    let request = pb::GetRequest { query: Some(query), min_resource_version: at_least.into() };
+    let request = pb::GetRequest {
+        query: Some(query),
+        min_resource_version: at_least.into(),
+        ..Default::default()
+    };
     let object = soon(gateway.stub().get(request)).await?.into_inner().object;
     Ok(object.map(|object| serde_json::from_str(&object.json).unwrap()))
 }
 
 /// The names and the version.
 pub async fn list(gateway: &Gateway, query: pb::Query, at_least: &str) -> (Vec<String>, String) {
-    let request = pb::ListRequest { query: Some(query), min_resource_version: at_least.into() };
+    let request = pb::ListRequest {
+        query: Some(query),
+        min_resource_version: at_least.into(),
+        ..Default::default()
+    };
     let (mut responses, mut names) =
         (gateway.stub().list(request).await.unwrap().into_inner(), Vec::new());
     loop {

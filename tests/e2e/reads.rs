@@ -9,7 +9,11 @@ async fn get(
     query: pb::Query,
     at_least: &str,
 ) -> Result<pb::GetResponse, tonic::Status> {
-    let request = pb::GetRequest { query: Some(query), min_resource_version: at_least.into() };
+    let request = pb::GetRequest {
+        query: Some(query),
+        min_resource_version: at_least.into(),
+        ..Default::default()
+    };
     soon(gateway.stub().get(request)).await.map(tonic::Response::into_inner)
 }
 

@@ -67,6 +67,7 @@ pub(super) fn requests(
         mode: mode.into(),
         references: Vec::new(),
         lease: lease.and_then(|lease| lease.try_into().ok()),
+        ..Default::default()
     };
     let (mut full, mut request, mut bytes) = (Vec::new(), empty(), 0);
     for reference in references {

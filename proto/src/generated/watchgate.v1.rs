@@ -431,6 +431,20 @@ pub struct TrackRequest {
     /// positive. Unset: as long as the stream.
     #[prost(message, optional, tag = "5")]
     pub lease: ::core::option::Option<::prost_types::Duration>,
+    /// Makes a read a dependency: the `etag` of a Get or List of the request's one
+    /// reference, on any replica. If the reference is new, it then fires its
+    /// catch-up only if the answer would now be another.
+    #[prost(string, tag = "6")]
+    pub etag: ::prost::alloc::string::String,
+    /// Puts each reference in the observer's namespace, whatever namespaces it
+    /// names, as for references that a tenant wrote. It counts as written that way
+    /// from then on. A cluster-scoped kind has no namespace to confine.
+    #[prost(bool, tag = "7")]
+    pub confined: bool,
+    /// Lets a reference have nothing but a kind and namespaces. Without this, an
+    /// empty name is taken for a mistake.
+    #[prost(bool, tag = "8")]
+    pub allow_whole_kind: bool,
 }
 /// Observer is a key that the client wants back, usually that of the object it
 /// would reconcile. The gateway never looks it up. Each field is at most 1 KiB.
@@ -1275,7 +1289,7 @@ pub struct WatchResponse {
     pub resource_version: ::prost::alloc::string::String,
 }
 /// GetRequest names one object.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct GetRequest {
     /// Needs a name, and a namespace or a `namespace_selector` if the kind is
     /// namespaced. An object that fails the query's selectors counts as absent. It
@@ -1287,6 +1301,14 @@ pub struct GetRequest {
     /// "" and "0" take whatever is cached.
     #[prost(string, tag = "2")]
     pub min_resource_version: ::prost::alloc::string::String,
+    /// Each of these that is of the query's kind counts as a
+    /// `min_resource_version` too. At most 64.
+    #[prost(message, repeated, tag = "3")]
+    pub written: ::prost::alloc::vec::Vec<KindVersion>,
+    /// Answer even if the message is over 4 MiB. Raise your client's limit to
+    /// 65 MiB for that.
+    #[prost(bool, tag = "4")]
+    pub any_size: bool,
 }
 /// GetResponse is the object, if there is one.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1297,9 +1319,26 @@ pub struct GetResponse {
     /// The gateway has lost the apiserver, so the answer may be old.
     #[prost(bool, tag = "2")]
     pub stale: bool,
+    /// Names this answer, for `TrackRequest.etag`. Opaque.
+    #[prost(string, tag = "3")]
+    pub etag: ::prost::alloc::string::String,
+}
+/// KindVersion is taken from an object that the client wrote, so that its reads
+/// of that kind include the write, however they name the kind.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct KindVersion {
+    /// The object's `apiVersion`. Only its group counts.
+    #[prost(string, tag = "1")]
+    pub api_version: ::prost::alloc::string::String,
+    /// The object's `kind`.
+    #[prost(string, tag = "2")]
+    pub kind: ::prost::alloc::string::String,
+    /// The object's `metadata.resourceVersion`.
+    #[prost(string, tag = "3")]
+    pub resource_version: ::prost::alloc::string::String,
 }
 /// ListRequest asks for one snapshot.
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ListRequest {
     /// What to list. Required.
     #[prost(message, optional, tag = "1")]
@@ -1307,6 +1346,9 @@ pub struct ListRequest {
     /// As in GetRequest.
     #[prost(string, tag = "2")]
     pub min_resource_version: ::prost::alloc::string::String,
+    /// As in GetRequest.
+    #[prost(message, repeated, tag = "3")]
+    pub written: ::prost::alloc::vec::Vec<KindVersion>,
 }
 /// ListResponse is the next part of the snapshot.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -1317,6 +1359,9 @@ pub struct ListResponse {
     /// A Watch of the same query continues from the last response's cursor.
     #[prost(string, tag = "2")]
     pub cursor: ::prost::alloc::string::String,
+    /// As in GetResponse. Set in the response that has the `synced`.
+    #[prost(string, tag = "3")]
+    pub etag: ::prost::alloc::string::String,
 }
 /// Generated client implementations.
 pub mod watch_service_client {
@@ -1332,9 +1377,9 @@ pub mod watch_service_client {
     use tonic::codegen::http::Uri;
     /// WatchService serves Kubernetes objects from shared informers.
     ///
-    /// No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    /// stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    /// as a dead connection.
+    /// Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    /// limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    /// 25 seconds of silence as a dead connection.
     ///
     /// A gateway that authenticates takes a Kubernetes token as the metadata
     /// "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -1526,8 +1571,8 @@ pub mod watch_service_client {
             self.inner.streaming(req, path, codec).await
         }
         /// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-        /// kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-        /// message, which List can deliver.
+        /// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+        /// of over 4 MiB.
         pub async fn get(
             &mut self,
             request: impl tonic::IntoRequest<super::GetRequest>,
@@ -1634,8 +1679,8 @@ pub mod watch_service_server {
             Err(tonic::Status::unimplemented("Not yet implemented"))
         }
         /// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-        /// kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-        /// message, which List can deliver.
+        /// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+        /// of over 4 MiB.
         async fn get(
             &self,
             request: tonic::Request<super::GetRequest>,
@@ -1657,9 +1702,9 @@ pub mod watch_service_server {
     }
     /// WatchService serves Kubernetes objects from shared informers.
     ///
-    /// No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    /// stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    /// as a dead connection.
+    /// Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    /// limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    /// 25 seconds of silence as a dead connection.
     ///
     /// A gateway that authenticates takes a Kubernetes token as the metadata
     /// "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC

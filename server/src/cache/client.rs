@@ -74,6 +74,7 @@ impl ClientState {
 }
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is only ever returned, mostly as the large one")]
 pub(crate) enum Step {
     /// Send this unless it is empty, and step again.
     Send(Batch),

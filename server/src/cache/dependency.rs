@@ -7,8 +7,12 @@ use parking_lot::MutexGuard;
 
 use super::{
     Cache, Condition, DeletionCause, Detach, Event, Owner, Seq, SharedCache, SlotId, Store,
+    store::OBJECTS_PER_SCAN,
 };
-use crate::{model::ResourceVersion, query::Selection};
+use crate::{
+    model::{Key, ResourceVersion},
+    query::{Etag, Selection},
+};
 
 /// A reference that is further behind than this reports only the newest change.
 const MAX_UNMERGED: Seq = 512;
@@ -33,14 +37,49 @@ pub(crate) struct Update {
     pub position: ResourceVersion,
 }
 
-#[derive(Clone, Copy)]
 enum State {
     /// Waiting for the informer's first list.
     Loading,
+    /// Finding out whether what the client has read is still so. Boxed, to keep a reference small.
+    Verifying(Box<Verification>),
     /// Reporting changes. Comparing `lists` with the cache's count reveals a relist.
     Following { lists: u32 },
     /// The kind is gone, and that has been reported.
     Retired,
+}
+
+/// Goes through a snapshot of the store, a few objects at a time.
+struct Verification {
+    expected: Etag,
+    found: Etag,
+    after: Option<Key>,
+    lists: u32,
+}
+
+impl Verification {
+    /// Returns whether there may be more. This runs the selection's filter.
+    fn add_some(&mut self, store: &Store, selection: &Selection) -> bool {
+        let mut room = views_per_poll(selection);
+        for (scanned, object) in (1..).zip(store.candidates(selection, self.after.as_ref())) {
+            if selection.may_match(object) {
+                selection.view(object, object).inspect(|view| self.found.add(selection, view));
+                room -= 1;
+            }
+            if room == 0 || scanned == OBJECTS_PER_SCAN {
+                self.after = Some(object.key().clone());
+                return true;
+            }
+        }
+        false
+    }
+}
+
+fn views_per_poll(selection: &Selection) -> Seq {
+    match (selection.has_filter(), selection.is_expensive()) {
+        (true, _) => FILTERED_PER_POLL,
+        (false, true) => PROJECTED_PER_POLL,
+        (false, false) => MAX_UNMERGED,
+    }
 }
 
 pub(crate) struct Dependency {
@@ -60,26 +99,59 @@ impl Dependency {
     }
 
     /// With `merge`, only the newest change is reported. This runs the selection's filter.
-    pub fn poll(&mut self, merge: bool) -> Result<Update, Detach> {
+    ///
+    /// Once the informer is loaded it takes `read`, and catches up only if that is out of date.
+    pub fn poll(&mut self, merge: bool, read: &mut Option<Box<Etag>>) -> Result<Update, Detach> {
         let mut cache = self.cache.lock();
         cache.check_running()?;
         let unread = cache.poll_slot(self.slot);
-        cache.slots.slot(self.slot).unread.start = unread.end;
+        // What comes during a verification is kept for after it.
+        if !matches!(self.state, State::Verifying(_)) {
+            cache.slots.slot(self.slot).unread.start = unread.end;
+        }
         let mut update = Update {
             condition: cache.condition(),
             signals: Vec::new(),
             position: cache.position.clone().unwrap_or_default(),
         };
-        match self.state {
+        match &mut self.state {
             State::Retired => return Err(Detach::Unserved),
             State::Loading => {
                 cache.check_joinable()?;
-                if cache.is_loaded() {
-                    self.state = State::Following { lists: cache.lists };
+                let lists = cache.lists;
+                if !cache.is_loaded() {
+                    return Ok(update);
+                }
+                self.state = match read.take() {
+                    Some(expected) => {
+                        cache.open_snapshot(self.slot);
+                        cache.slots.slot(self.slot).wake();
+                        let (expected, found) = (*expected, Etag::default());
+                        State::Verifying(
+                            Verification { expected, found, after: None, lists }.into(),
+                        )
+                    }
+                    None => {
+                        update.signals.push(Signal::CatchUp);
+                        State::Following { lists }
+                    }
+                };
+            }
+            State::Verifying(verification) => {
+                let store = cache.snapshots.read(self.slot);
+                let selection = cache.slots.slot(self.slot).selection.clone();
+                cache.slots.slot(self.slot).wake();
+                drop(cache);
+                if store.as_ref().is_some_and(|store| verification.add_some(store, &selection)) {
+                    return Ok(update);
+                }
+                if store.is_none() || verification.found != verification.expected {
                     update.signals.push(Signal::CatchUp);
                 }
+                self.state = State::Following { lists: verification.lists };
+                self.cache.lock().snapshots.close(self.slot);
             }
-            State::Following { lists } => {
+            &mut State::Following { lists } => {
                 if lists != cache.lists && update.condition.as_ref().is_some_and(Condition::is_live)
                 {
                     // Namespaces that are left out are named again after this.
@@ -105,12 +177,7 @@ fn follow(
     let selection = cache.slots.slot(slot).selection.clone();
     let first =
         unread.start.max(unread.end.saturating_sub(MAX_UNMERGED)).max(cache.history.start());
-    let at_once = match (selection.has_filter(), selection.is_expensive()) {
-        (true, _) => FILTERED_PER_POLL,
-        (false, true) => PROJECTED_PER_POLL,
-        (false, false) => MAX_UNMERGED,
-    };
-    let end = unread.end.clamp(first, first + at_once);
+    let end = unread.end.clamp(first, first + views_per_poll(&selection));
     let entries = cache.history.read(first..end).unwrap_or_default();
     let (mut state, mut remains) = (State::Following { lists: cache.lists }, None);
     if end < unread.end {
@@ -149,6 +216,8 @@ fn unserved(store: &Store, selection: &Selection) -> Option<Signal> {
 
 impl Drop for Dependency {
     fn drop(&mut self) {
-        self.cache.lock().slots.remove(self.slot);
+        let mut cache = self.cache.lock();
+        cache.slots.remove(self.slot);
+        cache.snapshots.close(self.slot);
     }
 }

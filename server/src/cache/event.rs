@@ -6,6 +6,7 @@ use super::Cursor;
 use crate::{
     error::Error,
     model::{Object, ResourceVersion},
+    query::Etag,
 };
 
 #[derive(Clone, Debug)]
@@ -99,6 +100,8 @@ pub(crate) struct Batch {
     pub cursor: Cursor,
     /// The largest number of subscribers that one of its changes matched.
     pub fan_out: u32,
+    /// Set on the last batch of a read.
+    pub etag: Option<Etag>,
     bytes: usize,
 }
 
@@ -107,7 +110,8 @@ impl Batch {
     pub const TARGET_BYTES: usize = 64 * 1024;
 
     pub fn new(cursor: Cursor) -> Self {
-        Self { events: Vec::new(), cursor_before: cursor.clone(), cursor, fan_out: 0, bytes: 0 }
+        let cursor_before = cursor.clone();
+        Self { events: Vec::new(), cursor_before, cursor, fan_out: 0, etag: None, bytes: 0 }
     }
 
     /// Adds the event if it fits. A batch takes its first event whatever the size.

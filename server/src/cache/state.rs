@@ -127,6 +127,11 @@ impl Cache {
         self.slots.add(selection, owner, self.history.end())
     }
 
+    /// Keeps the store as it is now for the slot to read.
+    pub(super) fn open_snapshot(&mut self, slot: SlotId) {
+        self.snapshots.open(slot, self.history.end(), &self.store, self.position());
+    }
+
     pub(super) fn poll_slot(&mut self, slot: SlotId) -> Range<Seq> {
         self.slots.poll(slot, self.history.end())
     }

@@ -9,8 +9,8 @@ use crate::{
     error::{Error, Reason},
     query::RawQuery,
     service::{
-        Ack, Cause, Detail, Items, Mode, NamedWatch, Observer, ReadRequest, ReferenceKey,
-        RegistrarRequest, TrackEvent, TrackRequest, WatchRequest,
+        Ack, Cause, Detail, Items, KindVersion, Mode, NamedWatch, Observer, ReadRequest,
+        ReferenceKey, RegistrarRequest, TrackEvent, TrackRequest, WatchRequest,
     },
 };
 
@@ -46,14 +46,18 @@ impl From<pb::WatchRequest> for WatchRequest {
 }
 
 impl From<pb::GetRequest> for ReadRequest {
-    fn from(pb::GetRequest { query, min_resource_version }: pb::GetRequest) -> Self {
-        Self { query: query.map(Into::into), min_resource_version }
+    fn from(pb::GetRequest { query, min_resource_version, written, .. }: pb::GetRequest) -> Self {
+        pb::ListRequest { query, min_resource_version, written }.into()
     }
 }
 
 impl From<pb::ListRequest> for ReadRequest {
-    fn from(pb::ListRequest { query, min_resource_version }: pb::ListRequest) -> Self {
-        Self { query: query.map(Into::into), min_resource_version }
+    fn from(pb::ListRequest { query, min_resource_version, written }: pb::ListRequest) -> Self {
+        let written =
+            written.into_iter().map(|pb::KindVersion { api_version, kind, resource_version }| {
+                KindVersion { api_version, kind, resource_version }
+            });
+        Self { query: query.map(Into::into), min_resource_version, written: written.collect() }
     }
 }
 
@@ -84,6 +88,9 @@ pub(super) fn track_request(
         references,
         // A negative lease becomes zero, which is just as invalid.
         lease: request.lease.map(|lease| Duration::try_from(lease).unwrap_or_default()),
+        etag: request.etag,
+        confined: request.confined,
+        allow_whole_kind: request.allow_whole_kind,
     })
 }
 

@@ -19,29 +19,30 @@ use crate::{
 };
 
 const QUERY_FIELDS: u32 = 10;
+const WRITTEN: u32 = 3;
 /// `references` of a Track request, and `watches` of a ReplaceWatches request.
 const ITEMS: u32 = 4;
 
-/// A message whose only repeated field is the `fields` of its query.
+/// A message whose repeated fields are all small, as the `fields` of a query are.
 pub(super) trait Flat: Message + Default {
-    /// The field numbers that lead to that.
-    const FIELDS: &[u32];
+    /// The field numbers that lead to each.
+    const REPEATED: &[&[u32]];
 }
 
 macro_rules! flat {
-    ($($message:ident: $path:expr),*) => {
-        $(impl Flat for pb::$message { const FIELDS: &[u32] = &$path; })*
+    ($($message:ident: $($path:expr),*;)*) => {
+        $(impl Flat for pb::$message { const REPEATED: &[&[u32]] = &[$(&$path),*]; })*
     };
 }
 
 flat! {
-    Query: [QUERY_FIELDS],
-    NamedWatch: [2, QUERY_FIELDS],
-    WatchRequest: [1, QUERY_FIELDS],
-    GetRequest: [1, QUERY_FIELDS],
-    ListRequest: [1, QUERY_FIELDS],
-    GetStatusRequest: [],
-    ListReferencesRequest: [2, QUERY_FIELDS]
+    Query: [QUERY_FIELDS];
+    NamedWatch: [2, QUERY_FIELDS];
+    WatchRequest: [1, QUERY_FIELDS];
+    GetRequest: [1, QUERY_FIELDS], [WRITTEN];
+    ListRequest: [1, QUERY_FIELDS], [WRITTEN];
+    GetStatusRequest: ;
+    ListReferencesRequest: [2, QUERY_FIELDS];
 }
 
 /// A unary request. The permit covers it until that is dropped.
@@ -80,10 +81,11 @@ pub(super) fn request_with_items<M: Message + Default, I: Flat + Into<T>, T>(
 
 /// The most that the message takes once decoded.
 fn decoded_size<M: Flat>(message: &[u8], query_bytes: Limit) -> Result<usize, Error> {
-    let paths = count(message, M::FIELDS).map_err(unreadable)?;
-    // Each path counts as at least two bytes of its query.
-    match 2 * paths <= query_bytes.max {
-        true => Ok(message.len() + 2 * paths * size_of::<String>()),
+    let items = M::REPEATED.iter().map(|path| count(message, path)).sum::<Result<usize, _>>();
+    let items = items.map_err(unreadable)?;
+    // Each counts as at least two bytes of a query, and a vector can have room for twice as many.
+    match 2 * items <= query_bytes.max {
+        true => Ok(message.len() + 2 * items * size_of::<pb::KindVersion>()),
         false => Err(query_bytes.exceeded("a query")),
     }
 }
@@ -141,7 +143,7 @@ mod tests {
     const LIMIT: Limit = Limit { max: 1 << 20, unit: "", field: "" };
 
     fn paths<M: Flat>(message: M) -> usize {
-        count(&message.encode_to_vec().repeat(2), M::FIELDS).unwrap()
+        count(&message.encode_to_vec().repeat(2), M::REPEATED[0]).unwrap()
     }
 
     #[tokio::test]

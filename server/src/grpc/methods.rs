@@ -46,12 +46,13 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
         }
         Rpc::List => {
             let (request, _permit) = unary::<pb::ListRequest>(inbound, limit).await?;
-            encode(service::list(call, &request.into())?, Envelope::List)
+            encode(service::list(call, &request.into()).await?, Envelope::List)
         }
         Rpc::Get => {
             let (request, _permit) = unary::<pb::GetRequest>(inbound, limit).await?;
+            let any_size = request.any_size;
             let found = service::get(call, &request.into()).await?;
-            stream::once(lazy(move |_| wire::get_response(&found))).boxed()
+            stream::once(lazy(move |_| wire::get_response(&found, any_size))).boxed()
         }
         Rpc::Track => {
             let requests = inbound.stream(move |payload| {

@@ -15,6 +15,7 @@ use crate::{
     cache::{Batch, Cursor, Event},
     error::{Error, Reason},
     model::Object,
+    query::Etag,
     service::{Ack, Found, TrackEvent},
 };
 
@@ -42,12 +43,16 @@ pub(super) fn messages(batch: Batch, envelope: Envelope) -> impl Iterator<Item =
         if !rest.is_empty() {
             let piece = &rest[..rest.floor_char_boundary(FRAGMENT_BYTES)];
             sent = Some(start + piece.len());
-            return Some(envelope.message(piece.len(), &batch.cursor_before, |field, out| {
-                nested(field, out, |out| nested(7, out, |out| text(1, piece, out)));
-            }));
+            return Some(envelope.message(
+                piece.len(),
+                (&batch.cursor_before, None),
+                |field, out| {
+                    nested(field, out, |out| nested(7, out, |out| text(1, piece, out)));
+                },
+            ));
         }
         let size = if oversized.is_some() { 0 } else { batch.size() };
-        Some(envelope.message(size, &batch.cursor, |field, out| {
+        Some(envelope.message(size, (&batch.cursor, batch.etag), |field, out| {
             for each in &batch.events {
                 nested(field, out, |out| event(each, oversized.is_none(), out));
             }
@@ -55,16 +60,21 @@ pub(super) fn messages(batch: Batch, envelope: Envelope) -> impl Iterator<Item =
     })
 }
 
-pub(super) fn get_response(Found { object, stale }: &Found) -> Result<Message, Error> {
-    if let Some(object) = object.as_ref().filter(|object| is_oversized(object)) {
+pub(super) fn get_response(
+    Found { object, stale, etag }: &Found,
+    any_size: bool,
+) -> Result<Message, Error> {
+    if let Some(object) = object.as_ref().filter(|object| !any_size && is_oversized(object)) {
         let bytes = object.body().encoded().len();
-        let message =
-            format!("the object is {bytes} bytes, too big for Get; use List with its name");
+        let message = format!(
+            "the object is {bytes} bytes, too big for Get without any_size; or use List with its name"
+        );
         return Err(Error::new(Reason::LimitExceeded, message));
     }
-    Ok(Message::build(object.as_deref().map_or(2, Object::size), |out| {
+    Ok(Message::build(object.as_deref().map_or(0, Object::size) + 64, |out| {
         object.iter().for_each(|object| kube_object(1, object, true, out));
         prost::encoding::bool::encode(2, stale, out);
+        text(3, &etag.to_string(), out);
     }))
 }
 
@@ -103,7 +113,7 @@ impl Envelope {
     fn message(
         &self,
         size: usize,
-        cursor: &Cursor,
+        (cursor, etag): (&Cursor, Option<Etag>),
         events: impl FnOnce(u32, &mut Vec<u8>),
     ) -> Message {
         let encoded = cursor.encode();
@@ -111,8 +121,12 @@ impl Envelope {
             Self::Watch | Self::List => {
                 events(1, out);
                 text(2, &encoded, out);
-                if cursor.exact && matches!(self, Self::Watch) {
-                    text(3, cursor.checkpoint.version.as_str(), out);
+                match (self, etag) {
+                    (Self::Watch, _) if cursor.exact => {
+                        text(3, cursor.checkpoint.version.as_str(), out)
+                    }
+                    (Self::List, Some(etag)) => text(3, &etag.to_string(), out),
+                    _ => {}
                 }
             }
             Self::Entry(id) => nested(2, out, |out| {

@@ -8,7 +8,7 @@ use serde_json::{Value, value::RawValue};
 use smol_str::SmolStr;
 
 use super::{
-    FieldMask, ResourceVersion,
+    Digest, FieldMask, ResourceVersion,
     json::{self, retain_members},
 };
 
@@ -104,6 +104,11 @@ impl Body {
 
     pub fn differs_only_in_version(&self, other: &Self) -> bool {
         self.around_version() == other.around_version()
+    }
+
+    pub fn digest_without_version(&self) -> Digest {
+        let (before, after) = self.around_version();
+        Digest::of(&[before, after].concat())
     }
 
     fn around_version(&self) -> (&str, &str) {

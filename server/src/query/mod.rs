@@ -1,6 +1,7 @@
 //! Parses what a caller asks for, and matches objects against it: selectors with the apiserver's
 //! syntax and meaning, CEL filters, projections and shards.
 
+mod etag;
 mod evaluation;
 mod evaluator;
 mod fields;
@@ -14,6 +15,7 @@ mod selectable;
 mod selection;
 mod shard;
 
+pub(crate) use etag::Etag;
 pub(crate) use evaluation::{Evaluated, Evaluation, NotEvaluated, ViewInput};
 pub(crate) use evaluator::Evaluator;
 pub(crate) use fields::{FieldSelector, FieldTerm};

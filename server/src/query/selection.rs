@@ -48,8 +48,7 @@ impl Selection {
 
     /// What it takes to send the matching objects.
     pub fn content(&self) -> Content {
-        let has_projection = self.extensions.as_ref().is_some_and(|it| it.projection.is_some());
-        if has_projection { self.content_for_triggers() } else { Content::Full }
+        if self.has_projection() { self.content_for_triggers() } else { Content::Full }
     }
 
     /// What it takes to tell that a matching object changed. Any write changes the metadata.
@@ -87,9 +86,13 @@ impl Selection {
         self.extensions.as_ref().is_some_and(|extensions| extensions.filter.is_some())
     }
 
+    pub fn has_projection(&self) -> bool {
+        self.extensions.as_ref().is_some_and(|extensions| extensions.projection.is_some())
+    }
+
     /// Whether handling an object means parsing its body, rather than comparing a few strings.
     pub fn is_expensive(&self) -> bool {
-        self.has_filter() || self.extensions.as_ref().is_some_and(|e| e.projection.is_some())
+        self.has_filter() || self.has_projection()
     }
 
     /// If `tested` matches, the part of `sent` that the subscriber gets. The two differ only for a

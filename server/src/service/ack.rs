@@ -51,6 +51,10 @@ impl<T> Items<T> {
         Self { len, decode: Box::new(decode), permit }
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     /// Each with its index. It yields to other tasks whenever its consumer has used a time slice.
     pub fn stream(&self) -> impl Stream<Item = Result<(usize, T), Error>> {
         stream::unfold(

@@ -37,7 +37,7 @@ pub(crate) use call::{Call, REQUEST_WINDOW, Rpc};
 pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
-pub(crate) use request::{ReadRequest, WatchRequest};
+pub(crate) use request::{KindVersion, ReadRequest, WatchRequest};
 pub(crate) use status::{ReferenceFilter, WatcherStatus};
 use strum::VariantArray;
 pub(crate) use track::{

@@ -10,6 +10,7 @@ use crate::{
     cache::{Batch, Condition, Event, Start},
     error::{Error, Quoted, Reason},
     model::{Object, ResourceVersion},
+    query::Etag,
 };
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -18,32 +19,35 @@ struct Listing {
     watcher: Watcher,
     /// Until the snapshot starts: the version that it must reach, and the deadline for that.
     awaited: Option<(ResourceVersion, Instant)>,
+    /// Of the objects so far.
+    etag: Etag,
     synced: bool,
 }
 
-pub(crate) fn list(
+pub(crate) async fn list(
     call: Arc<Call>,
     request: &ReadRequest,
 ) -> Result<impl Stream<Item = Result<Batch, Error>> + Send + use<>, Error> {
-    let listing = Listing::new(call, request)?;
+    let listing = Listing::new(call, request).await?;
     Ok(futures::stream::try_unfold(Box::new(listing), |mut listing| async move {
         Ok(if listing.synced { None } else { Some((listing.next().await?, listing)) })
     }))
 }
 
 impl Listing {
-    fn new(call: Arc<Call>, request: &ReadRequest) -> Result<Self, Error> {
-        let subscription = request.check(&call)?;
+    async fn new(call: Arc<Call>, request: &ReadRequest) -> Result<Self, Error> {
+        let subscription = request.check(&call).await?;
         let awaited = match &subscription.client.start {
             Start::AtLeast(version) => Some((version.clone(), Instant::now() + CATCH_UP_TIMEOUT)),
             _ => None,
         };
-        Ok(Self { watcher: Watcher::new(call, subscription, None), awaited, synced: false })
+        let watcher = Watcher::new(call, subscription, None);
+        Ok(Self { watcher, awaited, etag: Etag::default(), synced: false })
     }
 
     async fn next(&mut self) -> Result<Batch, Error> {
         let next = self.watcher.next_or_heartbeat();
-        let batch = match &self.awaited {
+        let mut batch = match &self.awaited {
             None => next.await?,
             Some((version, deadline)) => timeout_at(*deadline, next).await.map_err(|_| {
                 let version = Quoted(version.as_str());
@@ -52,9 +56,11 @@ impl Listing {
                 Error::new(Reason::NotCaughtUp, message)
             })??,
         };
+        let selection = self.watcher.attachment().map(|attachment| &attachment.selection);
         for event in &batch.events {
             match event {
-                Event::Snapshot(_) => self.awaited = None,
+                Event::Snapshot(_) => (self.awaited, self.etag) = Default::default(),
+                Event::Added(view) => selection.iter().for_each(|it| self.etag.add(it, view)),
                 Event::Synced(_) => self.synced = true,
                 Event::Condition(Condition::Pending(error))
                     if error.reason == Reason::UnknownKind =>
@@ -67,6 +73,7 @@ impl Listing {
                 _ => {}
             }
         }
+        batch.etag = self.synced.then_some(self.etag);
         Ok(batch)
     }
 }
@@ -74,10 +81,11 @@ impl Listing {
 pub(crate) struct Found {
     pub object: Option<Arc<Object>>,
     pub stale: bool,
+    pub etag: Etag,
 }
 
 pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {
-    let mut listing = Box::new(Listing::new(call.clone(), request)?);
+    let mut listing = Box::new(Listing::new(call.clone(), request).await?);
     let (mut object, mut condition) = (None, None);
     while !listing.synced {
         for event in listing.next().await?.events {
@@ -93,20 +101,21 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
             }
         }
     }
-    let object = match (object, listing.watcher.attachment(), &condition) {
+    let stale = matches!(condition, Some(Condition::Stale(_)));
+    let (metadata, attachment) = match (object, listing.watcher.attachment(), condition) {
         // It may be in one of the namespaces that are left out.
-        (None, _, Some(Condition::Partial(error))) => return Err(Error::clone(error)),
-        (Some(metadata), Some(attachment), _) if attachment.lacks_body() => {
-            let (informer, selection) = (attachment.informer.clone(), attachment.selection.clone());
-            drop(listing);
-            match call.gateway.informers.body(informer, metadata, call.user.clone()).await? {
-                Some(body) if selection.is_expensive() => {
-                    call.spawn(move || selection.view(&body, &body)).finished().await?
-                }
-                body => body.and_then(|body| selection.view(&body, &body)),
-            }
-        }
-        (object, ..) => object,
+        (None, _, Some(Condition::Partial(error))) => return Err(Arc::unwrap_or_clone(error)),
+        (Some(metadata), Some(attachment), _) if attachment.lacks_body() => (metadata, attachment),
+        (object, ..) => return Ok(Found { object, stale, etag: listing.etag }),
     };
-    Ok(Found { object, stale: matches!(condition, Some(Condition::Stale(_))) })
+    let (informer, selection) = (attachment.informer.clone(), attachment.selection.clone());
+    drop(listing);
+    let body = call.gateway.informers.body(informer, metadata, call.user.clone()).await?;
+    let is_expensive = selection.is_expensive();
+    let view = move || {
+        let (object, mut etag) = (body.and_then(|it| selection.view(&it, &it)), Etag::default());
+        object.iter().for_each(|view| etag.add(&selection, view));
+        Found { object, stale, etag }
+    };
+    if is_expensive { call.spawn(view).finished().await } else { Ok(view()) }
 }

@@ -4,11 +4,12 @@ use super::{Call, Rpc};
 use crate::{
     cache::{ClientState, SnapshotReason, Start},
     error::{Error, Violations},
-    model::ResourceVersion,
+    model::{Resource, ResourceVersion},
     query::{Query, RawQuery},
 };
 
 const MAX_VERSION_BYTES: usize = 256;
+const MAX_WRITTEN: usize = 64;
 
 pub(crate) struct WatchRequest {
     pub query: Option<RawQuery>,
@@ -21,6 +22,21 @@ pub(crate) struct WatchRequest {
 pub(crate) struct ReadRequest {
     pub query: Option<RawQuery>,
     pub min_resource_version: String,
+    pub written: Vec<KindVersion>,
+}
+
+/// Of an object that the client wrote.
+pub(crate) struct KindVersion {
+    pub api_version: String,
+    pub kind: String,
+    pub resource_version: String,
+}
+
+impl KindVersion {
+    fn is_of(&self, resource: &Resource) -> bool {
+        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
+        (group, &*self.kind) == (&resource.group, &resource.kind)
+    }
 }
 
 /// A request that has been checked.
@@ -47,7 +63,7 @@ impl WatchRequest {
 }
 
 impl ReadRequest {
-    pub(super) fn check(&self, call: &Call) -> Result<Subscription, Error> {
+    pub(super) async fn check(&self, call: &Call) -> Result<Subscription, Error> {
         let mut violations = Violations::default();
         let mut query = call.parse(self.query.as_ref(), &mut violations);
         if call.rpc == Rpc::Get {
@@ -56,13 +72,38 @@ impl ReadRequest {
                 violations.add("query.name", "is required; use List for several objects");
             }
         }
-        let version = violations.check("min_resource_version", version(&self.min_resource_version));
-        let start = version.map_or(Start::Cursor(SnapshotReason::Initial), Start::AtLeast);
-        violations.finish(Subscription {
-            query,
-            client: ClientState::new(start),
-            wait_for_kind: false,
-        })
+        let mut at_least =
+            violations.check("min_resource_version", version(&self.min_resource_version));
+        let written = violations.check("written", self.written_versions());
+        let query = violations.finish(query)?;
+        if !written.is_empty() {
+            let discovery = &call.gateway.discovery;
+            let resource = match discovery.latest().find(&query.kind) {
+                Some(known) => Some(known),
+                None => discovery.fresh().await.find(&query.kind),
+            };
+            let is_relevant =
+                |it: &KindVersion| resource.as_ref().is_some_and(|kind| it.is_of(kind));
+            let relevant = written.into_iter().filter(|(written, _)| is_relevant(written));
+            let versions = at_least.into_iter().chain(relevant.map(|(_, version)| version));
+            at_least = versions.reduce(|a, b| if a < b { b } else { a });
+        }
+        let start = at_least.map_or(Start::Cursor(SnapshotReason::Initial), Start::AtLeast);
+        Ok(Subscription { query, client: ClientState::new(start), wait_for_kind: false })
+    }
+
+    fn written_versions(&self) -> Result<Vec<(&KindVersion, ResourceVersion)>, String> {
+        if self.written.len() > MAX_WRITTEN {
+            return Err(format!("takes at most {MAX_WRITTEN} kinds"));
+        }
+        let versions =
+            self.written.iter().map(|written| match version(&written.resource_version)? {
+                Some(version) if !written.api_version.is_empty() && !written.kind.is_empty() => {
+                    Ok((written, version))
+                }
+                _ => Err("each needs an api_version, a kind and a resource_version".into()),
+            });
+        versions.collect()
     }
 }
 

@@ -136,7 +136,11 @@ async fn a_version_that_the_cluster_never_had_costs_a_probe_and_no_list() {
     let query = pb::Query { namespace: "default".into(), name: "a".into(), ..kind.wire() };
     let _watch = gateway.synced(kind.wire()).await;
 
-    let request = pb::GetRequest { query: Some(query), min_resource_version: "9".repeat(15) };
+    let request = pb::GetRequest {
+        query: Some(query),
+        min_resource_version: "9".repeat(15),
+        ..Default::default()
+    };
     for _ in 0..4 {
         let refusal = soon(gateway.stub().get(request.clone())).await.unwrap_err();
         assert_eq!(reason(&refusal), "Unavailable NOT_CAUGHT_UP");
@@ -155,8 +159,10 @@ async fn a_caller_cannot_turn_a_lagging_watch_into_a_relist() {
     let query = pb::Query { namespace: "default".into(), name: "a".into(), ..kind.wire() };
     let min_resource_version = version_of(&kind.create("a").await);
 
-    let read =
-        gateway.stub().get(pb::GetRequest { query: Some(query), min_resource_version }).await;
+    let read = gateway
+        .stub()
+        .get(pb::GetRequest { query: Some(query), min_resource_version, ..Default::default() })
+        .await;
     assert_eq!(reason(&read.unwrap_err()), "Unavailable NOT_CAUGHT_UP");
     eventually(async || !gateway.logged("cannot check").is_empty()).await;
     assert_eq!(gateway.logged("listed").len(), 1);

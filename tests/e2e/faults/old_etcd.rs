@@ -26,7 +26,7 @@ async fn watches_relists_and_reads_work_without_watch_lists() {
     let elsewhere = format!("/api/v1/namespaces/{}", api.new_namespace().await);
     let min_resource_version = version_of(&api.get(&elsewhere).await);
     let query = pb::Query { namespace: "default".into(), name: "newborn".into(), ..kind.wire() };
-    let request = pb::GetRequest { query: Some(query), min_resource_version };
+    let request = pb::GetRequest { query: Some(query), min_resource_version, ..Default::default() };
     let found = soon(gateway.stub().get(request)).await.unwrap().into_inner();
     assert_eq!(found.object.unwrap().name, "newborn");
 }

@@ -83,8 +83,10 @@ async fn a_lagging_replica_never_takes_a_client_back_in_time() {
         // This takes the five seconds in which the replica could have sent what it has.
         let min_resource_version = version_of(&api.get(&kind.path("edited")).await);
         let query = pb::Query { namespace: "default".into(), name: "edited".into(), ..kind.wire() };
-        let read =
-            lagging.stub().get(pb::GetRequest { query: Some(query), min_resource_version }).await;
+        let read = lagging
+            .stub()
+            .get(pb::GetRequest { query: Some(query), min_resource_version, ..Default::default() })
+            .await;
         assert_eq!(reason(&read.unwrap_err()), "Unavailable NOT_CAUGHT_UP");
         let watchers: Vec<_> =
             clients.received().into_iter().filter(|h| h.tracked.is_none()).collect();

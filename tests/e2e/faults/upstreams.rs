@@ -57,8 +57,11 @@ async fn a_server_that_ignores_resource_versions_loses_no_deletion() {
 
     // A version that the server has not reached costs a probe, and no check.
     let lists = proxy.requests("mice?limit").len();
-    let request =
-        pb::ListRequest { query: Some(kind.wire()), min_resource_version: "9".repeat(15) };
+    let request = pb::ListRequest {
+        query: Some(kind.wire()),
+        min_resource_version: "9".repeat(15),
+        ..Default::default()
+    };
     let refused = gateway.stub().list(request).await.unwrap().into_inner().message().await;
     assert_eq!(reason(&refused.unwrap_err()), "Unavailable NOT_CAUGHT_UP");
     assert_eq!(proxy.requests("mice?limit").len(), lists);
@@ -97,7 +100,8 @@ async fn the_metadata_of_a_list_equals_that_of_the_whole_objects() {
         // A version that only a check can bring the kind to.
         let later = api.get(&format!("/api/v1/namespaces/{}", api.new_namespace().await)).await;
         let min_resource_version = version_of(&later);
-        let request = pb::ListRequest { query: Some(query), min_resource_version };
+        let request =
+            pb::ListRequest { query: Some(query), min_resource_version, ..Default::default() };
         let mut stream = gateway.stub().list(request).await.unwrap().into_inner();
         while soon(stream.message()).await.unwrap().is_some() {}
     }

@@ -126,7 +126,7 @@ impl Subscriber {
     ) -> Work {
         let (end, then) = (cache.history.end(), alignment(cache, version));
         cache.slots.slot(self.slot).unread = next..end;
-        cache.snapshots.open(self.slot, end, &cache.store, cache.position());
+        cache.open_snapshot(self.slot);
         self.tally = Tally::new(&self.selection);
         self.state =
             State::Tallying { first_useful_check, after: Some(None), to_undo: next..end, then };

@@ -13,10 +13,11 @@ fn caught_up(cache: &SharedCache, labels: &str) -> Dependency {
 }
 
 fn poll(dependency: &mut Dependency, merge: bool) -> String {
-    let words = dependency.poll(merge).unwrap().signals.into_iter().map(|signal| match signal {
-        Signal::CatchUp => "catch-up".into(),
-        Signal::Changed(event, _) => describe(&event),
-    });
+    let words =
+        dependency.poll(merge, &mut None).unwrap().signals.into_iter().map(|signal| match signal {
+            Signal::CatchUp => "catch-up".into(),
+            Signal::Changed(event, _) => describe(&event),
+        });
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -53,7 +54,7 @@ fn a_relist_fires_only_what_it_changed() {
     let cache = loaded(0, &[same.clone(), object("n/gone", 1, "x=2")], 1);
     let (mut unchanged, mut changed) = (caught_up(&cache, "x=1"), caught_up(&cache, "x=2"));
     relist(&cache, &[same], 2);
-    let update = unchanged.poll(false).unwrap();
+    let update = unchanged.poll(false, &mut None).unwrap();
     assert!(update.signals.is_empty() && update.condition == Some(Condition::Relisted));
     assert_eq!(poll(&mut changed, false), "catch-up");
 }

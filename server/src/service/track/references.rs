@@ -18,6 +18,7 @@ use crate::{
     cache::{Condition, Dependency, Event, LastCondition, Seq, Signal, Update, Wake},
     error::Error,
     model::ResourceRef,
+    query::Etag,
     quota::{Permit, TIME_SLICE, limit},
     service::{
         Call, Gateway, Mode,
@@ -33,6 +34,8 @@ struct Reference {
     condition: LastCondition,
     /// `None` while it waits for its kind or for a review.
     attached: Option<(Dependency, Attachment)>,
+    /// What the client read before it made the reference, until that has been verified.
+    read: Option<Box<Etag>>,
     /// When it last fired, in seconds since the call began, which keeps a reference small.
     fired: Option<(u32, Cause)>,
 }
@@ -105,7 +108,8 @@ impl References {
     }
 
     pub(super) fn apply(&mut self, request: CheckedRequest) {
-        let CheckedRequest { mut ack, observer, mode, lease, accepted, removed, .. } = request;
+        let CheckedRequest { mut ack, observer, mode, lease, etag, accepted, removed, .. } =
+            request;
         // From here on, each reference is charged for itself.
         drop(request.permit);
         if let Some((key, error)) = request.first_rejection {
@@ -123,7 +127,7 @@ impl References {
         let _old: Vec<_> = dropped.into_iter().filter_map(|id| self.remove(id)).collect();
         let expires = lease.map(|lease| Instant::now() + lease);
         for (index, key, resolved) in accepted {
-            if let Err(error) = self.put(&key, expires, resolved) {
+            if let Err(error) = self.put(&key, expires, etag, resolved) {
                 // A rejected item is absent from the set, even if it was there before.
                 if let Some(id) = self.table.find(&key) {
                     self.remove(id);
@@ -140,6 +144,7 @@ impl References {
         &mut self,
         key: &ReferenceKey,
         expires: Option<Instant>,
+        read: Option<Etag>,
         resolved: Option<ResolvedQuery>,
     ) -> Result<(), Error> {
         let Gateway { limits, .. } = &*self.call.gateway;
@@ -152,6 +157,7 @@ impl References {
         }
         // One that the observer already has keeps its attachment.
         if let Some(id) = self.table.put(key.clone(), expires) {
+            self.table.get_mut(id).into_iter().for_each(|(_, new)| new.read = read.map(Box::new));
             let attachment = resolved.map(|query| query.attach(&self.call)).transpose()?;
             self.set_attachment(id, attachment);
         }
@@ -268,7 +274,7 @@ impl References {
                 return Ok(());
             }
         }
-        match dependency.poll(merge) {
+        match dependency.poll(merge, &mut reference.read) {
             Ok(Update { condition, signals, position }) => {
                 if let Some(changed) = condition.and_then(|now| reference.condition.update(now)) {
                     self.outbox.push(TrackEvent::Condition(key.clone(), changed, position.clone()));

@@ -8,7 +8,8 @@ use futures::{StreamExt, TryStreamExt};
 use super::{Observer, ReferenceKey, table::Id};
 use crate::{
     error::{Error, Reason, Violations},
-    query::{Query, RawQuery},
+    model::names,
+    query::{Etag, Query, RawQuery},
     quota::Permit,
     service::{
         Ack, Call, Items, Mode,
@@ -26,6 +27,9 @@ pub(crate) struct TrackRequest {
     pub mode: Mode,
     pub references: Items<RawQuery>,
     pub lease: Option<Duration>,
+    pub etag: String,
+    pub confined: bool,
+    pub allow_whole_kind: bool,
 }
 
 pub(super) struct CheckedRequest {
@@ -34,6 +38,8 @@ pub(super) struct CheckedRequest {
     pub observer: Arc<Observer>,
     pub mode: Mode,
     pub lease: Option<Duration>,
+    /// What the client read for the one reference.
+    pub etag: Option<Etag>,
     /// Each with its index. One that is not resolved is attached later.
     pub accepted: Vec<(usize, ReferenceKey, Option<ResolvedQuery>)>,
     /// Those that the request removes, or that were rejected.
@@ -50,7 +56,16 @@ pub(super) struct CheckedRequest {
 pub(super) type Attempts = (Vec<(Id, ReferenceKey, Result<Attachment, Error>)>, Retry);
 
 pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<CheckedRequest, Error> {
-    let TrackRequest { id, observer, mode, mut references, lease } = request;
+    let TrackRequest {
+        id,
+        observer,
+        mode,
+        mut references,
+        lease,
+        etag,
+        confined,
+        allow_whole_kind,
+    } = request;
     let (observer, mut shared) = (Arc::new(observer), Violations::default());
     check_observer(&observer, &mut shared);
     // An invalid observer has no references, and can be too large to compare once per item.
@@ -58,11 +73,19 @@ pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<Chec
     if lease.is_some_and(|lease| lease.is_zero()) {
         shared.add("lease", "must be positive, or unset");
     }
+    let etag = shared.check("etag", (!etag.is_empty()).then(|| etag.parse()).transpose());
+    if etag.is_some() && references.len() != 1 {
+        shared.add("etag", "needs a request with just one reference");
+    }
+    if confined && !observer.namespace.is_empty() && !names::is_dns_label(&observer.namespace) {
+        shared.add("observer.namespace", "must be one namespace, to confine references to it");
+    }
     let mut checked = CheckedRequest {
         ack: references.ack(id)?,
         observer: observer.clone(),
         mode,
         lease: lease.map(|lease| lease.min(MAX_LEASE)),
+        etag,
         accepted: Vec::new(),
         removed: BTreeSet::new(),
         first_rejection: None,
@@ -73,10 +96,20 @@ pub(super) async fn check(call: Arc<Call>, request: TrackRequest) -> Result<Chec
     // again when they are attached.
     let room = call.quota.available() / 2;
     let (mut references, mut resolver) = (checked.items.stream().boxed(), Resolver::new(&call));
-    while let Some((index, reference)) = references.try_next().await? {
+    while let Some((index, mut reference)) = references.try_next().await? {
+        if confined {
+            (reference.namespace, reference.namespace_selector) =
+                (own_namespace(&observer), "".into());
+        }
         let key = ReferenceKey::new(&observer, &reference);
         if mode != Mode::Remove {
-            let resolved = match parse(&call, &observer, reference.clone(), shared.clone()) {
+            let mut violations = shared.clone();
+            if !allow_whole_kind && !is_narrowed(&reference) {
+                let problem = "is required in a reference that has no selector, filter or owner_uid, \
+                               unless the request has allow_whole_kind";
+                violations.add("query.name", problem);
+            }
+            let resolved = match parse(&call, &observer, reference.clone(), violations) {
                 Ok(query) => resolver.try_resolve(&query).await,
                 // A quota that is short only for now must not cost a reference its renewal.
                 Err(error) if error.retry_after.is_some() => Ok(None),
@@ -136,28 +169,25 @@ fn parse(
     mut violations: Violations,
 ) -> Result<Query, Error> {
     if reference.namespace.is_empty() && reference.namespace_selector.is_empty() {
-        let namespace = &observer.namespace;
-        reference.namespace = namespace[..namespace.floor_char_boundary(MAX_KEY_BYTES)].into();
+        reference.namespace = own_namespace(observer);
     }
     let mut query = call.parse(Some(&reference), &mut violations);
     if reference.namespace.is_empty() {
         query.namespace_required = Some("as the observer has none; \"*\" means all");
     }
-    let RawQuery {
-        name,
-        label_selector,
-        field_selector,
-        namespace_selector,
-        filter,
-        owner_uid,
-        ..
-    } = &reference;
-    let narrowing = [name, label_selector, field_selector, namespace_selector, filter, owner_uid];
-    if narrowing.iter().all(|text| text.is_empty()) {
-        let problem = "is required in a reference that has no selector, filter or owner_uid";
-        violations.add("query.name", problem);
-    }
     violations.finish(query)
+}
+
+fn own_namespace(Observer { namespace, .. }: &Observer) -> String {
+    namespace[..namespace.floor_char_boundary(MAX_KEY_BYTES)].into()
+}
+
+fn is_narrowed(query: &RawQuery) -> bool {
+    let selectors = [&query.label_selector, &query.field_selector, &query.namespace_selector];
+    selectors
+        .into_iter()
+        .chain([&query.name, &query.filter, &query.owner_uid])
+        .any(|it| !it.is_empty())
 }
 
 fn check_observer(Observer { namespace, name, kind }: &Observer, violations: &mut Violations) {
