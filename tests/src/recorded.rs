@@ -11,6 +11,7 @@ use crate::waiting::now;
 /// These read the same in JSON and in protobuf.
 const INITIAL_EVENTS_END: &[u8] = b"k8s.io/initial-events-end";
 const VERSION_TOO_OLD: &[u8] = b"too old";
+const CACHE_IS_STARTING: &[u8] = b"initializing";
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct RecordedRequest {
@@ -28,6 +29,8 @@ pub struct RecordedRequest {
     pub listed_at: Option<Duration>,
     /// Whether the answer was a 410, as the status or as a watch's `ERROR` event.
     pub expired: bool,
+    /// Whether a watch got a 429 because the apiserver was still starting the kind's watch cache.
+    pub cache_is_starting: bool,
     pub is_open: bool,
     /// The end of the body so far, in case a text that matters is split between two frames.
     #[serde(skip)]
@@ -62,6 +65,8 @@ impl RecordedRequest {
         }
         let text = [&self.tail, data].concat();
         self.expired |= memmem::find(&text, VERSION_TOO_OLD).is_some();
+        self.cache_is_starting |=
+            self.status == 429 && memmem::find(&text, CACHE_IS_STARTING).is_some();
         if self.listed_at.is_none() && memmem::find(&text, INITIAL_EVENTS_END).is_some() {
             self.listed_at = Some(now());
         }

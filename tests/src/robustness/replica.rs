@@ -171,7 +171,8 @@ fn parse_stop(line: &Value) -> Option<(Duration, Informer)> {
     let (body, term) = field("scope").split_once(' ').unwrap_or((field("scope"), ""));
     let name = term.strip_prefix("metadata.name=").unwrap_or_default().trim_matches('"').into();
     let (resource, namespace) = (plural(field("resource")).into(), field("namespace").into());
-    let informer = Informer { scope: Scope { resource, namespace, name }, has_bodies: body == "full" };
+    let informer =
+        Informer { scope: Scope { resource, namespace, name }, has_bodies: body == "full" };
     let logged_at = humantime::parse_rfc3339(line["timestamp"].as_str().unwrap()).unwrap();
     let at = now().saturating_sub(logged_at.elapsed().unwrap_or_default());
     (!term.contains("namespaces[")).then_some((at, informer))

@@ -138,7 +138,12 @@ fn honours_retry_after(log: &UpstreamLog) -> Verdict {
             let (refused, retry) = (&run[..senders], run[senders]);
             let is_early = refused.iter().all(|refused| {
                 let was_told = log.is_undisturbed(&(refused.at..refused.at));
-                was_told && refused.retry_after.is_some_and(|wait| retry.at < refused.at + wait)
+                // A watch cache that is starting refuses a watch-list, but pages are served.
+                let is_fallback =
+                    refused.cache_is_starting && refused.is_list() && !retry.is_watch();
+                was_told
+                    && !is_fallback
+                    && refused.retry_after.is_some_and(|wait| retry.at < refused.at + wait)
             });
             let is_new = !log.stopped(&(refused[0].at..retry.at), retry).is_empty();
             require(!is_early || is_new, &blame(retry, "comes before its Retry-After"))?;

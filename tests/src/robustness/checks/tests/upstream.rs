@@ -127,6 +127,10 @@ fn gentle_rejects_too_many_requests_and_early_ones() {
     assert_breaks("Gentle", upstream("list@0 check@0.5 check@0.9"), "3 lists at once");
     assert_breaks("Gentle", upstream("watch@0:429 watch@0.9"), "before its Retry-After");
     assert_breaks("Gentle", upstream("watch-list@0:429 list@0.1"), "before its Retry-After");
+    let cold =
+        |script| changed(upstream(script), |h| h.upstream[0].requests[0].cache_is_starting = true);
+    assert_eq!(violations(&cold("watch-list@0:429 list@0.1")), []);
+    assert_breaks("Gentle", cold("watch-list@0:429 watch-list@0.1"), "before its Retry-After");
     assert_breaks("Gentle", upstream("check@0:429 check@0.1"), "before its Retry-After");
     let two_informers =
         "watch@0:429 metadata-watch@0.1:429 check@0.2:429 check@0.3:429 check@0.4:429";
