@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
-use watchgate_client::RawObject;
+use watchgate_client::{Client, Error, Query, RawObject, Reason};
 
 use crate::{
     connection::Connection,
@@ -43,14 +43,14 @@ impl Get {
             (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
         let (mut objects, mut missing, mut stale) = (Vec::new(), Vec::new(), false);
         for query in &queries {
-            let list = Progress::during(client.list::<RawObject>(query.clone())).await?;
+            let read = Progress::during(read(&client, query)).await?;
             let asked = query.as_proto();
-            if list.items.is_empty() && !asked.name.is_empty() {
+            if read.objects.is_empty() && !asked.name.is_empty() {
                 missing.push(format!("{} {:?}", asked.resource, asked.name));
             }
-            list.left_out.iter().for_each(|message| output::warn(message));
-            stale |= list.stale;
-            objects.extend(list.items);
+            read.left_out.iter().for_each(|message| output::warn(message));
+            stale |= read.stale;
+            objects.extend(read.objects);
         }
         // Two arguments may name one kind, as `po` and `pods` do.
         let mut seen = std::collections::HashSet::new();
@@ -80,4 +80,27 @@ impl Get {
         }
         Ok(())
     }
+}
+
+struct Read {
+    objects: Vec<RawObject>,
+    stale: bool,
+    left_out: Option<String>,
+}
+
+/// One object is read with Get, which never makes the gateway load other bodies.
+async fn read(client: &Client, query: &Query) -> Result<Read, Error> {
+    if !query.as_proto().name.is_empty() && !spans_namespaces(query) {
+        match client.get(query.clone()).await {
+            // The verb `list` is enough too.
+            Err(error) if error.reason() == Reason::Forbidden => {}
+            found => {
+                let found = found?;
+                let objects = found.object.into_iter().collect();
+                return Ok(Read { objects, stale: found.stale, left_out: None });
+            }
+        }
+    }
+    let list = client.list(query.clone()).await?;
+    Ok(Read { objects: list.items, stale: list.stale, left_out: list.left_out })
 }

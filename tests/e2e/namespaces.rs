@@ -143,6 +143,65 @@ async fn a_read_of_several_namespaces_is_as_new_as_it_asks_and_refuses_the_futur
 }
 
 #[tokio::test]
+async fn a_replica_whose_namespaces_lag_neither_answers_nor_resumes_from_the_past() {
+    let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(2).await);
+    let (current, query) = (Gateway::start(&[]).await, tenants.selected());
+    let flags = ["--widen-after=0", "--watch-timeout=1s"];
+    let lagging = Gateway::start_with(&proxy.kubeconfig, &flags).await;
+    tenants.select(0, true).await;
+    let (mut watch, mut behind) =
+        tokio::join!(current.synced(query.clone()), lagging.synced(query.clone()));
+    let gate = tokio_util::sync::CancellationToken::new();
+    let (held, watches) = (gate.clone(), || proxy.requests("namespaces?watch").len());
+    proxy.set(move |uri| {
+        if uri.contains("namespaces?watch") {
+            Action::ForwardAfter(held.clone())
+        } else {
+            Action::Forward
+        }
+    });
+    let before = watches();
+    eventually(async || watches() > before).await;
+
+    tenants.select(1, true).await;
+    watch.expect(&["added b"]).await;
+    let version = version_of(&tenants.create(0, "later").await);
+    watch.expect(&["added later"]).await;
+    behind.until("added later").await;
+    let mut moved = lagging.resume(query.clone(), &watch.cursor).await;
+    let checks = || proxy.requests("namespaces?limit").len();
+    let before = checks();
+    let (read, ()) = tokio::join!(list(&lagging, query, &version), async {
+        eventually(async || checks() > before).await;
+        gate.cancel();
+    });
+    assert_eq!(read.0, ["a", "later", "b"]);
+    let events = changes(moved.until("synced").await);
+    assert!(
+        !events.contains(&"snapshot".into()) || events.contains(&"added b".into()),
+        "{events:?}"
+    );
+}
+
+#[tokio::test]
+async fn many_selectors_share_their_probes_and_a_get_pulls_one_body() {
+    let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(2).await);
+    let gateway = Gateway::start_with(&proxy.kubeconfig, &["--widen-after=1"]).await;
+    tokio::join!(tenants.select(0, true), tenants.select(1, true));
+    let get = |n| {
+        let namespace_selector = format!("team={},!x{n}", tenants.label);
+        try_get(&gateway, pb::Query { namespace_selector, ..named("b", &tenants.kind.wire()) }, "")
+    };
+    let began = std::time::Instant::now();
+    assert!(get(0).await.unwrap().unwrap()["spec"].is_object());
+    assert!(informers(&gateway, "mice").await.iter().all(|it| it.contains("metadata")));
+    futures::future::try_join_all((1..100).map(get)).await.unwrap();
+    let probes = proxy.requests("watchgate-probe").len() as f64;
+    assert!(probes <= 1.0 + 4.0 * began.elapsed().as_secs_f64(), "{probes} probes");
+    assert_eq!(proxy.requests("name%3Db").len(), 1);
+}
+
+#[tokio::test]
 async fn a_caller_gets_the_namespaces_that_they_may_watch_and_is_told_of_the_others() {
     let (api, tenants) = (api(), Tenants::new(2).await);
     let (gateway, (account, token)) =

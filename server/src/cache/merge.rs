@@ -13,7 +13,7 @@ use crate::{error::Error, model::ResourceVersion, query::Selection};
 
 #[derive(Default)]
 pub(super) struct Merged {
-    /// The version that all of its sources have reached.
+    /// The version that all of its sources have reached, that of the Namespaces included.
     pub complete_to: ResourceVersion,
     pub left_out: Option<Arc<Error>>,
 }
@@ -121,9 +121,9 @@ impl Cache {
         unmet.reduce(|a, b| if b < a { b } else { a }).map(|version| version.cloned())
     }
 
-    /// Every source has passed a check that began after this one.
-    pub fn sources_confirmed(&mut self, check: &Check) {
-        self.probed(check, self.complete_to().cloned().unwrap_or_default());
+    /// Every source has passed a check that began after this one, and the kind is at `version`.
+    pub fn sources_confirmed(&mut self, check: &Check, version: ResourceVersion) {
+        self.probed(check, version);
         self.confirm(check, self.position());
     }
 

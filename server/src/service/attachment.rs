@@ -187,8 +187,12 @@ impl ResolvedQuery {
 }
 
 fn demand(call: &Call, resource: &Arc<Resource>, selection: &Selection) -> Demand {
-    let content =
-        if call.rpc == Rpc::Track { selection.content_for_triggers() } else { selection.content() };
+    let content = match call.rpc {
+        Rpc::Track => selection.content_for_triggers(),
+        // It would cost a body in each namespace, to return one.
+        Rpc::Get if selection.namespaces.is_some() => Content::Metadata,
+        _ => selection.content(),
+    };
     let scope = Scope::of(resource, selection, content);
     Demand { scope, can_fetch: call.rpc == Rpc::Get, siblings: 0 }
 }

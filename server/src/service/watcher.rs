@@ -152,8 +152,8 @@ impl Watcher {
         let mut selection = attachment.selection.clone();
         if attachment.lacks_body() {
             // The rest of the query applies to the body, once that has been fetched.
-            let (namespace, name) = (selection.namespace.clone(), selection.name.clone());
-            selection = Arc::new(Selection { namespace, name, ..Selection::default() });
+            let (fields, extensions) = Default::default();
+            selection = Arc::new(Selection { fields, extensions, ..Selection::clone(&selection) });
         }
         let query = QueryHash::of(resource, &selection);
         let owner = self.call.owner(self.wakes.clone(), 0);

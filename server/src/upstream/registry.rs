@@ -16,20 +16,21 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Api, Demand, Discovery, InformerHandle, InformerStatus, MergedInformer, Scope, budget::Budget,
-    informer::Informer, list::Lister, reflector::Reflector, watch::Watcher,
+    Api, Demand, Discovery, InformerHandle, InformerStatus, MergedInformer, Scope, Singleflight,
+    api::Failure, budget::Budget, informer::Informer, list::Lister, reflector::Reflector,
+    watch::Watcher,
 };
 use crate::{
     cache::{Cache, Dispatcher, StopReason, Wake},
     error::{Error, Reason},
     metrics::Metrics,
-    model::{Content, Object, ResourceVersion},
+    model::{Content, Object, Resource, ResourceVersion},
     query::Evaluator,
     quota::{Limit, Limits, limit},
 };
@@ -40,6 +41,7 @@ const REFUSED_LINGER: Duration = Duration::from_secs(2);
 const TOO_LARGE_FOR: Duration = Duration::from_secs(30);
 /// How long queries that can do with less are not widened to a scope that was refused or too large.
 const NOT_WIDENED_FOR: Duration = Duration::from_secs(600);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// A snapshot whose reader takes nothing for `SNAPSHOT_IDLE_SWEEPS` of these is given up.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SNAPSHOT_IDLE_SWEEPS: u32 = 12;
@@ -62,6 +64,13 @@ pub(super) struct Upstream {
     pub budget: Arc<Budget>,
 }
 
+#[derive(Clone)]
+struct Probed {
+    sent_at: Instant,
+    next_at: Instant,
+    version: Option<ResourceVersion>,
+}
+
 type Running = HashMap<Scope, Arc<Informer>>;
 
 pub(crate) struct Informers {
@@ -73,6 +82,7 @@ pub(crate) struct Informers {
     merged: Mutex<Running>,
     /// When each scope was last found to be refused or too large.
     failed_at: quick_cache::sync::Cache<Scope, Instant>,
+    probes: Singleflight<Arc<Resource>, Probed>,
     next_id: AtomicU64,
     stop: CancellationToken,
 }
@@ -97,6 +107,7 @@ impl Informers {
             running: Mutex::default(),
             merged: Mutex::default(),
             failed_at: quick_cache::sync::Cache::new(1024),
+            probes: Singleflight::new(1024),
             next_id: AtomicU64::default(),
             stop,
         })
@@ -187,6 +198,15 @@ impl Informers {
         metadata: Arc<Object>,
         caller: SmolStr,
     ) -> Result<Option<Arc<Object>>, Error> {
+        // All callers share the bodies of the source that a merged informer has this object from.
+        let informer = match informer.scope().merged {
+            None => informer,
+            Some(_) => {
+                let namespace = metadata.namespace().into();
+                let scope = Scope { namespace, merged: None, ..informer.scope().clone() };
+                self.acquire(&Demand { scope, can_fetch: false, siblings: 0 })?
+            }
+        };
         let this = self.clone();
         // On a task, so that a caller who keeps cancelling cannot have it fetched over and over.
         let fetch = tokio::spawn(async move {
@@ -201,9 +221,27 @@ impl Informers {
         self.upstream.budget.bodies.bytes()
     }
 
-    /// The cluster's current version.
-    pub async fn probe(&self, informer: &InformerHandle) -> Option<ResourceVersion> {
-        self.upstream.lister.probe(informer.scope()).await.ok()
+    /// The cluster's version as of some time after this call. Those who ask for one kind share a probe.
+    pub async fn probe(self: &Arc<Self>, informer: &InformerHandle) -> Option<ResourceVersion> {
+        let asked_at = Instant::now();
+        let is_fresh = |probed: &Probed| probed.sent_at >= asked_at;
+        let probe = |previous: Option<Probed>| {
+            let (this, scope) = (self.clone(), informer.scope().clone());
+            async move {
+                sleep_until(previous.map_or(asked_at, |previous| previous.next_at)).await;
+                let (sent_at, answer) = (Instant::now(), this.upstream.lister.probe(&scope).await);
+                let pause =
+                    answer.as_ref().err().and_then(Failure::retry_after).unwrap_or_default();
+                let next_at = (sent_at + PROBE_INTERVAL).max(Instant::now() + pause);
+                Probed { sent_at, next_at, version: answer.ok() }
+            }
+        };
+        loop {
+            let probed = self.probes.get(informer.resource(), is_fresh, probe).await;
+            if is_fresh(&probed) {
+                return probed.version;
+            }
+        }
     }
 
     pub fn status(&self) -> Vec<InformerStatus> {
@@ -315,7 +353,7 @@ impl Wake for Notify {
 impl Drop for Task {
     fn drop(&mut self) {
         self.informer.cache.lock().close(StopReason::Aborted);
-        if self.informer.scope.content == Content::Metadata {
+        if self.informer.scope.merged.is_none() {
             self.informers.upstream.budget.bodies.forget(&self.informer);
         }
         let mut running = self.informers.registry_of(&self.informer).lock();

@@ -60,13 +60,17 @@ impl Subscriber {
             Start::AtLeast(version) if is_numeric && !version.is_numeric() => {
                 return Err(Detach::BadVersion("min_resource_version"));
             }
-            Start::AtLeast(version)
-                if complete_to >= version || (checked && !version.is_numeric()) =>
-            {
+            Start::AtLeast(version) if complete_to >= version => {
                 self.snapshot(cache, SnapshotReason::Initial, batch)
             }
             Start::AtLeast(version) if cache.is_in_future(&version, first_useful_check) => {
                 return Err(Detach::FutureVersion(version));
+            }
+            // Where versions cannot be compared, being current will do.
+            Start::AtLeast(version)
+                if checked && (!version.is_numeric() || cache.merged.is_some()) =>
+            {
+                self.snapshot(cache, SnapshotReason::Initial, batch)
             }
             Start::AtLeast(_) => Work::SendOr(Step::Behind),
             Start::After(version) => {

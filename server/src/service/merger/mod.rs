@@ -35,11 +35,12 @@ use crate::{
     upstream::{Demand, InformerHandle, Informers, Merged, MergedInformer, Scope},
 };
 
-/// About what a merged informer takes, apart from its history.
-const BYTES_PER_INFORMER: usize = 32 << 10;
+/// More than a merged informer takes, because each also costs a little for every write.
+const BYTES_PER_INFORMER: usize = 256 << 10;
+/// About what these take.
 const BYTES_PER_MEMBER: usize = 1024;
 const BYTES_PER_OBJECT: usize = 64;
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const BUDGET_INTERVAL: Duration = Duration::from_secs(5);
 
 /// With a `subject`, each namespace is authorized alone.
@@ -373,10 +374,14 @@ impl Merger {
         let oldest = self.sources.complete_to().cloned();
         // Namespaces may be in another etcd than the kind, so their version is never its position.
         let position = if cache.is_loaded() { oldest.clone() } else { self.newest(news) };
-        let complete_to = oldest.or(selected_at.flatten()).unwrap_or_default();
+        let reached = Vec::from_iter(oldest.into_iter().chain(selected_at.flatten()));
+        let complete_to =
+            reached.iter().min_by_key(|it| it.sort_key()).cloned().unwrap_or_default();
         cache.merged_to(&position.unwrap_or(ResourceVersion::new("1")), complete_to);
         match (checked, self.check.take()) {
-            (Some(CheckProgress::Passed), Some(check)) => cache.sources_confirmed(&check),
+            (Some(CheckProgress::Passed), Some(check)) => {
+                cache.sources_confirmed(&check, reached.into_iter().next().unwrap_or_default());
+            }
             (Some(CheckProgress::InFuture(now)), Some(check)) => drop(cache.probed(&check, now)),
             (_, check) => self.check = check,
         }
@@ -390,7 +395,7 @@ impl Merger {
         self.check.get_or_insert_with(|| cache.begin_check());
         drop(cache);
         if is_new {
-            self.sources.await_checks(&at_least);
+            self.sources.await_checks(at_least);
         }
         self.sources.request_checks();
     }

@@ -69,12 +69,15 @@ impl Sources {
     }
 
     /// Starts to wait for a check of each. `at_least` is the version that a client insists on.
-    pub fn await_checks(&mut self, at_least: &Option<ResourceVersion>) {
-        self.checked().for_each(|source| source.feed.await_check(at_least.clone()));
+    pub fn await_checks(&mut self, at_least: Option<ResourceVersion>) {
+        self.by_id.values_mut().for_each(|source| source.feed.await_check(at_least.clone()));
+        // Namespaces may be in another etcd, so they judge a version only if nothing else can.
+        let at_least = at_least.filter(|_| self.by_id.is_empty());
+        self.namespaces.iter_mut().for_each(|source| source.feed.await_check(at_least.clone()));
     }
 
     pub fn request_checks(&mut self) {
-        for Source { informer, feed, .. } in self.checked() {
+        for Source { informer, feed, .. } in self.all() {
             if !matches!(feed.check_progress(), CheckProgress::Passed) {
                 informer.request_check();
             }
@@ -83,7 +86,7 @@ impl Sources {
 
     pub fn check_progress(&mut self) -> CheckProgress {
         let mut all = CheckProgress::Passed;
-        for source in self.checked() {
+        for source in self.all() {
             match source.feed.check_progress() {
                 CheckProgress::Passed => {}
                 CheckProgress::Waiting => all = CheckProgress::Waiting,
@@ -93,9 +96,7 @@ impl Sources {
         all
     }
 
-    /// Without any other, the informer of Namespaces shows that there is nothing to wait for.
-    fn checked(&mut self) -> impl Iterator<Item = &mut Source> {
-        let namespaces = self.namespaces.as_mut().filter(|_| self.by_id.is_empty());
-        self.by_id.values_mut().chain(namespaces)
+    fn all(&mut self) -> impl Iterator<Item = &mut Source> {
+        self.by_id.values_mut().chain(&mut self.namespaces)
     }
 }
