@@ -22,9 +22,13 @@ def emit_event(id, event):
         emit(id, event.type)
 
 
-def query_of(command):
+def as_query(members):
     renamed = {"labelSelector": "label_selector"}
-    return watchgate.Query(**{renamed.get(k, k): v for k, v in command["query"].items()})
+    return watchgate.Query(**{renamed.get(k, k): v for k, v in members.items()})
+
+
+def query_of(command):
+    return as_query(command["query"])
 
 
 class Driver:
@@ -38,8 +42,9 @@ class Driver:
         )
         self.tasks = tasks
         self.watches = {}
-        self.registrar = self.tracker = None
-        self.registered, self.tracked = set(), set()
+        self.registrar, self.registered = None, set()
+        # By lease: the tracker, and the ids of its observers.
+        self.trackers = {}
 
     async def run(self, command):
         id = command["id"]
@@ -68,12 +73,53 @@ class Driver:
         self.registered.discard(id)
         emit(id, "STOPPED")
 
+    async def replaceWatches(self, id, command):  # noqa: N802
+        watches = {entry: as_query(query) for entry, query in command["watches"].items()}
+        rejected = await self.the_registrar().replace(watches)
+        self.registered.clear()
+        self.registered.update(watches.keys() - rejected.keys())
+        for entry, error in rejected.items():
+            emit(entry, "ERROR", reason=error.reason)
+        emit(id, "REPLACED")
+
     async def track(self, id, command):
-        if not self.tracker:
-            self.tracker = self.client.tracker()
-            self.tasks.create_task(self.follow(self.print_triggers(), self.tracked))
-        await self.tracker.track(watchgate.Observer("", id), query_of(command))
-        self.tracked.add(id)
+        tracker, ids = self.the_tracker(command.get("lease"))
+        await tracker.track(watchgate.Observer("", id), query_of(command))
+        ids.add(id)
+
+    async def replace(self, id, command):
+        tracker, ids = self.the_tracker(None)
+        queries = map(as_query, command["queries"])
+        for error in (await tracker.replace(watchgate.Observer("", id), queries)).values():
+            emit(id, "ERROR", reason=error.reason)
+        ids.add(id)
+        emit(id, "REPLACED")
+
+    async def reconcile(self, id, command):
+        tracker, ids = self.the_tracker(None)
+        observer = watchgate.Observer(command.get("namespace", ""), id)
+        async with tracker.reconciling(observer, confined=command.get("confined", False)) as reads:
+            if "wrote" in command:
+                reads.wrote(command["wrote"])
+            for read in command["reads"]:
+                found = await getattr(reads, read["verb"])(query_of(read))
+                for object in found if read["verb"] == "list" else filter(None, [found]):
+                    emit(id, "ADDED", object=object)
+        ids.add(id)
+        emit(id, "SYNCED")
+
+    async def control(self, id, command):
+        async def reconcile(object, reads):
+            emit(id, "RECONCILED", object=object)
+
+        controller, last = self.client.controller(query_of(command), reconcile), None
+        running = asyncio.create_task(controller.run())
+        while not running.done():
+            if (healthy := controller.health().healthy) != last:
+                emit(id, "HEALTH", healthy=healthy)
+            last = healthy
+            await asyncio.wait([running], timeout=0.02)
+        await running
 
     async def get(self, id, command):
         found = await self.client.get(query_of(command))
@@ -81,6 +127,14 @@ class Driver:
 
     async def list(self, id, command):
         self.print_objects(id, await self.client.list(query_of(command)))
+
+    listTyped = list  # noqa: N815
+
+    def the_tracker(self, lease):
+        if lease not in self.trackers:
+            tracker, ids = self.trackers[lease] = self.client.tracker(lease=lease), set()
+            self.tasks.create_task(self.follow(self.print_triggers(tracker), ids))
+        return self.trackers[lease]
 
     def the_registrar(self):
         if not self.registrar:
@@ -99,10 +153,12 @@ class Driver:
             if event.error:
                 self.registered.discard(id)
 
-    async def print_triggers(self):
-        async for event in self.tracker:
+    async def print_triggers(self, tracker):
+        async for event in tracker:
             if event.type == "TRIGGER":
                 emit(event.observer.name, "TRIGGER", cause=event.cause)
+            elif event.type == "EXPIRED":
+                emit(event.observer.name, "EXPIRED")
             elif event.error:
                 emit(event.observer.name, "ERROR", reason=event.error.reason)
 

@@ -1,9 +1,10 @@
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 
 import pytest
-from support import Api, Gateway, Relay, setting, unique
+from support import TIMEOUT, Api, Gateway, Relay, setting, unique
 
 import watchgate
 
@@ -55,11 +56,26 @@ def client(gateway, connect):
 
 
 @pytest.fixture
+def start(cleanup):
+    """Runs a controller in a thread."""
+
+    def start(controller):
+        thread = threading.Thread(target=controller.run, daemon=True)
+        thread.start()
+        cleanup.callback(thread.join, TIMEOUT)
+        cleanup.callback(controller.stop)
+        return controller
+
+    return start
+
+
+@pytest.fixture
 def python(gateway, cleanup, tmp_path):
     """Starts a program that knows only the test's gateway and cluster."""
 
-    def start(*arguments, interpreter=sys.executable):
+    def start(*arguments, interpreter=sys.executable, **variables):
         env = {"WATCHGATE_SERVER": gateway.address, "KUBECONFIG": setting("KUBECONFIG")}
+        env |= variables
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [interpreter, "-u", *arguments]
         process = subprocess.Popen(command, env=env, cwd=tmp_path, text=True, **pipes)

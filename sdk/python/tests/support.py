@@ -56,6 +56,17 @@ def changes(seen):
     return [word for word in seen if word.startswith(("ADDED", "MODIFIED", "DELETED"))]
 
 
+def write_kubeconfig(path, server=None, user=None):
+    """The cluster's kubeconfig, with another address or other credentials."""
+    config = yaml.safe_load(Path(setting("KUBECONFIG")).read_text())
+    if server:
+        config["clusters"][0]["cluster"]["server"] = server
+    if user is not None:
+        config["users"][0]["user"] = user
+    path.write_text(json.dumps(config))
+    return path
+
+
 class Api:
     """The apiserver, with a namespace of the test's own."""
 
@@ -91,6 +102,17 @@ class Api:
         )
         return created
 
+    def create_child(self, owner):
+        metadata = owner["metadata"]
+        reference = {"apiVersion": "v1", "kind": "ConfigMap"}
+        reference |= {"name": metadata["name"], "uid": metadata["uid"]}
+        child = {"generateName": "child-", "labels": {"owner": metadata["name"]}}
+        child["ownerReferences"] = [reference]
+        return self.call("POST", self.path("configmaps"), {"metadata": child})
+
+    def children(self):
+        return self.call("GET", self.path("configmaps?labelSelector=owner"))["items"]
+
     def update(self, name, value, resource="configmaps"):
         return self.call("PATCH", self.path(f"{resource}/{name}"), {"data": {"value": value}})
 
@@ -102,12 +124,13 @@ class Api:
 
 
 class Gateway:
-    def __init__(self, log, *flags, listen="127.0.0.1:0"):
+    def __init__(self, log, *flags, listen="127.0.0.1:0", kubeconfig=None):
+        self.kubeconfig = kubeconfig or setting("KUBECONFIG")
         self.log, self.flags, self.address = log, flags, listen
         self.start()
 
     def start(self):
-        command = [setting("BINARY"), "serve", "--kubeconfig", setting("KUBECONFIG")]
+        command = [setting("BINARY"), "serve", "--kubeconfig", self.kubeconfig]
         command += ["--listen", self.address, "--log-format", "json", *self.flags]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log, env={})
@@ -126,7 +149,8 @@ class Gateway:
 class Relay:
     """Forwards TCP. It can blackhole its open connections, or drop them and refuse new ones."""
 
-    def __init__(self, address):
+    def __init__(self, address, delay=0):
+        self.delay = delay
         host, port = address.rsplit(":", 1)
         self.upstream = host, int(port)
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -167,6 +191,7 @@ class Relay:
     def _copy(self, source, sink):
         with suppress(OSError):
             while data := source.recv(1 << 16):
+                time.sleep(self.delay)
                 if source not in self.blackholed:
                     sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)

@@ -66,6 +66,79 @@ async def test_reads_give_up_a_version_that_the_cluster_cannot_reach(api, gatewa
             assert await reads.get(query) == written
 
 
+def test_a_read_triggers_only_when_its_answer_changes(api, relay, connect):
+    tracker, observer = connect(relay.address).tracker(), Observer(api.namespace, "web")
+    version = api.create("a")["metadata"]["resourceVersion"]
+    with tracker.reconciling(observer) as reads:
+        assert reads.get("cm", name="a", min_resource_version=version, allow_stale=False)
+        assert reads.list("secrets", min_resource_version="0", allow_stale=False) == []
+        with pytest.raises(watchgate.Error, match="min_resource_version"):
+            reads.list("secrets", min_resource_version="x")
+    api.update("a", "2")
+    assert trigger(tracker) == ("MODIFIED", "a")
+
+    # A whole kind, which `track` would reject, can be kept and is restored.
+    assert tracker.replace(observer, [Query("secrets", namespace=api.namespace)]) == {}
+    relay.disconnect(), relay.mend()
+    assert trigger(tracker) == ("CATCH_UP", "")
+    api.create("key", "c2VjcmV0", "secrets")
+    assert trigger(tracker) == ("ADDED", "key")
+
+
+def test_a_failed_read_is_a_dependency_too(api, client):
+    tracker, observer = client.tracker(), Observer(api.namespace, "web")
+    with tracker.reconciling(observer) as reads, pytest.raises(watchgate.Error, match="nonesuch"):
+        reads.list("nonesuch")
+    assert tracker.tracked(observer) == {Query("nonesuch", namespace=api.namespace)}
+
+
+def test_a_write_is_remembered_until_its_observer_is_forgotten(api, client):
+    tracker, observer, written = client.tracker(), Observer(api.namespace, "web"), api.create("a")
+    with tracker.reconciling(observer) as reads:
+        reads.wrote(written)
+        for bad in None, {"kind": "Status", "metadata": {}}, {"metadata": written["metadata"]}:
+            with pytest.raises(watchgate.Error, match="wrote: "):
+                reads.wrote(bad)
+    assert len(tracker._tracker._writes.of(observer)) == 1
+    tracker.forget(observer)
+    assert tracker._tracker._writes.of(observer) == []
+
+
+def test_a_confined_reference_stays_in_the_observer_s_namespace(api, client):
+    tracker, observer = client.tracker(), Observer(api.namespace, "web")
+    foreign = Query("cm", namespace="kube-system", name="a")
+    tracker.track(observer, foreign, confined=True)
+    assert tracker.replace(observer, [foreign], confined=True) == {}
+    assert tracker.tracked(observer) == {Query("cm", namespace=api.namespace, name="a")}
+    tracker.untrack(observer, foreign, confined=True)
+    assert tracker.tracked(observer) == set()
+
+
+async def test_if_watching_and_changes_exclude_each_other(api, gateway):
+    async with watchgate.AsyncClient(gateway.address) as client:
+        registrar = client.registrar("test")
+        adding = asyncio.create_task(registrar.add("a", "cm", namespace=api.namespace))
+        await asyncio.sleep(0)
+        adding.cancel()  # It applies all the same.
+        async with registrar.if_watching("a") as watching:
+            removing = asyncio.create_task(registrar.remove("a"))
+            await client.get("ns", name="default")
+            assert (watching, removing.done(), [*registrar.watched()]) == (True, False, ["a"])
+        async with registrar.if_watching("a") as watching:
+            assert not watching
+
+
+def test_a_registrar_s_name_is_taken_while_it_runs(client):
+    with client.registrar("test") as registrar:
+        with pytest.raises(watchgate.Error, match="'test' is already running"):
+            client.registrar("test")
+        with registrar.if_watching("a") as watching:
+            assert not watching
+        registrar.remove("a")
+    client.registrar("test")
+    client.registrar("test")
+
+
 def test_a_replacement_too_large_for_one_request_renews_without_firing(api, client):
     tracker, observer = client.tracker(), Observer(api.namespace, "web")
     many = [Query("cm", name=f"{n}{'n' * 60_000}") for n in range(80)]

@@ -4,10 +4,11 @@ import sys
 import threading
 
 import pytest
-from support import SDK, TIMEOUT, eventually
+import requests
+from support import SDK, TIMEOUT, Relay, eventually, write_kubeconfig
 
 import watchgate
-from watchgate._controller import Controller
+from watchgate import _watch, fake
 
 
 def test_reads_become_dependencies_and_failures_are_retried(api, client, caplog):
@@ -39,34 +40,228 @@ def test_reads_become_dependencies_and_failures_are_retried(api, client, caplog)
     assert not thread.is_alive()
 
 
-async def test_nothing_runs_before_the_sync_and_deleted_objects_are_forgotten(api, gateway):
-    events, runs = asyncio.Queue(), asyncio.Queue()
+async def test_nothing_runs_before_the_sync_and_deleted_objects_are_forgotten(
+    api, gateway, monkeypatch
+):
+    watch, runs = fake.AsyncWatch(), asyncio.Queue()
+    monkeypatch.setattr(_watch, "watch", lambda *_, **__: watch)
     early, owner = api.create("early"), api.create("owner")
-
-    async def watch():
-        while True:
-            yield await events.get()
-            events.task_done()
 
     async def reconcile(object, reads):
         await reads.get("cm", name="dependency")
-        runs.put_nowait(object)
+        runs.put_nowait((object, reads._tracker))
 
-    async with watchgate.AsyncClient(gateway.address) as client, client.tracker() as tracker:
-        running = asyncio.create_task(Controller(watch(), tracker, reconcile, False).run(1))
-        events.put_nowait(watchgate.Event("ADDED", early))
-        await events.join()
-        await tracker.forget(watchgate.Observer("", "a round trip, in which a worker could start"))
-        for type, object in ("DELETED", early), ("ADDED", owner), ("SYNCED", {}):
-            events.put_nowait(watchgate.Event(type, object))
-        assert await runs.get() == owner
+    async with watchgate.AsyncClient(gateway.address) as client:
+        controller = client.controller("cm", reconcile)
+        running = asyncio.create_task(controller.run())
+        watch.add(early)
+        await client.get("ns", name="default")  # A round trip, in which a worker could start.
+        assert controller.health().reason == "NOT_SYNCED"
+        watch.delete(early), watch.add(owner), watch.synced()
+        object, tracker = await runs.get()
+        assert object == owner
         assert tracker.tracked(watchgate.Observer.of(owner))
 
-        events.put_nowait(watchgate.Event("DELETED", owner))
+        watch.delete(owner)
         await asyncio.to_thread(
             eventually, lambda: not tracker.tracked(watchgate.Observer.of(owner))
         )
-        running.cancel()
+    await running
+
+
+@pytest.mark.parametrize(("delay", "runs_again"), [(0, False), (0.02, False), (0.02, True)])
+def test_20_owners_make_20_children(
+    api, start_gateway, connect, start, cleanup, tmp_path, delay, runs_again
+):
+    relay = Relay(api.url.removeprefix("https://"), delay)
+    cleanup.callback(relay.close)
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", f"https://{relay.address}")
+    client, settled = connect(start_gateway(kubeconfig=kubeconfig).address), set()
+    for n in range(20):
+        api.create(f"owner-{n}", labels={"role": "owner"})
+
+    def reconcile(owner, reads):
+        name = owner["metadata"]["name"]
+        if reads.list("cm", label_selector=f"owner={name}"):
+            settled.add(name)
+        elif runs_again:
+            # The next run comes at once, before the gateway has the child.
+            reads.wrote(api.create_child(owner))
+            return 0
+        else:
+            api.create_child(owner)
+        return None
+
+    start(client.controller("cm", reconcile, namespace=api.namespace, label_selector="role=owner"))
+    eventually(lambda: len(settled) == 20)
+    assert len(api.children()) == 20
+
+
+def test_a_run_knows_its_cause_and_only_chosen_changes_start_one(api, client, start):
+    runs, failures = queue.Queue(), []
+    owner = api.create("owner", labels={"role": "owner"})
+
+    def reconcile(object, reads):
+        if failures:
+            raise failures.pop()
+        runs.put((object, reads.cause))
+
+    def next_run(*reasons):
+        object, cause = runs.get(timeout=TIMEOUT)
+        assert cause.reasons == set(reasons)
+        return object, cause
+
+    query = watchgate.Query("cm", namespace=api.namespace, label_selector="role=owner")
+    start(client.controller(query, reconcile, owns=["cm"], trigger_on=["data"], workers=1))
+    assert next_run("STARTUP")[1].old is None
+
+    api.label("owner", stamp="1")
+    other = api.create("other", labels={"role": "owner"})
+    assert next_run("ADDED")[0] == other
+    failures.append(KeyError("flaky"))
+    updated = api.update("owner", "2")
+    object, cause = next_run("MODIFIED", "RETRY")
+    assert (object, cause.old) == (updated, owner)
+    assert cause.diff == (
+        watchgate.Change(("data", "value"), "1", "2"),
+        watchgate.Change(("metadata", "labels", "stamp"), None, "1"),
+    )
+
+    child = api.create_child(owner)["metadata"]["name"]
+    _, cause = next_run("DEPENDENCY")
+    assert ([d["metadata"]["name"] for d in cause.dependencies], cause.diff) == ([child], ())
+    api.delete(child)
+    next_run("DEPENDENCY")
+
+    api.call("PATCH", api.path("configmaps/owner"), {"metadata": {"finalizers": ["a.test/b"]}})
+    api.delete("owner")
+    assert next_run("MODIFIED")[0]["metadata"]["deletionTimestamp"]
+
+
+def test_a_cluster_scoped_object_owns_objects_of_any_scope(api, client, start):
+    runs, owner = queue.Queue(), client.wait_until("ns", bool, name=api.namespace)["metadata"]
+    owns = ["cm", "clusterroles"]
+    start(client.controller("ns", lambda _, r: runs.put(r.cause), name=api.namespace, owns=owns))
+    runs.get(timeout=TIMEOUT)
+    reference = {
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "name": owner["name"],
+        "uid": owner["uid"],
+    }
+    child = {"metadata": {"name": api.namespace, "ownerReferences": [reference]}}
+    for path in api.path("configmaps"), "/apis/rbac.authorization.k8s.io/v1/clusterroles":
+        kind = api.call("POST", path, child)["kind"]
+        assert [d["kind"] for d in runs.get(timeout=TIMEOUT).dependencies] == [kind]
+
+
+def test_on_delete_is_for_deletions_only_also_across_an_outage(api, start_gateway, connect, start):
+    gateway, calls, failures = start_gateway(), queue.Queue(), [KeyError("flaky")]
+    for name in "left", "gone", "left-unseen", "gone-unseen", "reborn":
+        api.create(name, labels={"role": "owner"})
+
+    def on_delete(object):
+        if failures:
+            raise failures.pop()
+        calls.put(f"deleted {object['metadata']['name']}")
+
+    def reconcile(object, reads):
+        calls.put(object["metadata"]["name"])
+
+    def take(count):
+        return [calls.get(timeout=TIMEOUT) for _ in range(count)]
+
+    query = watchgate.Query("cm", namespace=api.namespace, label_selector="role=owner")
+    client = connect(gateway.address)
+    controller = start(client.controller(query, reconcile, on_delete=on_delete, workers=1))
+    take(5)
+    api.label("left", role=None), api.delete("gone")
+    assert take(1) == ["deleted gone"]
+
+    gateway.kill()
+    eventually(lambda: controller.health().reason == "DISCONNECTED")
+    api.label("left-unseen", role=None), api.delete("gone-unseen"), api.delete("reborn")
+    api.create("reborn", labels={"role": "owner"})
+    gateway.start()
+    assert take(3) == ["deleted reborn", "reborn", "deleted gone-unseen"]
+    api.create("last", labels={"role": "owner"})
+    assert take(1) == ["last"]
+
+
+def test_sigterm_lets_the_run_in_progress_finish_and_starts_no_other(api, python):
+    api.create("a"), api.create("b")
+    code = f"""
+import signal, time, watchgate
+def reconcile(object, reads):
+    signal.raise_signal(signal.SIGTERM)  # The kernel may pick any thread, as this does.
+    while not controller._controller._stop_requested:
+        time.sleep(0.01)
+    print("finished with", len(reads.list("cm")))
+controller = watchgate.Client().controller("cm", reconcile, namespace="{api.namespace}", workers=1)
+controller.run()
+"""
+    program = python("-c", code)
+    assert program.communicate(timeout=TIMEOUT) == ("finished with 2\n", "")
+    assert program.returncode == 0
+
+
+async def test_a_stop_waits_no_longer_than_the_grace_period(gateway, caplog):
+    async def reconcile(object, reads):
+        controller.stop()
+        await asyncio.Event().wait()
+
+    async with watchgate.AsyncClient(gateway.address) as client:
+        controller = client.controller("ns", reconcile, name="default", grace_period=0.05)
+        await controller.run()
+    assert "abandoning 1 runs" in caplog.text
+    assert controller.health().reason == "NOT_RUNNING"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"trigger_on": ["spec..size"]},
+        {"trigger_on": ["metadata.labels.example.com/tier"]},
+        {"owns": [watchgate.Query("cm", owner_uid="1")]},
+        {"grace_period": -1},
+    ],
+)
+def test_a_bad_option_is_named(client, options):
+    with pytest.raises(watchgate.Error, match=next(iter(options))):
+        client.controller("cm", print, **options)
+
+
+def test_two_replicas_make_20_children_and_the_second_takes_over(api, python, cleanup, tmp_path):
+    relay = Relay(api.url.removeprefix("https://"))
+    cleanup.callback(relay.close)
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", f"https://{relay.address}")
+    code = (SDK / "examples/replicated.py").read_text()
+    code = code.replace("lease_duration=15", "lease_duration=6").replace(
+        '("", 8081)', '("127.0.0.1", 0)'
+    )
+    code = code.replace("controller.run()", "print(probe.server_port); controller.run()")
+
+    def replica(**variables):
+        program = python("-c", code, NAMESPACE=api.namespace, **variables)
+        port = program.stdout.readline().strip()
+        assert port, program.stderr.read()
+        session = requests.Session()
+        session.trust_env = False
+        eventually(lambda: session.get(f"http://127.0.0.1:{port}/readyz", timeout=TIMEOUT).ok)
+        return program
+
+    leader, standby = replica(KUBECONFIG=kubeconfig), replica()
+    for n in range(20):
+        api.create(f"owner-{n}", labels={"role": "owner"})
+    eventually(lambda: len(api.children()) >= 20)
+
+    relay.disconnect()
+    assert "could not renew the Lease" in leader.communicate(timeout=TIMEOUT)[1]
+    api.create("late", labels={"role": "owner"})
+    eventually(lambda: any(c["metadata"]["labels"]["owner"] == "late" for c in api.children()))
+    standby.terminate()
+    assert standby.wait(TIMEOUT) == 0
+    assert len(api.children()) == 21
 
 
 def test_a_returned_delay_requeues_and_an_exit_reaches_the_caller(api, client):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from watchgate import Client, Condition, Error, Observer, Query, TrackEvent
+from watchgate import Client, Condition, Error, Observer, Query, TrackEvent, fake
 from watchgate._address import parse_addresses
 from watchgate._buffer import MergingBuffer
 from watchgate._mirror import Mirror
@@ -14,6 +14,7 @@ from watchgate._queue import WorkQueue
 from watchgate._references import References, requests
 from watchgate._retry import Retry
 from watchgate._settings import Settings
+from watchgate._writes import Writes, kind_version
 from watchgate.v1 import event_pb2 as pb
 from watchgate.v1.ack_pb2 import MODE_ADD
 from watchgate.v1.track_pb2 import TrackResponse
@@ -216,6 +217,47 @@ def test_reads_need_the_highest_version_until_a_relist():
     assert [needed_after(version) for version in ("99", "100", "98")] == ["99", "100", "100"]
     assert needed_after("97", "LOADED") == "100"
     assert needed_after("50", "RELISTED") == "50"
+
+
+def test_writes_keep_the_highest_version_of_64_kinds_and_old_ones_can_be_dropped():
+    now, observer = 0, Observer("n", "o")
+    writes = Writes(clock=lambda: now)
+
+    def record(kind, version):
+        object = {"apiVersion": "v1", "kind": kind, "metadata": {"resourceVersion": version}}
+        writes.record(observer, kind_version(object))
+
+    for n in range(100):
+        record(f"Kind{n}", "1")
+    assert len(writes.of(observer)) == 64
+    now = 61
+    record("Pod", "100"), record("Pod", "99")
+    writes.drop_old(observer)
+    assert [(w.kind, w.resource_version) for w in writes.of(observer)] == [("Pod", "100")]
+
+
+def test_a_controller_backs_off_from_a_refusal_but_not_from_a_wrong_query():
+    retry = Retry(retry_refusals=True)
+    delays = [retry.delay_after(Error("FORBIDDEN")) for _ in range(20)]
+    assert 0.4 <= delays[0] <= 0.8
+    assert 15 <= delays[-1] <= 30
+    with pytest.raises(Error):
+        retry.delay_after(Error("INVALID_QUERY"))
+
+
+async def test_the_fakes_need_no_gateway():
+    watch, blocking, object = fake.AsyncWatch(), fake.Watch(), {"metadata": {"name": "a"}}
+    for one in watch, blocking:
+        one.add(object), one.synced(), one.end()
+    assert [event.type async for event in watch] == ["ADDED", "SYNCED"]
+    with blocking:
+        assert [event.type for event in blocking] == ["ADDED", "SYNCED"]
+    assert blocking.closed
+
+    reads = fake.AsyncReads({Query("cm"): [object], Query("cm", name="b"): []})
+    assert (await reads.list("cm"), await reads.get("cm", name="b")) == ([object], None)
+    with pytest.raises(AssertionError, match="secrets"):
+        await reads.list("secrets")
 
 
 def test_unread_tracker_events_merge_to_the_newest():

@@ -61,6 +61,42 @@ def test_ctrl_c_ends_a_program_that_waits(python, name):
     assert (program.returncode, errors.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
 
 
+FORKS = """
+import os, sys
+def fork(*calls):
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0
+        return
+    signal.alarm(20)
+    for call in calls:
+        try:
+            print(bool(call()))
+        except watchgate.Error as error:
+            print(error.reason)
+    client.close()
+    sys.exit()
+async def async_get():
+    async with watchgate.AsyncClient() as other:
+        return await other.get(query)
+client = watchgate.Client()
+fork(lambda: client.get(query))
+watch = client.watch(query)
+next(watch), next(watch)
+fork(
+    lambda: client.get(query),
+    lambda: next(watch),
+    lambda: watchgate.Client().get(query),
+    lambda: asyncio.run(async_get()),
+)
+print(bool(client.get(query)))
+"""
+
+
+def test_a_fork_works_before_the_first_call_and_fails_at_once_after_it(python):
+    output, errors = python("-c", PRELUDE + FORKS).communicate(timeout=TIMEOUT)
+    assert output.split() == ["True", *["FORKED"] * 4, "True"], errors
+
+
 def test_every_snippet_of_the_manual_has_its_output():
     assert len(SNIPPETS) == (SDK / "../../docs/python.md").read_text().count("```python")
 
@@ -125,6 +161,13 @@ def test_the_conformance_driver_answers(api, gateway, python):
     assert types(1) == ["TRIGGER"]
     send(op="stop", id="watch"), send(op="unregister", id="register")
     assert types(2) == ["STOPPED", "STOPPED"]
+    send(op="replace", id="track", queries=[])
+    send(op="replaceWatches", id="none", watches={})
+    assert types(2) == ["REPLACED", "REPLACED"]
+    send(op="reconcile", id="run", reads=[{"verb": "get", "query": query}], wrote=created)
+    assert types(2) == ["ADDED", "SYNCED"]
+    send(op="control", id="control", query=query)
+    assert sorted(types(3)) == ["HEALTH", "HEALTH", "RECONCILED"]
     send(op="watch", id="bad", query={"resource": "nonesuch"})
     assert types(1) == ["ERROR"]
     assert (driver.communicate(timeout=TIMEOUT), driver.returncode) == (("", ""), 0)

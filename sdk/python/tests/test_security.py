@@ -1,7 +1,11 @@
+import json
+import queue
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import TIMEOUT, Relay, changes, eventually, pki, unique, until
+from support import TIMEOUT, Api, Relay, changes, eventually, pki, unique, until, write_kubeconfig
 
 import watchgate
 
@@ -24,7 +28,8 @@ class Account:
         }
         api.call("POST", api.path("serviceaccounts"), metadata)
         api.call("POST", f"{self.rbac}roles", metadata | {"rules": [rule]})
-        api.call("POST", f"{self.rbac}rolebindings", metadata | binding)
+        self.binding = metadata | binding
+        self.grant()
         path = api.path(f"serviceaccounts/{self.name}/token")
         self.token = api.call("POST", path, {"spec": {}})["status"]["token"]
         self._wait_until_allowed(namespace=api.namespace, resource="configmaps")
@@ -46,6 +51,9 @@ class Account:
         reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         eventually(lambda: self.api.call("POST", reviews, {"spec": review})["status"]["allowed"])
 
+    def grant(self):
+        self.api.call("POST", f"{self.rbac}rolebindings", self.binding)
+
     def revoke(self):
         self.api.call("DELETE", f"{self.rbac}rolebindings/{self.name}")
 
@@ -65,6 +73,96 @@ def test_tls_with_a_client_certificate_or_a_token(api, start_gateway, connect):
     assert raised.value.reason == "UNAUTHENTICATED"
     with pytest.raises(watchgate.Error, match=r"(?i)certificate"):
         read(f"https://{gateway.address}", **identity)
+
+
+def test_a_kubeconfig_gives_its_token_plugin_or_certificate(api, start_gateway, connect, tmp_path):
+    gateway = start_gateway(*tls_flags(), "--client-ca", pki("ca.crt"), "--auth", "kubernetes")
+    token, token_file = Path(pki("token")).read_text(), tmp_path / "token"
+    version = "client.authentication.k8s.io/v1"
+    credential = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}}
+    plugin = {"apiVersion": version, "command": "echo", "args": [json.dumps(credential)]}
+    certificate = {"client-certificate": pki("client.crt"), "client-key": pki("client.key")}
+
+    def client(user):
+        kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", user=user)
+        return connect(gateway.address, ca_file=pki("ca.crt"), kubeconfig=kubeconfig)
+
+    for user in {"token": token}, {"exec": plugin}, certificate:
+        assert client(user).get("ns", name=api.namespace)
+    token_file.write_text("expired")
+    rotating = client({"tokenFile": "token"})
+    token_file.write_text(token)
+    assert rotating.get("ns", name=api.namespace)
+
+    with pytest.raises(watchgate.Error, match="impersonates"):
+        client({"token": token, "as": "someone"})
+    with pytest.raises(watchgate.Error, match="neither a token nor"):
+        client({"username": "me", "password": "secret"})
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", user={"token": token})
+    with pytest.raises(watchgate.Error, match="in plaintext"):
+        watchgate.Client("gateway.invalid", kubeconfig=kubeconfig)
+    with pytest.raises(watchgate.Error, match="nonesuch"):
+        watchgate.Client(gateway.address, kubeconfig=kubeconfig, context="nonesuch")
+
+
+def test_a_controller_outlasts_a_revoked_permission(api, start_gateway, connect, start, caplog):
+    gateway = start_gateway("--auth", "kubernetes", "--auth-recheck", "1s")
+    account, seen, deleted = Account(api), queue.Queue(), queue.Queue()
+    api.create("owner", labels={"role": "owner"}), api.create("doomed", labels={"role": "owner"})
+
+    def reconcile(owner, reads):
+        seen.put((owner["data"], (reads.get("cm", name="settings") or {}).get("data")))
+
+    client = connect(gateway.address, token=account.token)
+    query = watchgate.Query("cm", namespace=api.namespace, label_selector="role=owner")
+    controller = client.controller(query, reconcile, on_delete=deleted.put)
+    assert controller.health().reason == "NOT_RUNNING"
+    start(controller)
+    seen.get(timeout=TIMEOUT), seen.get(timeout=TIMEOUT)
+    assert controller.health()
+
+    account.revoke()
+    eventually(lambda: controller.health().message.startswith("the watch"))
+    assert controller.health().reason == "FORBIDDEN"
+    assert "the watch is refused, and will be retried" in caplog.text
+    api.update("owner", "2"), api.create("settings", "3"), api.delete("doomed")
+    account.grant()
+    eventually(lambda: seen.get(timeout=TIMEOUT) == ({"value": "2"}, {"value": "3"}))
+    assert deleted.get(timeout=TIMEOUT)["metadata"]["name"] == "doomed"
+    eventually(controller.health)
+
+
+def test_a_refused_read_is_retried_even_if_it_is_caught(api, client, start_gateway, connect, start):
+    gateway = start_gateway("--auth", "kubernetes", "--auth-recheck", "1s")
+    account, other, seen = Account(api), Api(client), queue.Queue()
+    api.create("owner"), other.create("settings")
+
+    def reconcile(owner, reads):
+        with suppress(watchgate.Error):
+            seen.put(reads.get("cm", namespace=other.namespace, name="settings"))
+
+    client = connect(gateway.address, token=account.token)
+    controller = start(client.controller("cm", reconcile, namespace=api.namespace))
+    eventually(lambda: controller.health().reason == "FORBIDDEN")
+    subject = {"kind": "ServiceAccount", "namespace": api.namespace, "name": account.name}
+    binding = {"roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [subject]}
+    path = other.path("rolebindings", "apis/rbac.authorization.k8s.io/v1")
+    other.call("POST", path, {"metadata": {"name": "reader"}} | binding)
+    assert seen.get(timeout=TIMEOUT)
+    eventually(controller.health)
+
+
+def test_a_controller_outlasts_a_refused_token(api, start_gateway, connect, start, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("wrong")
+    client = connect(start_gateway("--auth", "kubernetes").address, token_file=token)
+    controller = start(client.controller("cm", print, namespace=api.namespace))
+    eventually(lambda: client._client._transport._failovers >= 3)
+    assert controller.health().reason == "UNAUTHENTICATED"
+    token.write_text(Path(pki("token")).read_text())
+    began = time.monotonic()
+    eventually(controller.health)
+    assert time.monotonic() - began < 12, "it waited for a heartbeat"
 
 
 def test_refused_credentials_are_retried_on_a_new_connection(start_gateway, connect, cleanup):

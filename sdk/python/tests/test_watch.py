@@ -43,6 +43,19 @@ def test_an_object_too_big_for_a_message_arrives_whole(api, client):
     assert next(watch).object["data"] == large["data"]
 
 
+async def test_wait_until_sees_an_object_come_and_go(api, client, gateway):
+    query = watchgate.Query("cm", namespace=api.namespace, name="a")
+    with pytest.raises(TimeoutError):
+        client.wait_until(query, bool, timeout=0.1)
+    created = client.wait_until(query, lambda found: found or not api.create("a"))
+    assert created["metadata"]["name"] == "a"
+    for vague, missing in ({"name": ""}, "query.name: "), ({"namespace": ""}, "query.namespace: "):
+        with pytest.raises(watchgate.Error, match=missing):
+            client.wait_until(query, bool, **vague)
+    async with watchgate.AsyncClient(gateway.address) as other:
+        assert await other.wait_until(query, lambda found: not found or api.delete("a")) is None
+
+
 def test_errors_name_their_cause(client):
     with pytest.raises(watchgate.Error, match="nonesuch") as raised:
         next(client.watch("nonesuch"))

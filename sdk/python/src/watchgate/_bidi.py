@@ -14,6 +14,7 @@ from typing import Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from . import _fork
 from ._buffer import EventBuffer
 from ._errors import Error
 from ._retry import Retry
@@ -62,7 +63,9 @@ class _Command(Generic[Request]):
 
 
 class BidiStream(Generic[Request]):
-    def __init__(self, transport: Transport, handler: Handler[Request]) -> None:
+    def __init__(
+        self, transport: Transport, handler: Handler[Request], retry_refusals: bool = False
+    ) -> None:
         self._transport, self._handler = transport, handler
         self._sent: deque[_Command[Request]] = deque()
         self._unsent: deque[_Command[Request]] = deque()
@@ -70,12 +73,13 @@ class BidiStream(Generic[Request]):
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._ended: BaseException | None = None
         self.task = transport.spawn(
-            lambda: keep_connected(self._run_connection, handler.disconnect)
+            lambda: keep_connected(self._run_connection, handler.disconnect, retry_refusals)
         )
         self.task.add_done_callback(self._end)
 
     async def request(self, request: Request) -> Rejections:
         """Waits for the Ack, across reconnects. Once queued, it applies even if cancelled."""
+        _fork.check()
         if request.ByteSize() > _MAX_REQUEST_BYTES:
             raise Error("LIMIT_EXCEEDED", "the request is over 3 MiB; make it in parts")
         await self._slots.acquire()
@@ -87,6 +91,9 @@ class BidiStream(Generic[Request]):
         self._queued.set()
         self._handler.buffer.recheck_room()
         return await answer
+
+    def has_unanswered(self) -> bool:
+        return any(command.answer for command in self._sent + self._unsent)
 
     async def _run_connection(self, retry: Retry) -> NoReturn:
         await self._handler.buffer.wait_for_room(self._awaits_ack)

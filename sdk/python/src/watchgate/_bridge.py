@@ -1,10 +1,14 @@
 """Passes work between blocking callers and one event loop in the background."""
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
+
+from . import _fork
 
 T = TypeVar("T")
 
@@ -14,6 +18,7 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 def _background_loop() -> asyncio.AbstractEventLoop:
     global _loop
+    _fork.mark_used()
     with _starting:
         if not _loop:
             _loop = asyncio.new_event_loop()
@@ -21,11 +26,26 @@ def _background_loop() -> asyncio.AbstractEventLoop:
         return _loop
 
 
+def wait_interruptibly(wait_for: Callable[[float], object], timeout: float | None) -> None:
+    """Calls `wait_for(seconds)` until it is true, or raises `TimeoutError`.
+
+    A signal that the kernel gives to another thread does not wake the main one, which alone runs
+    Python's handlers. So no single wait is long.
+    """
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    while not wait_for(max(0, min(deadline - time.monotonic(), 0.5))):
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+
+
 def run(work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
     """The caller waits on a plain lock, which Ctrl-C interrupts. That cancels the work."""
+    if _fork.inherited:
+        work.close()
     future = asyncio.run_coroutine_threadsafe(work, _background_loop())
     try:
-        return future.result(timeout)
+        wait_interruptibly(lambda seconds: wait([future], seconds).done, timeout)
+        return future.result()
     except _Exit as carrier:
         raise carrier.args[0] from None
     finally:

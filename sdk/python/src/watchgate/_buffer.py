@@ -4,8 +4,10 @@ import asyncio
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Generic, TypeVar
 
+from ._bridge import wait_interruptibly
 from ._events import Observer, TrackEvent
 
 # With this many unread events, a watch stops receiving, so that the gateway holds the rest.
@@ -44,8 +46,8 @@ class EventBuffer(Generic[T]):
     def take(self, timeout: float | None) -> T | None:
         """Blocks for an event, or None at the end. It wakes the event loop only when empty."""
         with self._lock:
-            if not self._lock.wait_for(self._ready_for_thread, timeout):
-                raise TimeoutError
+            if not self._ready_for_thread():
+                wait_interruptibly(partial(self._lock.wait_for, self._ready_for_thread), timeout)
             if (event := self.pop()) is None and self._error:
                 raise self._error
             return event

@@ -8,6 +8,8 @@ from grpc import StatusCode
 from grpc.aio import AioRpcError
 
 _RETRYABLE = {"NOT_CAUGHT_UP", "UPSTREAM_UNAVAILABLE", "DRAINING", "DISCONNECTED"}
+REFUSALS = {"FORBIDDEN", "GATEWAY_FORBIDDEN", "UNAUTHENTICATED", "LIMIT_EXCEEDED"}
+"""These end a plain stream. A controller retries them, as an administrator may fix the cause."""
 # For a status from a proxy or the transport, not the gateway. The rest are DISCONNECTED.
 _TRANSPORT_REASONS = {
     StatusCode.UNAUTHENTICATED: "UNAUTHENTICATED",
@@ -23,7 +25,8 @@ class Error(Exception):
 
     Attributes:
         reason: One of the API's reasons, such as `INVALID_QUERY` or `FORBIDDEN`, or the SDK's
-            `DISCONNECTED`, `INVALID_CONFIG`, `CLOSED` or `OTHER`. The set may grow.
+            `DISCONNECTED`, `INVALID_CONFIG`, `CLOSED`, `FORKED`, `LEADERSHIP_LOST` or `OTHER`.
+            The set may grow.
         message: The cause, for people.
         retry_after: The least seconds until the same call may work, or None if it will not.
     """

@@ -120,6 +120,10 @@ def as_query(query: Query | str, fields: QueryFields | None = None) -> Query:
     return Query(query, **(fields or {}))
 
 
+def in_namespace(query: Query, namespace: str) -> Query:
+    return replace(query, namespace=namespace, namespace_selector="")
+
+
 def to_wire(query: Query) -> query_pb2.Query:
     shard = query.shard and query_pb2.Shard(index=query.shard[0], count=query.shard[1])
     texts = {name: getattr(query, name) for name in _TEXTS}

@@ -28,7 +28,13 @@ _CAUSES: dict[int, TriggerCause] = {
 
 
 def requests(
-    observer: Observer, mode: "Mode.ValueType", references: Iterable[Query], lease: float
+    observer: Observer,
+    mode: "Mode.ValueType",
+    references: Iterable[Query],
+    lease: float,
+    *,
+    allow_whole_kind: bool = False,
+    etag: str = "",
 ) -> list[TrackRequest]:
     """As many requests as it takes to stay under the size limit."""
     key = track_pb2.Observer(namespace=observer.namespace, name=observer.name, kind=observer.kind)
@@ -39,10 +45,16 @@ def requests(
             size = 0
         parts[-1].references.append(wire)
         size += max(wire.ByteSize(), _MIN_REFERENCE_BYTES)
-    if lease < math.inf:
-        for part in parts:
+    for part in parts:
+        part.allow_whole_kind, part.etag = allow_whole_kind, etag
+        if lease < math.inf:
             part.lease.FromNanoseconds(math.ceil(lease * 1e9))
     return parts
+
+
+def newest(*versions: str) -> str:
+    # Decimal numbers compare by length first. Anything else wins, for the gateway to reject.
+    return max(versions, key=lambda v: (bool(v.strip("0123456789")), len(v), v))
 
 
 class _Versions(NamedTuple):
@@ -74,6 +86,9 @@ class References:
     def of(self, observer: Observer) -> set[Query]:
         return set(self._observers.get(observer, _Held()).expiries)
 
+    def has(self, observer: Observer, reference: Query) -> bool:
+        return observer in self._observers and reference in self._observers[observer].expiries
+
     def version_for(self, observer: Observer, query: Query) -> str:
         """The version that a read must reach to be as new as the observer's triggers."""
         held = self._observers.get(observer, _Held())
@@ -96,7 +111,10 @@ class References:
                 else:
                     self._lose(observer, reference)
             for lease, references in by_lease.items():
-                restoring += requests(observer, MODE_ADD, references, lease)
+                restoring += requests(observer, MODE_ADD, references, lease, allow_whole_kind=True)
+        if self._disconnected and not restoring:
+            # It changes nothing, but its Ack shows the connection live before a heartbeat would.
+            return requests(Observer("", "ping"), MODE_ADD, [], math.inf)
         return restoring
 
     def receive(
@@ -181,8 +199,7 @@ class References:
 
     def _note_version(self, observer: Observer, reference: Query, version: str) -> None:
         if held := self._observers.get(observer):
-            # Decimal numbers compare by length first.
-            highest = max(self.version_for(observer, reference), version, key=lambda v: (len(v), v))
+            highest = newest(self.version_for(observer, reference), version)
             held.versions[_kind(reference)] = _Versions(highest, version)
 
     def _lose(self, observer: Observer, reference: Query, error: Error | None = None) -> None:

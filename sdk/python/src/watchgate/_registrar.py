@@ -1,8 +1,11 @@
 """A changing set of watches with one stream of events."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Unpack
 
+from . import _fork
 from ._bidi import BidiStream, Rejections
 from ._buffer import EventBuffer
 from ._errors import Error
@@ -93,6 +96,10 @@ class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
     def __init__(self, transport: Transport, name: str) -> None:
         self._entries = Entries(name)
         self._bidi = BidiStream(transport, self._entries)
+        # Changes and `if_watching` blocks start in turn. A change waits until no block is open.
+        self._turn = asyncio.Lock()
+        self._blocks: set[object] = set()
+        self._block_ended = asyncio.Event()
         super().__init__(self._entries.buffer, self._bidi.task)
 
     async def add(self, id: str, query: Query | str = "", /, **fields: Unpack[QueryFields]) -> None:
@@ -112,6 +119,32 @@ class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
         """The present entries, by id."""
         return {id: mirror.query for id, mirror in self._entries.mirrors.items()}
 
+    @asynccontextmanager
+    async def if_watching(self, id: str, /) -> AsyncIterator[bool]:
+        """Gives whether the entry exists, and holds back every change until the block ends.
+
+        The block must therefore not call this registrar.
+        """
+        block = object()
+        try:
+            yield await self._open_block(block, id)
+        finally:
+            self._end_block(block)
+
+    async def _open_block(self, block: object, id: str) -> bool:
+        _fork.check()
+        async with self._turn:
+            if self._bidi.has_unanswered():
+                # Acks come in order, so every earlier change has applied once this one has.
+                empty = ReplaceWatchesRequest(registrar=self._entries.name, mode=MODE_ADD)
+                await self._bidi.request(empty)
+            self._blocks.add(block)
+        return id in self._entries.mirrors
+
+    def _end_block(self, block: object) -> None:
+        self._blocks.discard(block)
+        self._block_ended.set()
+
     async def _change(
         self, mode: "Mode.ValueType", watches: Mapping[str, Query | str]
     ) -> dict[str, Error]:
@@ -119,5 +152,10 @@ class AsyncRegistrar(AsyncStream[tuple[str, Event]]):
             raise Error("INVALID_QUERY", "id: is required")
         named = [NamedWatch(id=id, query=to_wire(as_query(query))) for id, query in watches.items()]
         request = ReplaceWatchesRequest(registrar=self._entries.name, mode=mode, watches=named)
+        _fork.check()
+        async with self._turn:
+            while self._blocks:
+                self._block_ended.clear()
+                await self._block_ended.wait()
         rejections = await self._bidi.request(request)
         return {named[index].id: error for index, error in rejections.items()}

@@ -1,16 +1,18 @@
 """Where a client connects, and with what credentials."""
 
+import asyncio
 import os
 import re
 import ssl
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias, TypedDict
+from typing import Literal, TypeAlias, TypedDict
 
 import grpc
 
 from ._address import parse_addresses
 from ._errors import Error
+from ._kubeconfig import Kubeconfig
 
 SERVICE_ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 """The `token_file` of a Pod's own service account."""
@@ -27,6 +29,8 @@ class Options(TypedDict, total=False):
     token: str | None
     token_file: File | None
     allow_plaintext_token: bool
+    kubeconfig: File | Literal[True] | None
+    context: str | None
 
 
 class Settings:
@@ -42,6 +46,8 @@ class Settings:
         token: str | None = None,
         token_file: File | None = None,
         allow_plaintext_token: bool = False,
+        kubeconfig: File | Literal[True] | None = None,
+        context: str | None = None,
     ) -> None:
         if server is None and not (server := os.environ.get("WATCHGATE_SERVER")):
             raise _invalid("no gateway address: pass one, or set WATCHGATE_SERVER")
@@ -49,6 +55,14 @@ class Settings:
             raise _invalid("give both cert_file and key_file, or neither")
         if token is not None and token_file is not None:
             raise _invalid("give token or token_file, not both")
+        self._kubeconfig = None
+        if kubeconfig is not None:
+            if (token, token_file, cert_file) != (None, None, None):
+                raise _invalid("give kubeconfig or a token or certificate, not both")
+            self._kubeconfig = Kubeconfig(kubeconfig, context)
+            token, cert_file, key_file = self._kubeconfig.credentials()
+        elif context is not None:
+            raise _invalid("context needs a kubeconfig")
         self.addresses = parse_addresses(server, tls=(ca_file, cert_file) != (None, None))
         self._tls_files = [_path(file) for file in (ca_file, cert_file, key_file)]
         self._credentials = _load_tls(*self._tls_files)
@@ -57,9 +71,29 @@ class Settings:
         if self._token_file:
             self._token = _load_token(self._token_file)
         exposed = [a.text for a in self.addresses if not a.tls and not a.local]
-        if self._token and exposed and not allow_plaintext_token:
+        self._exposed = [] if allow_plaintext_token else exposed
+        self._check_exposure(self._token)
+
+    def _check_exposure(self, token: str | None) -> None:
+        if token and self._exposed:
             mend = "use TLS, or pass allow_plaintext_token=True"
-            raise _invalid(f"the token would go to {exposed[0]} in plaintext: {mend}")
+            raise _invalid(f"the token would go to {self._exposed[0]} in plaintext: {mend}")
+
+    async def refresh(self) -> None:
+        """Renews a kubeconfig's credentials if they are due, which may run its plugin."""
+        if self._kubeconfig:
+            try:
+                token, cert, key = await asyncio.to_thread(self._kubeconfig.credentials)
+                self._check_exposure(token)
+                self._token = token and _checked(token, "the kubeconfig's token")
+            except Error as error:
+                raise Error("DISCONNECTED", error.message) from None
+            self._tls_files[1:] = _path(cert), _path(key)
+
+    def expire(self) -> None:
+        """The gateway has refused the credentials."""
+        if self._kubeconfig:
+            self._kubeconfig.expire()
 
     # A file may be caught halfway through its rotation, so the last good content stands in.
 

@@ -5,6 +5,7 @@ import weakref
 from contextlib import suppress
 from typing import Generic, Self, TypeVar
 
+from . import _fork
 from ._buffer import EventBuffer
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class AsyncStream(Generic[T]):
         return self
 
     async def __anext__(self) -> T:
+        _fork.check()
         while (event := self._buffer.pop()) is None:
             if not await self._buffer.wait():
                 raise StopAsyncIteration
@@ -36,6 +38,8 @@ class AsyncStream(Generic[T]):
 
     async def close(self) -> None:
         """Ends the stream and drops its unread events. Safe at any time, and more than once."""
+        if _fork.inherited:
+            return
         self._task.cancel()
         await asyncio.wait([self._task])
         self._buffer.end(None)

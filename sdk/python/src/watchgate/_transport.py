@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import grpc
 
+from . import _fork
 from ._address import Address
 from ._errors import Error, from_status
 from ._retry import Retry
@@ -31,6 +32,8 @@ _CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     # An error that lists every bad field can be long.
     ("grpc.max_metadata_size", 1 << 20),
+    # For a Get of any size. grpcio has no such limit per call.
+    ("grpc.max_receive_message_length", 65 << 20),
 )
 
 log = logging.getLogger("watchgate")
@@ -68,7 +71,8 @@ async def receive(call: grpc.aio.UnaryStreamCall[Any, T] | grpc.aio.StreamStream
 async def finish(call: grpc.aio.UnaryStreamCall[Any, Any]) -> None:
     """Reads a finished stream to EOF, so that it closes without an RST_STREAM."""
     with suppress(TimeoutError, grpc.aio.AioRpcError):
-        await asyncio.wait_for(call.read(), OPEN_TIMEOUT)
+        async with asyncio.timeout(OPEN_TIMEOUT):
+            await call.read()
 
 
 class Transport:
@@ -82,6 +86,8 @@ class Transport:
     @asynccontextmanager
     async def call(self, method: str, *request: object, limit: float = 0) -> AsyncIterator[Any]:
         """Makes one call. Whatever goes wrong with it inside the block is raised as an `Error`."""
+        self._check_open()
+        await self._settings.refresh()
         connection = self._connect()
         call = getattr(connection.stub, method)(*request, metadata=self._settings.metadata())
         connection.calls += 1
@@ -94,6 +100,8 @@ class Transport:
             # Another replica may do better, and only a new connection presents a renewed
             # certificate. Streams that still work stay where they are.
             move_on = error.retry_after is not None or error.reason == "UNAUTHENTICATED"
+            if error.reason == "UNAUTHENTICATED":
+                self._settings.expire()
             if move_on and connection is self._current:
                 self._current = None
                 self._failovers += 1
@@ -123,6 +131,8 @@ class Transport:
 
     async def close(self) -> None:
         self._closed = True
+        if _fork.inherited:
+            return
         connection, self._current = self._current, None
         for task in self._tasks:
             task.cancel()
@@ -131,6 +141,7 @@ class Transport:
             await self._close_if_unused(connection)
 
     def _check_open(self) -> None:
+        _fork.mark_used()
         if self._closed:
             raise Error("CLOSED", "the client is closed")
 
@@ -147,10 +158,12 @@ class Transport:
 
 
 async def keep_connected(
-    attempt: Callable[[Retry], Awaitable[NoReturn]], lost: Callable[[Error], None]
+    attempt: Callable[[Retry], Awaitable[NoReturn]],
+    lost: Callable[[Error], None],
+    retry_refusals: bool,
 ) -> NoReturn:
     """Runs one stream after another, until a permanent error."""
-    retry = Retry()
+    retry = Retry(retry_refusals)
     while True:
         try:
             await attempt(retry)

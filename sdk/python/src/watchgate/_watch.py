@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
 
 from ._buffer import EventBuffer
 from ._errors import Error
@@ -12,13 +13,27 @@ from ._query import Query, to_wire
 from ._retry import Retry
 from ._stream import AsyncStream
 from ._transport import Transport, finish, keep_connected, receive
-from .v1.watch_service_pb2 import GetRequest, GetResponse, ListRequest, WatchRequest
+from .v1.watch_service_pb2 import GetRequest, GetResponse, KindVersion, ListRequest, WatchRequest
 
 # A Get has no heartbeat, and may have to wait for a first list.
 _GET_LIMIT = 40.0
 
 
-def watch(transport: Transport, query: Query, wait_for_kind: bool) -> AsyncStream[Event]:
+class Freshness(NamedTuple):
+    """How new the answer to a read must be."""
+
+    min_resource_version: str = ""
+    allow_stale: bool = True
+    written: Sequence[KindVersion] = ()
+
+    def check(self, stale: bool) -> None:
+        if stale and not self.allow_stale:
+            raise Error("UPSTREAM_UNAVAILABLE", "the gateway has lost the apiserver")
+
+
+def watch(
+    transport: Transport, query: Query, wait_for_kind: bool, retry_refusals: bool = False
+) -> AsyncStream[Event]:
     mirror, buffer = Mirror(query), EventBuffer[Event]()
 
     async def follow(retry: Retry) -> NoReturn:
@@ -36,39 +51,47 @@ def watch(transport: Transport, query: Query, wait_for_kind: bool) -> AsyncStrea
     def lost(error: Error) -> None:
         buffer.put(mirror.disconnect(error))
 
-    return AsyncStream(buffer, transport.spawn(lambda: keep_connected(follow, lost)))
+    return AsyncStream(
+        buffer, transport.spawn(lambda: keep_connected(follow, lost, retry_refusals))
+    )
 
 
-async def get(transport: Transport, query: Query, version: str, allow_stale: bool) -> Object | None:
+async def get(transport: Transport, query: Query, fresh: Freshness) -> tuple[Object | None, str]:
+    """The object, and the answer's etag."""
+    request = GetRequest(
+        query=to_wire(query),
+        min_resource_version=fresh.min_resource_version,
+        written=fresh.written,
+        any_size=True,
+    )
+
     async def attempt() -> GetResponse:
-        request = GetRequest(query=to_wire(query), min_resource_version=version)
-        async with transport.call("Get", request, limit=_GET_LIMIT) as call:
-            response: GetResponse = await asyncio.wait_for(call, _GET_LIMIT)
+        async with (
+            transport.call("Get", request, limit=_GET_LIMIT) as call,
+            asyncio.timeout(_GET_LIMIT),
+        ):
+            response: GetResponse = await call
             return response
 
-    found: Object | None
-    try:
-        response = await transport.retrying(attempt)
-        found = json.loads(response.object.json) if response.HasField("object") else None
-        stale = response.stale
-    except Error as error:
-        if error.reason != "LIMIT_EXCEEDED" or error.retry_after is not None:
-            raise
-        # An object that is too big for one message can still be listed.
-        objects = await list_objects(transport, query, version)
-        found, stale = next(iter(objects), None), objects.stale
-    if stale and not allow_stale:
-        raise Error("UPSTREAM_UNAVAILABLE", "the gateway has lost the apiserver")
-    return found
+    response = await transport.retrying(attempt)
+    fresh.check(response.stale)
+    return json.loads(response.object.json) if response.HasField("object") else None, response.etag
 
 
-async def list_objects(transport: Transport, query: Query, version: str) -> ObjectList:
-    async def attempt() -> ObjectList:
+async def list_objects(
+    transport: Transport, query: Query, fresh: Freshness
+) -> tuple[ObjectList, str]:
+    """The objects, and the answer's etag."""
+    request = ListRequest(
+        query=to_wire(query), min_resource_version=fresh.min_resource_version, written=fresh.written
+    )
+
+    async def attempt() -> tuple[ObjectList, str]:
         objects, fragments = ObjectList(), Fragments()
-        request = ListRequest(query=to_wire(query), min_resource_version=version)
         async with transport.call("List", request) as call:
             while True:
-                for event in (await receive(call)).events:
+                response = await receive(call)
+                for event in response.events:
                     match event.WhichOneof("event"):
                         case "snapshot":
                             objects.clear()
@@ -84,6 +107,8 @@ async def list_objects(transport: Transport, query: Query, version: str) -> Obje
                         case "synced":
                             objects.resource_version = event.synced.resource_version
                             await finish(call)
-                            return objects
+                            return objects, response.etag
 
-    return await transport.retrying(attempt)
+    objects, etag = await transport.retrying(attempt)
+    fresh.check(objects.stale)
+    return objects, etag

@@ -28,29 +28,29 @@ from watchgate.v1 import event_pb2 as watchgate_dot_v1_dot_event__pb2
 from watchgate.v1 import query_pb2 as watchgate_dot_v1_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchgate/v1/track.proto\x12\x0cwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16watchgate/v1/ack.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"\xef\x01\n\x0cTrackRequest\x12\x1d\n\nrequest_id\x18\x01 \x01(\rR\trequestId\x12\x32\n\x08observer\x18\x02 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12&\n\x04mode\x18\x03 \x01(\x0e\x32\x12.watchgate.v1.ModeR\x04mode\x12\x33\n\nreferences\x18\x04 \x03(\x0b\x32\x13.watchgate.v1.QueryR\nreferences\x12/\n\x05lease\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05lease\"P\n\x08Observer\x12\x1c\n\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\"A\n\rTrackResponse\x12\x30\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.watchgate.v1.TrackEventR\x06\x65vents\"\xe3\x01\n\nTrackEvent\x12%\n\x03\x61\x63k\x18\x01 \x01(\x0b\x32\x11.watchgate.v1.AckH\x00R\x03\x61\x63k\x12\x31\n\x07trigger\x18\x02 \x01(\x0b\x32\x15.watchgate.v1.TriggerH\x00R\x07trigger\x12\x30\n\x07\x65xpired\x18\x03 \x01(\x0b\x32\x14.watchgate.v1.ExpiryH\x00R\x07\x65xpired\x12@\n\tcondition\x18\x04 \x01(\x0b\x32 .watchgate.v1.ReferenceConditionH\x00R\tconditionB\x07\n\x05\x65vent\"\x80\x02\n\x07Trigger\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x30\n\x05\x63\x61use\x18\x02 \x01(\x0e\x32\x1a.watchgate.v1.TriggerCauseR\x05\x63\x61use\x12/\n\x06object\x18\x03 \x01(\x0b\x32\x17.watchgate.v1.ObjectRefR\x06object\x12)\n\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion\x12\x33\n\nreferences\x18\x05 \x03(\x0b\x32\x13.watchgate.v1.QueryR\nreferences\"r\n\tObjectRef\x12\x1f\n\x0b\x61pi_version\x18\x01 \x01(\tR\napiVersion\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x04 \x01(\tR\x04name\"o\n\x06\x45xpiry\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x31\n\treference\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\treference\"\xdd\x01\n\x12ReferenceCondition\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x31\n\treference\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\treference\x12\x35\n\tcondition\x18\x03 \x01(\x0b\x32\x17.watchgate.v1.ConditionR\tcondition\x12)\n\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion*\x99\x01\n\x0cTriggerCause\x12\x1d\n\x19TRIGGER_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16TRIGGER_CAUSE_CATCH_UP\x10\x01\x12\x17\n\x13TRIGGER_CAUSE_ADDED\x10\x02\x12\x1a\n\x16TRIGGER_CAUSE_MODIFIED\x10\x03\x12\x19\n\x15TRIGGER_CAUSE_DELETED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchgate/v1/track.proto\x12\x0cwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16watchgate/v1/ack.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"\xc9\x02\n\x0cTrackRequest\x12\x1d\n\nrequest_id\x18\x01 \x01(\rR\trequestId\x12\x32\n\x08observer\x18\x02 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12&\n\x04mode\x18\x03 \x01(\x0e\x32\x12.watchgate.v1.ModeR\x04mode\x12\x33\n\nreferences\x18\x04 \x03(\x0b\x32\x13.watchgate.v1.QueryR\nreferences\x12/\n\x05lease\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05lease\x12\x12\n\x04\x65tag\x18\x06 \x01(\tR\x04\x65tag\x12\x1a\n\x08\x63onfined\x18\x07 \x01(\x08R\x08\x63onfined\x12(\n\x10\x61llow_whole_kind\x18\x08 \x01(\x08R\x0e\x61llowWholeKind\"P\n\x08Observer\x12\x1c\n\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\"A\n\rTrackResponse\x12\x30\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.watchgate.v1.TrackEventR\x06\x65vents\"\xe3\x01\n\nTrackEvent\x12%\n\x03\x61\x63k\x18\x01 \x01(\x0b\x32\x11.watchgate.v1.AckH\x00R\x03\x61\x63k\x12\x31\n\x07trigger\x18\x02 \x01(\x0b\x32\x15.watchgate.v1.TriggerH\x00R\x07trigger\x12\x30\n\x07\x65xpired\x18\x03 \x01(\x0b\x32\x14.watchgate.v1.ExpiryH\x00R\x07\x65xpired\x12@\n\tcondition\x18\x04 \x01(\x0b\x32 .watchgate.v1.ReferenceConditionH\x00R\tconditionB\x07\n\x05\x65vent\"\x80\x02\n\x07Trigger\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x30\n\x05\x63\x61use\x18\x02 \x01(\x0e\x32\x1a.watchgate.v1.TriggerCauseR\x05\x63\x61use\x12/\n\x06object\x18\x03 \x01(\x0b\x32\x17.watchgate.v1.ObjectRefR\x06object\x12)\n\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion\x12\x33\n\nreferences\x18\x05 \x03(\x0b\x32\x13.watchgate.v1.QueryR\nreferences\"r\n\tObjectRef\x12\x1f\n\x0b\x61pi_version\x18\x01 \x01(\tR\napiVersion\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x04 \x01(\tR\x04name\"o\n\x06\x45xpiry\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x31\n\treference\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\treference\"\xdd\x01\n\x12ReferenceCondition\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x31\n\treference\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\treference\x12\x35\n\tcondition\x18\x03 \x01(\x0b\x32\x17.watchgate.v1.ConditionR\tcondition\x12)\n\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion*\x99\x01\n\x0cTriggerCause\x12\x1d\n\x19TRIGGER_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16TRIGGER_CAUSE_CATCH_UP\x10\x01\x12\x17\n\x13TRIGGER_CAUSE_ADDED\x10\x02\x12\x1a\n\x16TRIGGER_CAUSE_MODIFIED\x10\x03\x12\x19\n\x15TRIGGER_CAUSE_DELETED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'watchgate.v1.track_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TRIGGERCAUSE']._serialized_start=1484
-  _globals['_TRIGGERCAUSE']._serialized_end=1637
+  _globals['_TRIGGERCAUSE']._serialized_start=1574
+  _globals['_TRIGGERCAUSE']._serialized_end=1727
   _globals['_TRACKREQUEST']._serialized_start=151
-  _globals['_TRACKREQUEST']._serialized_end=390
-  _globals['_OBSERVER']._serialized_start=392
-  _globals['_OBSERVER']._serialized_end=472
-  _globals['_TRACKRESPONSE']._serialized_start=474
-  _globals['_TRACKRESPONSE']._serialized_end=539
-  _globals['_TRACKEVENT']._serialized_start=542
-  _globals['_TRACKEVENT']._serialized_end=769
-  _globals['_TRIGGER']._serialized_start=772
-  _globals['_TRIGGER']._serialized_end=1028
-  _globals['_OBJECTREF']._serialized_start=1030
-  _globals['_OBJECTREF']._serialized_end=1144
-  _globals['_EXPIRY']._serialized_start=1146
-  _globals['_EXPIRY']._serialized_end=1257
-  _globals['_REFERENCECONDITION']._serialized_start=1260
-  _globals['_REFERENCECONDITION']._serialized_end=1481
+  _globals['_TRACKREQUEST']._serialized_end=480
+  _globals['_OBSERVER']._serialized_start=482
+  _globals['_OBSERVER']._serialized_end=562
+  _globals['_TRACKRESPONSE']._serialized_start=564
+  _globals['_TRACKRESPONSE']._serialized_end=629
+  _globals['_TRACKEVENT']._serialized_start=632
+  _globals['_TRACKEVENT']._serialized_end=859
+  _globals['_TRIGGER']._serialized_start=862
+  _globals['_TRIGGER']._serialized_end=1118
+  _globals['_OBJECTREF']._serialized_start=1120
+  _globals['_OBJECTREF']._serialized_end=1234
+  _globals['_EXPIRY']._serialized_start=1236
+  _globals['_EXPIRY']._serialized_end=1347
+  _globals['_REFERENCECONDITION']._serialized_start=1350
+  _globals['_REFERENCECONDITION']._serialized_end=1571
 # @@protoc_insertion_point(module_scope)

@@ -70,10 +70,27 @@ class TrackRequest(_message.Message):
     MODE_FIELD_NUMBER: _builtins.int
     REFERENCES_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    CONFINED_FIELD_NUMBER: _builtins.int
+    ALLOW_WHOLE_KIND_FIELD_NUMBER: _builtins.int
     request_id: _builtins.int
     """Any number. It comes back in the Ack."""
     mode: _ack_pb2.Mode.ValueType
     """What to do with `references`. Replacing with none forgets the observer."""
+    etag: _builtins.str
+    """Makes a read a dependency: the `etag` of a Get or List of the request's one
+    reference, on any replica. If the reference is new, it then fires its
+    catch-up only if the answer would now be another.
+    """
+    confined: _builtins.bool
+    """Puts each reference in the observer's namespace, whatever namespaces it
+    names, as for references that a tenant wrote. It counts as written that way
+    from then on. A cluster-scoped kind has no namespace to confine.
+    """
+    allow_whole_kind: _builtins.bool
+    """Lets a reference have nothing but a kind and namespaces. Without this, an
+    empty name is taken for a mistake.
+    """
     @_builtins.property
     def observer(self) -> Global___Observer:
         """Whose references these are. Required."""
@@ -104,10 +121,13 @@ class TrackRequest(_message.Message):
         mode: _ack_pb2.Mode.ValueType = ...,
         references: _abc.Iterable[_query_pb2.Query] | None = ...,
         lease: _duration_pb2.Duration | None = ...,
+        etag: _builtins.str = ...,
+        confined: _builtins.bool = ...,
+        allow_whole_kind: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "observer", b"observer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "mode", b"mode", "observer", b"observer", "references", b"references", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_whole_kind", b"allow_whole_kind", "confined", b"confined", "etag", b"etag", "lease", b"lease", "mode", b"mode", "observer", b"observer", "references", b"references", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -109,10 +109,16 @@ class GetRequest(_message.Message):
 
     QUERY_FIELD_NUMBER: _builtins.int
     MIN_RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    WRITTEN_FIELD_NUMBER: _builtins.int
+    ANY_SIZE_FIELD_NUMBER: _builtins.int
     min_resource_version: _builtins.str
     """The answer is at least as new as this version, for instance that of your
     own write. If that takes over 5 seconds, the call is NOT_CAUGHT_UP.
     "" and "0" take whatever is cached.
+    """
+    any_size: _builtins.bool
+    """Answer even if the message is over 4 MiB. Raise your client's limit to
+    65 MiB for that.
     """
     @_builtins.property
     def query(self) -> _query_pb2.Query:
@@ -121,15 +127,23 @@ class GetRequest(_message.Message):
         is INVALID_QUERY if several namespaces have a match.
         """
 
+    @_builtins.property
+    def written(self) -> _containers.RepeatedCompositeFieldContainer[Global___KindVersion]:
+        """Each of these that is of the query's kind counts as a
+        `min_resource_version` too. At most 64.
+        """
+
     def __init__(
         self,
         *,
         query: _query_pb2.Query | None = ...,
         min_resource_version: _builtins.str = ...,
+        written: _abc.Iterable[Global___KindVersion] | None = ...,
+        any_size: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_resource_version", b"min_resource_version", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_size", b"any_size", "min_resource_version", b"min_resource_version", "query", b"query", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -143,8 +157,11 @@ class GetResponse(_message.Message):
 
     OBJECT_FIELD_NUMBER: _builtins.int
     STALE_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     stale: _builtins.bool
     """The gateway has lost the apiserver, so the answer may be old."""
+    etag: _builtins.str
+    """Names this answer, for `TrackRequest.etag`. Opaque."""
     @_builtins.property
     def object(self) -> _event_pb2.KubeObject:
         """Unset if the object does not exist."""
@@ -154,14 +171,47 @@ class GetResponse(_message.Message):
         *,
         object: _event_pb2.KubeObject | None = ...,
         stale: _builtins.bool = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "stale", b"stale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "object", b"object", "stale", b"stale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetResponse: _TypeAlias = GetResponse  # noqa: Y015
+
+@_typing.final
+class KindVersion(_message.Message):
+    """KindVersion is taken from an object that the client wrote, so that its reads
+    of that kind include the write, however they name the kind.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    API_VERSION_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    api_version: _builtins.str
+    """The object's `apiVersion`. Only its group counts."""
+    kind: _builtins.str
+    """The object's `kind`."""
+    resource_version: _builtins.str
+    """The object's `metadata.resourceVersion`."""
+    def __init__(
+        self,
+        *,
+        api_version: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        resource_version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "kind", b"kind", "resource_version", b"resource_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KindVersion: _TypeAlias = KindVersion  # noqa: Y015
 
 @_typing.final
 class ListRequest(_message.Message):
@@ -171,21 +221,27 @@ class ListRequest(_message.Message):
 
     QUERY_FIELD_NUMBER: _builtins.int
     MIN_RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    WRITTEN_FIELD_NUMBER: _builtins.int
     min_resource_version: _builtins.str
     """As in GetRequest."""
     @_builtins.property
     def query(self) -> _query_pb2.Query:
         """What to list. Required."""
 
+    @_builtins.property
+    def written(self) -> _containers.RepeatedCompositeFieldContainer[Global___KindVersion]:
+        """As in GetRequest."""
+
     def __init__(
         self,
         *,
         query: _query_pb2.Query | None = ...,
         min_resource_version: _builtins.str = ...,
+        written: _abc.Iterable[Global___KindVersion] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_resource_version", b"min_resource_version", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_resource_version", b"min_resource_version", "query", b"query", "written", b"written"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,8 +255,11 @@ class ListResponse(_message.Message):
 
     EVENTS_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """A Watch of the same query continues from the last response's cursor."""
+    etag: _builtins.str
+    """As in GetResponse. Set in the response that has the `synced`."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_event_pb2.Event]:
         """Apply these in order."""
@@ -210,10 +269,11 @@ class ListResponse(_message.Message):
         *,
         events: _abc.Iterable[_event_pb2.Event] | None = ...,
         cursor: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "events", b"events"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "etag", b"etag", "events", b"events"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,9 +10,9 @@ from watchgate.v1 import watch_service_pb2 as watchgate_dot_v1_dot_watch__servic
 class WatchServiceStub(object):
     """WatchService serves Kubernetes objects from shared informers.
 
-    No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    as a dead connection.
+    Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    25 seconds of silence as a dead connection.
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -84,9 +84,9 @@ class WatchServiceStub(object):
 class WatchServiceServicer(object):
     """WatchService serves Kubernetes objects from shared informers.
 
-    No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    as a dead connection.
+    Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    25 seconds of silence as a dead connection.
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -156,8 +156,8 @@ class WatchServiceServicer(object):
 
     def Get(self, request, context):
         """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-        kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-        message, which List can deliver.
+        kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+        of over 4 MiB.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -211,9 +211,9 @@ def add_WatchServiceServicer_to_server(servicer, server):
 class WatchService(object):
     """WatchService serves Kubernetes objects from shared informers.
 
-    No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    as a dead connection.
+    Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    25 seconds of silence as a dead connection.
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC

@@ -31,9 +31,9 @@ GRPC_VERSION: str
 class WatchServiceStub:
     """WatchService serves Kubernetes objects from shared informers.
 
-    No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    as a dead connection.
+    Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    25 seconds of silence as a dead connection.
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -95,8 +95,8 @@ class WatchServiceStub:
     """
     Get: _grpc.UnaryUnaryMultiCallable[_watch_service_pb2.GetRequest, _watch_service_pb2.GetResponse]
     """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-    kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-    message, which List can deliver.
+    kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+    of over 4 MiB.
     """
     List: _grpc.UnaryStreamMultiCallable[_watch_service_pb2.ListRequest, _watch_service_pb2.ListResponse]
     """List streams one snapshot from the cache and ends after its `synced`. A
@@ -108,9 +108,9 @@ class WatchServiceStub:
 class WatchServiceAsyncStub(WatchServiceStub):
     """WatchService serves Kubernetes objects from shared informers.
 
-    No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    as a dead connection.
+    Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    25 seconds of silence as a dead connection.
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -169,8 +169,8 @@ class WatchServiceAsyncStub(WatchServiceStub):
     """
     Get: _aio.UnaryUnaryMultiCallable[_watch_service_pb2.GetRequest, _watch_service_pb2.GetResponse]  # type: ignore[assignment]
     """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-    kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-    message, which List can deliver.
+    kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+    of over 4 MiB.
     """
     List: _aio.UnaryStreamMultiCallable[_watch_service_pb2.ListRequest, _watch_service_pb2.ListResponse]  # type: ignore[assignment]
     """List streams one snapshot from the cache and ends after its `synced`. A
@@ -181,9 +181,9 @@ class WatchServiceAsyncStub(WatchServiceStub):
 class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
     """WatchService serves Kubernetes objects from shared informers.
 
-    No message exceeds 4 MiB, so a client's default limits suffice. An idle
-    stream gets an empty response every 15 seconds: treat 25 seconds of silence
-    as a dead connection.
+    Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+    limits suffice. An idle stream gets an empty response every 15 seconds: treat
+    25 seconds of silence as a dead connection.
 
     A gateway that authenticates takes a Kubernetes token as the metadata
     "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -264,8 +264,8 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_watch_service_pb2.GetResponse, _abc.Awaitable[_watch_service_pb2.GetResponse]]:
         """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-        kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-        message, which List can deliver.
+        kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+        of over 4 MiB.
         """
 
     @_abc_1.abstractmethod
