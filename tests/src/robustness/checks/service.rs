@@ -1,6 +1,6 @@
 //! The promises about what a stream claims, whom it delays and who gets it.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use super::{
     Verdict, each, each_part, events::holds_the_listing, failure, has_exact_versions,
@@ -9,6 +9,7 @@ use super::{
 use crate::robustness::{Access, ClientState, History, Step, Trace};
 
 const MAX_UNREPORTED_STALENESS: Duration = Duration::from_secs(30);
+const AT_ONCE: Duration = Duration::from_millis(250);
 const MAX_REVOCATION_DELAY: Duration = Duration::from_secs(30);
 /// The history limit, the streams' buffers and a cold gateway's first use of its code.
 const MAX_GROWTH_BYTES: usize = 64 << 20;
@@ -35,7 +36,18 @@ pub fn honest(history: &History) -> Verdict {
             }
         })?;
         each_part(trace, |part| {
-            walk(part, |at, _, before, _| is_not_falsely_live(history, part, before, at))?;
+            let mut diff_ended_at = None;
+            walk(part, |at, step, before, _| {
+                // Only `STATE_LIVE` can admit one namespace's relist. If another is still stale, the
+                // stream has to say so at once.
+                let previous =
+                    std::mem::replace(&mut diff_ended_at, step.ends_diff().then_some(at));
+                let is_prompt = previous.is_some_and(|previous| at < previous + AT_ONCE);
+                if trace.spec.is_merged() && is_prompt && matches!(step, Step::Stale(_)) {
+                    return Ok(());
+                }
+                is_not_falsely_live(history, part, before, at)
+            })?;
             is_not_falsely_live(history, part, &part.state(), history.ended_at)
         })
     })
@@ -51,6 +63,11 @@ fn is_not_falsely_live(
     held: &ClientState,
     at: Duration,
 ) -> Verdict {
+    // After a restore, a stream looks live until a check finds it, so the time starts over.
+    let grace = |restore: &Range<Duration>| restore.end..restore.end + MAX_UNREPORTED_STALENESS;
+    if history.restore.as_ref().is_some_and(|restore| grace(restore).contains(&at)) {
+        return Ok(());
+    }
     let timeline = history.timeline(trace);
     let overdue = timeline.events.partition_point(|event| event.at + MAX_UNREPORTED_STALENESS < at);
     if overdue == 0 || trace.stalled || trace.is_tracker() || !held.is_live() {

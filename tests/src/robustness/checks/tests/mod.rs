@@ -188,6 +188,13 @@ fn honest_rejects_false_emptiness_unreported_staleness_and_an_ended_stream() {
     assert_breaks("Honest", watch("[ +a1 +b2 ]2 @31 stale"), "looked live");
     assert_breaks("Honest", watch("[ +a1 +b2 ]2 @31"), "looked live");
     assert_breaks("Honest", watch("[ +a1 +b2 ]2 !UPSTREAM_UNAVAILABLE"), "ended the stream");
+    let restored_until = |seconds| {
+        changed(watch("[ +a1 +b2 ]2 stale @40 LOADED @45 stale ?b2 ~a7 RELISTED"), |history| {
+            history.restore = Some(Duration::ZERO..Duration::from_secs(seconds));
+        })
+    };
+    assert_eq!(violations(&restored_until(20)), []);
+    assert_breaks("Honest", restored_until(10), "looked live");
     assert_breaks("Honest", watch("UNKNOWN_KIND"), "the kind is served");
     assert_breaks("Honest", track("^2 FORBIDDEN"), "ended for good");
 }
@@ -212,6 +219,8 @@ fn several_namespaces_keep_their_order_only_within_each() {
     assert_breaks("Gapless", both("[ +a1 +b2 ]2 -b6 ! ~a7 ]7"), "did not say so");
     assert_breaks("Gapless", both("[ +b2 ]2"), "never in this state");
     assert_breaks("Honest", both("[ +a7 +b2 ]7 @31"), "looked live");
+    assert_eq!(violations(&both("[ +a1 +b2 ]2 stale @31 ~a7 RELISTED stale -b6 LOADED")), []);
+    assert_breaks("Honest", both("[ +a1 +b2 ]2 stale @31 ~a7 RELISTED @32 stale"), "looked live");
     assert_breaks("Ordered", both("[ +a1 +b2 ]2 <b2 +b2"), "had reached version 3");
 }
 
