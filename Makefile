@@ -79,6 +79,7 @@ generate: tools languages ## Regenerate the checked-in stubs from the proto file
 programs: etcd
 	$(MAKE) -C sdk/go programs
 	$(MAKE) -C sdk/python programs
+	$(MAKE) -C compatibility drivers
 
 etcd: tools languages
 	go -C tests/etcd build $(NO_DEBUG_INFO) -o $(TOOLS)/etcd/etcd-3.6 go.etcd.io/etcd/server/v3

@@ -8,7 +8,7 @@ APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 GRIFFE_VERSION := 2.4.1
 GRIFFE := $(TOOLS)/griffe-$(GRIFFE_VERSION)
 
-.PHONY: check protos go python rust baseline released rust-lists
+.PHONY: check drivers protos go python rust baseline released rust-lists
 
 check: protos go python rust
 
@@ -30,13 +30,18 @@ rust: rust-lists
 baseline: rust-lists
 	for crate in $(CRATES); do cp $(LISTS)/$$crate.txt release/rust-$$crate.txt || exit; done
 	git -C .. archive --output compatibility/release/sources.tar.gz HEAD \
-		buf.yaml proto/watchgate sdk/go sdk/python/src \
-		':!*_test.go' ':!sdk/go/examples' ':!sdk/go/internal' ':!*_pb2*'
+		buf.yaml proto/watchgate sdk/go sdk/python/src sdk/python/tests/conformance_driver.py \
+		':!*_test.go' ':!sdk/go/examples' ':!sdk/go/internal/bench' ':!sdk/go/internal/testenv'
 	cd .. && cargo build --locked --workspace --bins --examples \
 		&& WATCHGATE_REGENERATE=1 cargo test --locked --workspace compatibility::
 
 released:
-	@rm -rf $(RELEASED) && mkdir -p $(RELEASED) && tar -xzf release/sources.tar.gz -C $(RELEASED)
+	@rm -rf $(RELEASED) && mkdir -p $(RELEASED) && tar -xzf release/sources.tar.gz -C $(RELEASED) --exclude '*_pb2*'
+
+# The released SDKs, for the conformance suite to run against this gateway.
+drivers:
+	@rm -rf $(TOOLS)/released && mkdir -p $(TOOLS)/released && tar -xzf release/sources.tar.gz -C $(TOOLS)/released
+	$(MAKE) -C ../sdk/go released-driver RELEASED=$(TOOLS)/released/sdk/go
 
 # rustdoc's JSON is unstable, so the lists hold for one version of Rust. With --examples the
 # dependencies have the features that they have for clippy, and are not checked again.

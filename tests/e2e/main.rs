@@ -31,4 +31,5 @@ mod streams;
 mod support;
 mod tls;
 mod track;
+mod tracked_reads;
 mod watch;

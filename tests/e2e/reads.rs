@@ -27,7 +27,7 @@ async fn get_finds_one_object_and_needs_its_whole_key() {
     let created = kind.create("a").await;
     let found = get(&gateway, named(&kind, "a"), "").await.unwrap();
     assert_eq!(serde_json::from_str::<Value>(&found.object.unwrap().json).unwrap(), created);
-    assert_eq!(get(&gateway, named(&kind, "b"), "").await.unwrap(), pb::GetResponse::default());
+    assert_eq!(get(&gateway, named(&kind, "b"), "").await.unwrap().object, None);
 
     for partial in [named(&kind, ""), pb::Query { namespace: "*".into(), ..named(&kind, "a") }] {
         assert_eq!(

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::ROOMY;
-use crate::cache::{testing::*, *};
+use crate::{
+    cache::{testing::*, *},
+    query::Etag,
+};
 
 fn caught_up(cache: &SharedCache, labels: &str) -> Dependency {
     let owner = Owner { caller: 0, waker: Arc::new(Wakes::default()), token: 0 };
@@ -65,4 +68,17 @@ fn a_kind_that_goes_away_fires_those_that_still_matched() {
     let (mut matched, mut unmatched) = (caught_up(&cache, "x=1"), caught_up(&cache, "x=2"));
     cache.lock().close(StopReason::Unserved(outage().into()));
     assert_eq!([&mut matched, &mut unmatched].map(|d| poll(d, false)), ["-n/a@1:Unserved", ""]);
+}
+
+#[test]
+fn a_change_during_the_verification_of_a_read_still_fires() {
+    let objects = Vec::from_iter((0..2000).map(|n| object(&format!("n/{n}"), 1, "")));
+    let (cache, selection, mut read) = (loaded(ROOMY, &objects, 1), selecting(""), Etag::default());
+    objects.iter().for_each(|object| read.add(&selection, object));
+    let owner = Owner { caller: 0, waker: Arc::new(Wakes::default()), token: 0 };
+    let mut dependency = Dependency::new(cache.clone(), selection.into(), owner);
+    assert!(dependency.poll(false, &mut Some(read.into())).unwrap().signals.is_empty());
+    cache.lock().apply(object("n/999", 2, ""));
+    assert_eq!(String::from_iter((0..10).map(|_| poll(&mut dependency, false))), "~n/999@2");
+    assert_eq!(cache.lock().summary().pinned_bytes, 0);
 }
