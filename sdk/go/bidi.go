@@ -2,11 +2,13 @@ package watchgate
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	pb "watchgate/watchgatev1"
 )
@@ -40,7 +42,9 @@ type command[Request any] struct {
 	request *Request
 	// apply updates the handler when the Ack arrives.
 	apply func(rejections)
-	// answer is nil for a command from handler.restore, which has no caller.
+	// subject is what a caller's command changes: an observer, or nil for a registrar's entries.
+	subject any
+	// answer is nil for a command that restores or retries, which has no caller.
 	answer chan error
 	// awaited is set while a caller waits for the answer.
 	awaited bool
@@ -53,6 +57,8 @@ type bidiStream[Request, Response any] struct {
 	// slots is a semaphore that bounds the callers' commands in flight.
 	slots chan struct{}
 	ended chan struct{}
+	// pinned is held for reading to keep callers from queueing commands. It is taken before the lock.
+	pinned sync.RWMutex
 
 	sync.Mutex
 	changed sync.Cond
@@ -61,30 +67,81 @@ type bidiStream[Request, Response any] struct {
 	inFlight []*command[Request]
 	sent     int
 	awaited  int
-	err      error
+	// changing counts the callers' commands in flight, by subject.
+	changing map[any]int
+	// retrying is set if a refusal of the whole stream does not end it.
+	retrying bool
+	// down is why the stream is not connected, and err why it has ended.
+	down, err error
 }
 
 type opener[Request, Response any] func(pb.WatchServiceClient, context.Context, ...grpc.CallOption) (grpc.BidiStreamingClient[Request, Response], error)
 
 func startBidiStream[Request, Response any](ctx context.Context, t *transport, p handler[Request, Response], open opener[Request, Response]) *bidiStream[Request, Response] {
-	c := &bidiStream[Request, Response]{handler: p, slots: make(chan struct{}, maxInFlight), ended: make(chan struct{})}
+	c := &bidiStream[Request, Response]{
+		handler: p, slots: make(chan struct{}, maxInFlight), ended: make(chan struct{}),
+		changing: map[any]int{}, down: errNotConnected,
+	}
 	c.changed.L = c
 	go func() {
 		ctx, cancel := t.bind(ctx)
 		defer cancel()
-		err := t.withRetry(ctx, func(call *call) error { return c.runConnection(call, open) }, func(f *failure) bool {
-			c.update(func() { p.disconnected(f) })
-			return true
-		})
+		err := c.run(ctx, t, open)
 		c.update(func() {
-			if f, ok := errors.AsType[*failure](err); ok {
+			if f, ok := ownFailure(err); ok {
 				p.failed(f)
 			}
-			c.err = err
+			c.down, c.err = err, err
 			close(c.ended)
 		})
 	}()
 	return c
+}
+
+// run connects again and again, and returns why it stopped.
+func (c *bidiStream[Request, Response]) run(ctx context.Context, t *transport, open opener[Request, Response]) error {
+	var backoff refusal
+	for {
+		began := time.Now()
+		err := t.withRetry(ctx, func(call *call) error { return c.runConnection(call, open) }, func(f *failure) bool {
+			c.disconnected(ctx, f)
+			return true
+		})
+		c.Lock()
+		retrying := c.retrying
+		c.Unlock()
+		f, ok := ownFailure(err)
+		if !ok || !retrying || !isRefusal(f) {
+			return err
+		}
+		c.disconnected(ctx, f)
+		if time.Since(began) > maxRefusalDelay {
+			backoff = refusal{}
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(backoff.nextDelay()):
+		}
+	}
+}
+
+// disconnected logs an outage once, as callers wait through it with nothing else to show for it.
+func (c *bidiStream[Request, Response]) disconnected(ctx context.Context, f *failure) {
+	c.update(func() {
+		if ReasonOf(c.down) != f.reason && f.reason != ReasonDraining {
+			klog.FromContext(ctx).Error(f, "Watchgate stream is not connected, retrying", "reason", f.reason)
+		}
+		c.down = f
+		c.handler.disconnected(f)
+	})
+}
+
+func (c *bidiStream[Request, Response]) connected(ctx context.Context) {
+	if reason := ReasonOf(c.down); reason != "" && reason != ReasonDraining {
+		klog.FromContext(ctx).Info("Watchgate stream is connected")
+	}
+	c.down = nil
 }
 
 func (c *bidiStream[Request, Response]) update(change func()) {
@@ -114,7 +171,7 @@ func (c *bidiStream[Request, Response]) await(ctx context.Context, ready func() 
 
 func (c *bidiStream[Request, Response]) runConnection(call *call, open opener[Request, Response]) error {
 	ctx, cancel := context.WithCancel(call.ctx)
-	var sender sync.WaitGroup
+	var sender wait.Group
 	defer sender.Wait()
 	defer cancel()
 	c.wakeOn(ctx)
@@ -122,12 +179,15 @@ func (c *bidiStream[Request, Response]) runConnection(call *call, open opener[Re
 	if err != nil {
 		return err
 	}
-	call.opened(stream)
+	accepted := call.opened(stream)
 	c.update(func() {
+		if accepted {
+			c.connected(ctx)
+		}
 		callers := slices.DeleteFunc(c.inFlight, func(cmd *command[Request]) bool { return cmd.answer == nil })
 		c.inFlight, c.sent = append(c.handler.restore(), callers...), 0
 	})
-	sender.Go(func() { c.send(ctx, stream) })
+	sender.Start(func() { c.send(ctx, stream) })
 	for c.await(ctx, c.mayRead) {
 		response, err := receive(call, stream)
 		if err != nil {
@@ -176,6 +236,9 @@ func (c *bidiStream[Request, Response]) acknowledge(ack *pb.Ack) {
 	}
 	cmd.apply(rejected)
 	if cmd.answer != nil {
+		if c.changing[cmd.subject]--; c.changing[cmd.subject] == 0 {
+			delete(c.changing, cmd.subject)
+		}
 		<-c.slots
 		c.answer(cmd, nil)
 	}
@@ -191,7 +254,7 @@ func (c *bidiStream[Request, Response]) answer(cmd *command[Request], err error)
 
 // request waits for the Ack, across reconnects. A request that was queued applies even if the
 // context ends.
-func (c *bidiStream[Request, Response]) request(ctx context.Context, request *Request, apply func(rejections)) (rejections, error) {
+func (c *bidiStream[Request, Response]) request(ctx context.Context, subject any, request *Request, apply func(rejections)) (rejections, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -203,14 +266,17 @@ func (c *bidiStream[Request, Response]) request(ctx context.Context, request *Re
 		return nil, c.err
 	}
 	var rejected rejections
-	cmd := &command[Request]{request: request, answer: make(chan error, 1), awaited: true, apply: func(r rejections) {
+	cmd := &command[Request]{request: request, subject: subject, answer: make(chan error, 1), awaited: true, apply: func(r rejections) {
 		rejected = r
 		apply(r)
 	}}
+	c.pinned.Lock()
 	c.update(func() {
 		c.inFlight = append(c.inFlight, cmd)
+		c.changing[subject]++
 		c.awaited++
 	})
+	c.pinned.Unlock()
 	select {
 	case err := <-cmd.answer:
 		if err != nil {

@@ -1,4 +1,4 @@
-# Run by `make generate`, which first builds the plugins that go.mod pins.
+# Run by `make generate`, which first builds the plugins that newest.mod pins.
 version: v2
 inputs:
   - directory: ../../proto

@@ -83,7 +83,7 @@ func (t *transport) attempt(ctx context.Context, attempt func(*call) error) (wor
 	if err = attempt(c); err == nil {
 		return true, nil
 	}
-	f, own := errors.AsType[*failure](err)
+	f, own := ownFailure(err)
 	switch {
 	case own:
 	case errors.Is(context.Cause(ctx), errSilent):
@@ -95,15 +95,20 @@ func (t *transport) attempt(ctx context.Context, attempt func(*call) error) (wor
 	default:
 		f = fromStatus(err, conn.target)
 	}
+	if f.reason == ReasonUnauthenticated && t.security.plugin != nil {
+		// If this fails, so does the next attempt, with the cause.
+		_, _ = t.security.plugin.token(true)
+	}
 	// Only a new connection presents a renewed certificate.
 	failOver = f.retryable || f.reason == ReasonUnauthenticated
 	return c.worked, f
 }
 
-// opened waits for the response headers. If the call failed, receive returns the cause.
-func (c *call) opened(stream grpc.ClientStream) {
-	_, _ = stream.Header()
+// opened waits for the response headers, and returns whether they came. If not, receive returns the cause.
+func (c *call) opened(stream grpc.ClientStream) bool {
+	headers, _ := stream.Header()
 	c.watchdog.Stop()
+	return headers != nil
 }
 
 // receive returns the next response of a stream.

@@ -8,8 +8,11 @@
 package watchgate
 
 import (
+	"sync"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 )
 
 const serviceAccountToken = "/var/run/secrets/kubernetes.io/serviceaccount/token"
@@ -18,6 +21,10 @@ const serviceAccountToken = "/var/run/secrets/kubernetes.io/serviceaccount/token
 type Client struct {
 	transport *transport
 	scheme    *runtime.Scheme
+
+	mu sync.Mutex
+	// registrars may include some that have ended.
+	registrars []*Registrar
 }
 
 // Option is a setting for [New].
@@ -25,7 +32,9 @@ type Option func(*settings)
 
 type settings struct {
 	security
-	scheme *runtime.Scheme
+	scheme                  *runtime.Scheme
+	restConfig              *rest.Config
+	hasRESTConfig, hasToken bool
 }
 
 // New makes a client, which connects on first use. Addresses are separated by commas, and each is
@@ -35,6 +44,11 @@ func New(addresses string, options ...Option) (*Client, error) {
 	s := settings{scheme: scheme.Scheme}
 	for _, option := range options {
 		option(&s)
+	}
+	if s.hasRESTConfig {
+		if err := s.takeCredentials(s.restConfig); err != nil {
+			return nil, newError(ReasonInvalidConfig, "cannot use the credentials of the rest.Config: %v", err)
+		}
 	}
 	targets, err := parseTargets(addresses, s.wantsTLS())
 	if err != nil {
@@ -69,12 +83,12 @@ func WithIdentityFiles(certificate, key string) Option {
 
 // WithToken presents a Kubernetes bearer token.
 func WithToken(token string) Option {
-	return func(s *settings) { s.token, s.tokenFile = token, "" }
+	return func(s *settings) { s.token, s.tokenFile, s.hasToken = token, "", true }
 }
 
 // WithTokenFile presents the bearer token in a file, which is read for each call.
 func WithTokenFile(path string) Option {
-	return func(s *settings) { s.token, s.tokenFile = "", path }
+	return func(s *settings) { s.token, s.tokenFile, s.hasToken = "", path, true }
 }
 
 // WithServiceAccount presents the token that Kubernetes mounts into a pod.

@@ -63,13 +63,34 @@ func (d decoder) decode(raw *pb.KubeObject) (runtime.Object, error) {
 		// Its own UnmarshalJSON parses the text three times.
 		into = &u.Object
 	}
-	if err := json.Unmarshal([]byte(raw.GetJson()), into); err != nil {
-		return nil, newError(ReasonUndecodable, "%q does not fit %T: %v", nameOf(raw), object, err)
-	}
-	if kind := object.GetObjectKind().GroupVersionKind(); len(d.fitting) > 0 && !slices.Contains(d.fitting, kind) {
+	err := json.Unmarshal([]byte(raw.GetJson()), into)
+	kind := object.GetObjectKind().GroupVersionKind()
+	// A failure may have come before the kind was read.
+	if len(d.fitting) > 0 && !slices.Contains(d.fitting, kind) && (err == nil || kind.Kind != "" && kind.Version != "") {
 		return nil, newError(ReasonUndecodable, "%q does not fit %T: it is a %s %s", nameOf(raw), object, kind.GroupVersion(), kind.Kind)
 	}
+	if err != nil {
+		f := newError(ReasonUndecodable, "%q does not fit %T: %v", nameOf(raw), object, err)
+		f.badObject = true
+		return nil, f
+	}
 	return object, nil
+}
+
+// isBadObject tells one object that does not decode from a Go type that is wrong for the whole kind.
+func isBadObject(err error) bool {
+	f, ok := ownFailure(err)
+	return ok && f.badObject
+}
+
+// decodeMetadata decodes only the kind and metadata of an object.
+func (d decoder) decodeMetadata(raw *pb.KubeObject) (runtime.Object, error) {
+	var partial metav1.PartialObjectMetadata
+	if json.Unmarshal([]byte(raw.GetJson()), &partial) != nil {
+		return d.decode(raw)
+	}
+	text, _ := json.Marshal(&partial)
+	return d.decode(&pb.KubeObject{Namespace: raw.GetNamespace(), Name: raw.GetName(), Json: string(text)})
 }
 
 // bookmark is an object with nothing but a version, as Kubernetes sends them.

@@ -96,6 +96,8 @@ type failure struct {
 	// retryable errors are worth another attempt, no sooner than retryAfter.
 	retryable  bool
 	retryAfter time.Duration
+	// badObject is set if one object does not decode, though others of its kind may.
+	badObject bool
 }
 
 func newError(reason Reason, format string, arguments ...any) *failure {
@@ -123,8 +125,13 @@ func (f *failure) Status() metav1.Status {
 	return s
 }
 
+func ownFailure(err error) (f *failure, ok bool) {
+	ok = errors.As(err, &f)
+	return f, ok
+}
+
 func asFailure(err error) *failure {
-	if f, ok := errors.AsType[*failure](err); ok {
+	if f, ok := ownFailure(err); ok {
 		return f
 	}
 	return newError(ReasonOther, "%v", err)

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
@@ -82,5 +83,12 @@ func ExampleTracker() {
 		if event.Type == watchgate.Triggered {
 			fmt.Println("reconcile", event.Observer.Name)
 		}
+	}
+}
+
+func ExampleClient_WaitUntil() {
+	web := watchgate.Query{Type: &corev1.Pod{}, Namespace: "shop", Name: "web"}
+	if _, err := client.WaitUntil(ctx, web, func(pod runtime.Object) bool { return pod == nil }); err != nil {
+		log.Fatal(err)
 	}
 }

@@ -2,11 +2,13 @@ package watchgate
 
 import (
 	"context"
+	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
@@ -19,19 +21,27 @@ import (
 // It follows Kubernetes' rules and keeps no objects of its own: a watch continues from a
 // resourceVersion, across reconnects too, and ends with 410 Gone when the informer has to list
 // again. A list is one page from the gateway's cache, and no older than the version asked for.
+// Without a version, it is no older than anything that this ListerWatcher has delivered.
+//
+// An object that does not decode is left out, and reported to [utilruntime.HandleErrorWithContext],
+// which logs it. An informer keeps that object's last good state until it lists again.
 func (c *Client) ListerWatcher(q Query) *cache.ListWatch {
+	seen := &highWaterMark{}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return c.listWithOptions(ctx, q, options)
+			return c.listWithOptions(ctx, q, options, seen)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return c.watchWithOptions(ctx, q, options)
+			return c.watchWithOptions(ctx, q, options, seen)
 		},
 	}
 }
 
 func (c *Client) resolveWithOptions(q Query, options metav1.ListOptions) (*resolved, error) {
-	if options.Continue != "" || options.ShardSelector != "" || options.ResourceVersionMatch == metav1.ResourceVersionMatchExact {
+	// Older versions of client-go lack this field.
+	shardSelector := reflect.ValueOf(options).FieldByName("ShardSelector")
+	sharded := shardSelector.IsValid() && !shardSelector.IsZero()
+	if options.Continue != "" || sharded || options.ResourceVersionMatch == metav1.ResourceVersionMatchExact {
 		return nil, newError(ReasonInvalidQuery, "the gateway takes no continue, shardSelector or resourceVersionMatch=Exact")
 	}
 	both := func(a, b string) string {
@@ -45,20 +55,24 @@ func (c *Client) resolveWithOptions(q Query, options metav1.ListOptions) (*resol
 	return c.resolve(q)
 }
 
-func (c *Client) listWithOptions(ctx context.Context, q Query, options metav1.ListOptions) (runtime.Object, error) {
+func (c *Client) listWithOptions(ctx context.Context, q Query, options metav1.ListOptions, seen *highWaterMark) (runtime.Object, error) {
 	query, err := c.resolveWithOptions(q, options)
 	if err != nil {
 		return nil, err
 	}
-	found, err := c.list(ctx, query.wire, options.ResourceVersion)
+	found, err := seen.list(ctx, c.list, query.wire, options.ResourceVersion)
 	if err != nil {
 		return nil, err
 	}
 	list := c.listFor(query.decoder)
-	if err := found.decodeInto(list, query.decoder); err != nil {
+	if err := found.decodeInto(list, query.decoder, func(err error) { reportBadObject(ctx, err) }); err != nil {
 		return nil, err
 	}
 	return list, nil
+}
+
+func reportBadObject(ctx context.Context, err error) {
+	utilruntime.HandleErrorWithContext(ctx, err, "Watchgate skipped an object that does not decode")
 }
 
 // listFor returns the type's own list if the scheme has one, and otherwise a generic one.
@@ -76,7 +90,7 @@ func (c *Client) listFor(d decoder) runtime.Object {
 
 // watchWithOptions takes initial events from a list. A Watch without a resourceVersion may send a
 // second snapshot at any time, and a reflector must not resume from the versions in one.
-func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.ListOptions) (watch.Interface, error) {
+func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.ListOptions, seen *highWaterMark) (watch.Interface, error) {
 	query, err := c.resolveWithOptions(q, options)
 	if err != nil {
 		return nil, err
@@ -84,7 +98,7 @@ func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.L
 	streamingList := options.SendInitialEvents != nil && *options.SendInitialEvents
 	start := listing{version: options.ResourceVersion}
 	if streamingList || start.version == "" || start.version == "0" {
-		if start, err = c.list(ctx, query.wire, start.version); err != nil {
+		if start, err = seen.list(ctx, c.list, query.wire, start.version); err != nil {
 			return nil, err
 		}
 	}
@@ -95,7 +109,7 @@ func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.L
 		return nil, err
 	}
 	return c.startWatcher(ctx, func(_ context.Context, w *watcher) {
-		r := retryWatcher{watcher: w, query: query, version: start.version, bookmarks: options.AllowWatchBookmarks}
+		r := retryWatcher{watcher: w, query: query, seen: seen, version: start.version, bookmarks: options.AllowWatchBookmarks}
 		for _, raw := range start.objects {
 			r.sendObject(watch.Added, raw)
 		}

@@ -3,7 +3,7 @@ package watchgate_test
 import (
 	"context"
 	"fmt"
-	"sync"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,9 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/features"
 	featurestesting "k8s.io/client-go/features/testing"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"watchgate"
 	. "watchgate/internal/testenv"
@@ -29,8 +31,8 @@ func runInformer(t *testing.T, lw cache.ListerWatcher, example runtime.Object) <
 		DeleteFunc: func(object any) { changes <- "delete " + describe(object) },
 	})
 	Check(t, err)
-	var running sync.WaitGroup
-	running.Go(func() { informer.RunWithContext(t.Context()) })
+	var running wait.Group
+	running.Start(func() { informer.RunWithContext(t.Context()) })
 	t.Cleanup(running.Wait)
 	Eventually(t, "the informer syncs", informer.HasSynced)
 	return changes
@@ -100,7 +102,7 @@ func TestListOptionsMeanWhatTheyDoInKubernetes(t *testing.T) {
 	w, err := lw.WatchWithContext(t.Context(), metav1.ListOptions{})
 	Check(t, err)
 	expectWatch(t, w, "ADDED b=2", "ADDED c=3")
-	w, err = lw.WatchWithContext(t.Context(), metav1.ListOptions{SendInitialEvents: new(false), TimeoutSeconds: new(int64(1))})
+	w, err = lw.WatchWithContext(t.Context(), metav1.ListOptions{SendInitialEvents: ptr.To(false), TimeoutSeconds: ptr.To[int64](1)})
 	Check(t, err)
 	expectClosed(t, w)
 	w, err = lw.WatchWithContext(t.Context(), metav1.ListOptions{ResourceVersion: old.ResourceVersion})
@@ -130,4 +132,42 @@ func TestAReconnectNoticesARestoredCluster(t *testing.T) {
 		}
 	}
 	t.Fatal("the watch went on")
+}
+
+func TestAStaleReplicaIsNeitherListedNorTakenAsProof(t *testing.T) {
+	t.Parallel()
+	cluster := NewCluster(t)
+	cluster.Create("a", "1")
+	var cut atomic.Bool
+	stale := StartGateway(t, "--kubeconfig", KubeconfigThrough(t, 0, func(*http.Request) bool { return !cut.Load() }))
+	events := follow(t, Connect(t, stale.Address), configMaps(cluster))
+	Expect(t, events, "ADDED a=1", "SYNCED")
+	cut.Store(true)
+	cluster.Update("a", "2")
+	Expect(t, events, "STALE UPSTREAM_UNAVAILABLE")
+
+	live := StartGateway(t)
+	client := Connect(t, live.Address+","+stale.Address)
+	lw := client.ListerWatcher(configMaps(cluster))
+	_, err := lw.ListWithContext(t.Context(), metav1.ListOptions{})
+	Check(t, err)
+	live.Kill()
+	briefly := func() context.Context {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		t.Cleanup(cancel)
+		return ctx
+	}
+	if list, err := lw.ListWithContext(briefly(), metav1.ListOptions{}); err == nil {
+		t.Errorf("listed %s", describeAll(list.(*corev1.ConfigMapList).Items))
+	}
+	q := configMaps(cluster)
+	q.Name = "a"
+	if object, err := client.WaitUntil(briefly(), q, func(runtime.Object) bool { return true }); err == nil {
+		t.Errorf("waiting gave %s", describe(object))
+	}
+	cut.Store(false)
+	Eventually(t, "the replica has caught up", func() bool {
+		list, err := lw.ListWithContext(t.Context(), metav1.ListOptions{})
+		return err == nil && describeAll(list.(*corev1.ConfigMapList).Items) == "[a=2]"
+	})
 }

@@ -23,7 +23,7 @@ func readFile(t *testing.T, path string) string {
 
 func TestTheManualsSnippetsAreCompiled(t *testing.T) {
 	compiled := readFile(t, "examples/pods/main.go")
-	for _, path := range []string{"example_test.go", "ctrlsource/example_test.go"} {
+	for _, path := range []string{"example_test.go", "ctrlsource/example_test.go", "ctrlcache/example_test.go"} {
 		compiled += strings.ReplaceAll(readFile(t, path), "\n\t", "\n")
 	}
 	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readFile(t, "../../docs/go.md"), -1)
@@ -47,7 +47,7 @@ func TestAFreshModuleWorksThroughReplace(t *testing.T) {
 	Check(t, os.WriteFile(filepath.Join(project, "go.sum"), []byte(readFile(t, "go.sum")), 0o600))
 	for _, arguments := range [][]string{
 		{"mod", "init", "pods"},
-		{"mod", "edit", "-require=watchgate@v0.0.0", "-replace=watchgate=" + sdk},
+		{"mod", "edit", "-go=1.24.0", "-require=k8s.io/client-go@v0.34.0", "-require=watchgate@v0.0.0", "-replace=watchgate=" + sdk},
 		{"mod", "tidy"},
 		{"build", "-ldflags=-w", "."},
 	} {
@@ -57,7 +57,11 @@ func TestAFreshModuleWorksThroughReplace(t *testing.T) {
 			t.Fatalf("go %s: %v\n%s", arguments, err, output)
 		}
 	}
-	if strings.Contains(readFile(t, filepath.Join(project, "go.mod")), "controller-runtime") {
+	required := readFile(t, filepath.Join(project, "go.mod"))
+	if !strings.Contains(required, "\ngo 1.24.0\n") || !strings.Contains(required, "client-go v0.34.0") {
+		t.Errorf("the SDK forced an upgrade:\n%s", required)
+	}
+	if strings.Contains(required, "controller-runtime") {
 		t.Error("a program without ctrlsource requires controller-runtime")
 	}
 

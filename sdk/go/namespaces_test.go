@@ -90,7 +90,7 @@ func TestARefusedNamespaceIsLeftOutAndNamed(t *testing.T) {
 		cluster.Create("a", "1")
 		setTeam(t, cluster, open.Namespace)
 	}
-	token, metadata := account(t, open, "tenant"), metav1.ObjectMeta{Name: open.Namespace}
+	token, metadata := account(open, "tenant"), metav1.ObjectMeta{Name: open.Namespace}
 	_, err := open.RbacV1().ClusterRoles().Create(t.Context(), &rbacv1.ClusterRole{
 		ObjectMeta: metadata,
 		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"namespaces"}, Verbs: []string{"list", "watch"}}},

@@ -97,6 +97,8 @@ type resolved struct {
 	// key is equal for queries that the gateway treats as equal.
 	key     string
 	decoder decoder
+	// wholeKind is set on the reference of a tracked list, which needs no name or selector.
+	wholeKind bool
 }
 
 func (c *Client) resolve(q Query) (*resolved, error) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,7 +20,11 @@ const (
 	getTimeout = 40 * time.Second
 	// A read tries each address once, and then this many more times.
 	extraAttempts = 2
+	// The most that the gateway sends in answer to a Get.
+	maxGetBytes = 65 << 20
 )
+
+var errNoObject = newError(ReasonInvalidQuery, "there is no object to read into")
 
 // ReadInfo describes the answer to a read.
 type ReadInfo struct {
@@ -38,31 +43,25 @@ type ReadInfo struct {
 // A transient error is retried a few times, on each address, and then returned.
 func (c *Client) Get(ctx context.Context, q Query, into runtime.Object) (ReadInfo, error) {
 	if into == nil {
-		return ReadInfo{}, newError(ReasonInvalidQuery, "there is no object to read into")
+		return ReadInfo{}, errNoObject
 	}
 	q.Type = into
 	query, err := c.resolve(q)
 	if err != nil {
 		return ReadInfo{}, err
 	}
-	response, err := c.get(ctx, query)
+	found, err := c.get(ctx, &pb.ListRequest{Query: query.wire, MinResourceVersion: q.MinResourceVersion})
 	if err != nil {
 		return ReadInfo{}, err
 	}
-	info := ReadInfo{Stale: response.Stale}
-	if response.Object == nil {
-		return info, newError(ReasonNotFound, "%s %q not found", query.wire.Kind+query.wire.Resource, q.Name)
-	}
-	object, err := query.decoder.decode(response.Object)
-	if err == nil {
-		reflect.ValueOf(into).Elem().Set(reflect.ValueOf(object).Elem())
-	}
-	return info, err
+	return found.info(), found.decodeOne(into, query)
 }
 
 // List reads every matching object into a list such as &corev1.PodList{}, whose items take the
-// place of the query's Type. It retries as [Client.Get] does, and fails if any object does not
-// decode, so that a partial list is never taken for a whole one.
+// place of the query's Type. It retries as [Client.Get] does.
+//
+// If objects do not decode it fails, so that a partial list is never taken for a whole one. The
+// error then has [ReasonUndecodable] and joins one error for each, and the list has the others.
 func (c *Client) List(ctx context.Context, q Query, into runtime.Object) (ReadInfo, error) {
 	var err error
 	if q.Type, err = itemOf(into); err != nil {
@@ -72,11 +71,11 @@ func (c *Client) List(ctx context.Context, q Query, into runtime.Object) (ReadIn
 	if err != nil {
 		return ReadInfo{}, err
 	}
-	found, err := c.list(ctx, query.wire, q.MinResourceVersion)
+	found, err := c.list(ctx, &pb.ListRequest{Query: query.wire, MinResourceVersion: q.MinResourceVersion})
 	if err != nil {
 		return ReadInfo{}, err
 	}
-	return ReadInfo{Stale: found.stale, LeftOut: found.leftOut}, found.decodeInto(into, query.decoder)
+	return found.info(), found.decodeAll(into, query.decoder)
 }
 
 // itemOf returns an example of a list's items.
@@ -93,38 +92,37 @@ func itemOf(list runtime.Object) (runtime.Object, error) {
 	return nil, newError(ReasonInvalidQuery, "%T is not a pointer to a list, such as &corev1.PodList{}", list)
 }
 
-func (c *Client) get(ctx context.Context, query *resolved) (*pb.GetResponse, error) {
-	request := &pb.GetRequest{Query: query.wire, MinResourceVersion: query.MinResourceVersion}
-	if err := sendable(request); err != nil {
-		return nil, err
-	}
-	var response *pb.GetResponse
-	err := c.read(ctx, func(call *call) (err error) {
-		call.watchdog.Reset(getTimeout)
-		response, err = call.stub.Get(call.ctx, request)
-		return err
-	})
-	if f, ok := errors.AsType[*failure](err); !ok || f.reason != ReasonLimitExceeded || f.retryable {
-		return response, err
-	}
-	// An object that is too big for one message can still be listed.
-	found, err := c.list(ctx, query.wire, query.MinResourceVersion)
-	response = &pb.GetResponse{Stale: found.stale}
-	if len(found.objects) > 0 {
-		response.Object = found.objects[0]
-	}
-	return response, err
-}
+// reader is [Client.get] or [Client.list].
+type reader func(context.Context, *pb.ListRequest) (listing, error)
 
+// listing is the answer to a read.
 type listing struct {
 	objects []*pb.KubeObject
 	version string
+	etag    string
 	stale   bool
 	leftOut string
 }
 
-func (c *Client) list(ctx context.Context, query *pb.Query, minVersion string) (listing, error) {
-	request := &pb.ListRequest{Query: query, MinResourceVersion: minVersion}
+func (c *Client) get(ctx context.Context, like *pb.ListRequest) (listing, error) {
+	request := &pb.GetRequest{Query: like.Query, MinResourceVersion: like.MinResourceVersion, Written: like.Written, AnySize: true}
+	if err := sendable(request); err != nil {
+		return listing{}, err
+	}
+	var response *pb.GetResponse
+	err := c.read(ctx, func(call *call) (err error) {
+		call.watchdog.Reset(getTimeout)
+		response, err = call.stub.Get(call.ctx, request, grpc.MaxCallRecvMsgSize(maxGetBytes))
+		return err
+	})
+	found := listing{etag: response.GetEtag(), stale: response.GetStale()}
+	if object := response.GetObject(); object != nil {
+		found.objects = []*pb.KubeObject{object}
+	}
+	return found, err
+}
+
+func (c *Client) list(ctx context.Context, request *pb.ListRequest) (listing, error) {
 	if err := sendable(request); err != nil {
 		return listing{}, err
 	}
@@ -156,7 +154,7 @@ func (c *Client) list(ctx context.Context, query *pb.Query, minVersion string) (
 						found.leftOut = condition.Message
 					}
 				case *pb.Event_Synced:
-					found.version = event.Synced.GetResourceVersion()
+					found.version, found.etag = event.Synced.GetResourceVersion(), response.Etag
 					// Reading to EOF closes the stream without an RST_STREAM.
 					_, _ = receive(call, stream)
 					return nil
@@ -167,11 +165,39 @@ func (c *Client) list(ctx context.Context, query *pb.Query, minVersion string) (
 	return found, err
 }
 
-func (l listing) decodeInto(list runtime.Object, d decoder) error {
-	items := make([]runtime.Object, len(l.objects))
-	for i, raw := range l.objects {
-		var err error
-		if items[i], err = d.decode(raw); err != nil {
+func (l listing) info() ReadInfo {
+	return ReadInfo{Stale: l.stale, LeftOut: l.leftOut}
+}
+
+func (l listing) decodeOne(into runtime.Object, query *resolved) error {
+	if len(l.objects) == 0 {
+		return newError(ReasonNotFound, "%s %q not found", query.wire.Kind+query.wire.Resource, query.Name)
+	}
+	object, err := query.decoder.decode(l.objects[0])
+	if err == nil {
+		reflect.ValueOf(into).Elem().Set(reflect.ValueOf(object).Elem())
+	}
+	return err
+}
+
+func (l listing) decodeAll(list runtime.Object, d decoder) error {
+	var skipped []error
+	if err := l.decodeInto(list, d, func(err error) { skipped = append(skipped, err) }); err != nil {
+		return err
+	}
+	return errors.Join(skipped...)
+}
+
+// decodeInto fills a list, and calls skip for each object that does not decode.
+func (l listing) decodeInto(list runtime.Object, d decoder, skip func(error)) error {
+	items := make([]runtime.Object, 0, len(l.objects))
+	for _, raw := range l.objects {
+		switch item, err := d.decode(raw); {
+		case err == nil:
+			items = append(items, item)
+		case isBadObject(err):
+			skip(err)
+		default:
 			return err
 		}
 	}

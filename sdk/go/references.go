@@ -37,9 +37,10 @@ func (c change) split() []change {
 }
 
 func (c change) request() *pb.TrackRequest {
-	request := &pb.TrackRequest{Observer: c.observer.wire(), Mode: c.mode}
+	request := &pb.TrackRequest{Observer: c.observer.wire(), Mode: c.mode, AllowWholeKind: c.mode == pb.Mode_MODE_REMOVE}
 	for _, query := range c.queries {
 		request.References = append(request.References, query.wire)
+		request.AllowWholeKind = request.AllowWholeKind || query.wholeKind
 	}
 	if c.lease > 0 {
 		request.Lease = durationpb.New(c.lease)
@@ -52,6 +53,10 @@ type references struct {
 	observers map[Observer]*observed
 	unread    trackQueue
 	lost      bool
+	written   writes
+	// refused is the references that are being retried, by their keys.
+	refused    map[Observer]map[string]*refusal
+	retryLater scheduler[pb.TrackRequest]
 }
 
 type observed struct {
@@ -85,7 +90,10 @@ func kindOf(wire *pb.Query) writtenKind {
 }
 
 func newReferences() *references {
-	return &references{observers: map[Observer]*observed{}, unread: trackQueue{newest: map[subject]*queued{}}}
+	return &references{
+		observers: map[Observer]*observed{}, unread: trackQueue{newest: map[subject]*queued{}},
+		written: writes{}, refused: map[Observer]map[string]*refusal{},
+	}
 }
 
 // allExcept returns the observer's references that are not listed.
@@ -122,7 +130,7 @@ func (r *references) fallBackToLastVersion(observer Observer, wire *pb.Query) {
 	}
 }
 
-// apply records an acknowledged change.
+// apply records an acknowledged change. It deletes from rejected what it will retry.
 func (r *references) apply(c change, rejected rejections, now time.Time) {
 	held := r.observers[c.observer]
 	if held == nil {
@@ -140,14 +148,35 @@ func (r *references) apply(c change, rejected rejections, now time.Time) {
 		expires = now.Add(c.lease)
 	}
 	for i, query := range c.queries {
-		if rejected[i] != nil || c.mode == pb.Mode_MODE_REMOVE {
+		if rejected[i] != nil && !r.retries(rejected[i]) || c.mode == pb.Mode_MODE_REMOVE {
 			delete(held.references, query.key)
-		} else {
-			held.references[query.key] = reference{query, expires}
+			continue
+		}
+		held.references[query.key] = reference{query, expires}
+		if rejected[i] != nil {
+			r.fail(c.observer, query.key, rejected[i])
+			delete(rejected, i)
 		}
 	}
-	if len(held.references) == 0 {
-		delete(r.observers, c.observer)
+	r.prune(c.observer)
+}
+
+// find returns a reference, whose query is nil if the observer lacks it.
+func (r *references) find(observer Observer, key string) reference {
+	if held := r.observers[observer]; held != nil {
+		return held.references[key]
+	}
+	return reference{}
+}
+
+// prune drops what is kept about references that an observer no longer has.
+func (r *references) prune(observer Observer) {
+	maps.DeleteFunc(r.refused[observer], func(key string, _ *refusal) bool { return r.find(observer, key).query == nil })
+	if len(r.refused[observer]) == 0 {
+		delete(r.refused, observer)
+	}
+	if len(r.observers[observer].references) == 0 {
+		delete(r.observers, observer)
 	}
 }
 
@@ -158,8 +187,11 @@ func (r *references) end(event TrackEvent, key string) {
 		return
 	}
 	r.unread.push(event, held.references[key].query)
-	if delete(held.references, key); len(held.references) == 0 {
-		delete(r.observers, event.Observer)
+	delete(held.references, key)
+	r.prune(event.Observer)
+	if event.Type == Expired && len(held.references) == 0 {
+		// With a lease, nobody need call Forget.
+		r.written.dropOld(event.Observer, time.Now())
 	}
 }
 
@@ -188,15 +220,19 @@ func (r *references) remaining(now time.Time) []change {
 func (r *references) restore() []*command[pb.TrackRequest] {
 	var commands []*command[pb.TrackRequest]
 	for _, c := range r.remaining(time.Now()) {
-		commands = append(commands, &command[pb.TrackRequest]{request: c.request(), apply: func(rejected rejections) {
-			for i, query := range c.queries {
-				if rejected[i] != nil {
-					r.end(TrackEvent{Type: Error, Observer: c.observer, Err: rejected[i]}, query.key)
-				}
-			}
-		}})
+		commands = append(commands, r.resend(c))
 	}
 	return commands
+}
+
+func (r *references) resend(c change) *command[pb.TrackRequest] {
+	return &command[pb.TrackRequest]{request: c.request(), apply: func(rejected rejections) {
+		for i, query := range c.queries {
+			if rejected[i] != nil {
+				r.fail(c.observer, query.key, rejected[i])
+			}
+		}
+	}}
 }
 
 func (r *references) receive(response *pb.TrackResponse, acknowledge func(*pb.Ack)) {
@@ -220,6 +256,7 @@ func (r *references) receive(response *pb.TrackResponse, acknowledge func(*pb.Ac
 
 func (r *references) takeTrigger(trigger *pb.Trigger) {
 	observer, object := observerOf(trigger.GetObserver()), trigger.GetObject()
+	r.accepted(observer, trigger.GetReferences()...)
 	r.unread.push(TrackEvent{
 		Type:     Triggered,
 		Observer: observer,
@@ -235,8 +272,9 @@ func (r *references) takeTrigger(trigger *pb.Trigger) {
 func (r *references) takeCondition(news *pb.ReferenceCondition) {
 	observer, wire := observerOf(news.GetObserver()), news.GetCondition()
 	if wire.GetState() == pb.State_STATE_FAILED {
-		r.end(TrackEvent{Type: Error, Observer: observer, Err: rejectionError(wire.Reason, wire.Message)}, keyOf(news.GetReference()))
+		r.fail(observer, keyOf(news.GetReference()), rejectionError(wire.Reason, wire.Message))
 	} else if condition, known := conditionOf(wire); known {
+		r.accepted(observer, news.GetReference())
 		about := r.recordVersion(observer, news.GetResourceVersion(), news.GetReference())
 		if condition.Reason == ReasonRelisted {
 			r.fallBackToLastVersion(observer, news.GetReference())

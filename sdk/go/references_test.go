@@ -1,9 +1,12 @@
 package watchgate
 
 import (
+	"context"
 	"strconv"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	pb "watchgate/watchgatev1"
 )
@@ -56,5 +59,44 @@ func TestALongQueueKeepsTheNewestOfEachAndForgetsOnRequest(t *testing.T) {
 	}
 	if count > maxUnmerged || len(last) != 2 || last["a"] != "9999" || last["c"] != "9999" || len(queue.newest) != 0 {
 		t.Errorf("read %d events, ending with %v", count, last)
+	}
+}
+
+func TestWritesKeepTheHighestOfABoundedNumberOfKindsForAMinute(t *testing.T) {
+	w, observer, start := writes{}, Observer{Name: "o"}, time.Now()
+	for n := range 2 * maxWrittenKinds {
+		w.record(observer, schema.GroupVersionKind{Kind: strconv.Itoa(n)}, "1", start)
+	}
+	for _, version := range []string{"99", "100", "98"} {
+		w.record(observer, schema.GroupVersionKind{Version: "v" + version, Kind: "Pod"}, version, start.Add(time.Second))
+	}
+	all := w.wire(observer)
+	w.dropOld(observer, start.Add(writeTimeout+time.Second))
+	if left := w.wire(observer); len(all) != maxWrittenKinds || len(left) != 1 || left[0].ResourceVersion != "100" {
+		t.Errorf("had %d, and kept %v", len(all), left)
+	}
+}
+
+func TestAListGoesBackInTimeOnlyAfterARestore(t *testing.T) {
+	mark, stale := &highWaterMark{version: "100"}, false
+	list := func() (listing, error) {
+		return mark.list(t.Context(), func(_ context.Context, request *pb.ListRequest) (listing, error) {
+			if request.MinResourceVersion == "100" {
+				return listing{}, newError(ReasonNotCaughtUp, "behind")
+			}
+			return listing{version: "50", stale: stale}, nil
+		}, nil, "")
+	}
+	for i := range 4 {
+		stale = i == 1
+		if _, err := list(); (err == nil) != (i == 3) {
+			t.Fatalf("list %d gave %v", i, err)
+		}
+		if !mark.behindSince.IsZero() {
+			mark.behindSince = mark.behindSince.Add(-restoreTimeout)
+		}
+	}
+	if mark.version != "50" {
+		t.Errorf("the mark is %s", mark.version)
 	}
 }

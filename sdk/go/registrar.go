@@ -20,13 +20,54 @@ type Registrar struct {
 	client  *Client
 	entries *entries
 	stream  *bidiStream[pb.ReplaceWatchesRequest, pb.ReplaceWatchesResponse]
+	// stop ends with the registrar's context.
+	stop <-chan struct{}
 }
 
 // Registrar starts a registrar with no entries, which runs until the context ends. The name labels
 // it in the gateway's status and logs.
 func (c *Client) Registrar(ctx context.Context, name string) *Registrar {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.startRegistrar(ctx, name)
+}
+
+// NewRegistrar is [Client.Registrar], but fails while this client runs another of that name.
+func (c *Client) NewRegistrar(ctx context.Context, name string) (*Registrar, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.ContainsFunc(c.registrars, func(r *Registrar) bool { return r.entries.registrar == name && !r.ended() }) {
+		return nil, newError(ReasonInvalidConfig, "a registrar named %q is already running", name)
+	}
+	return c.startRegistrar(ctx, name), nil
+}
+
+func (c *Client) startRegistrar(ctx context.Context, name string) *Registrar {
 	e := &entries{registrar: name, byID: map[string]*entry{}}
-	return &Registrar{client: c, entries: e, stream: startBidiStream(ctx, c.transport, e, pb.WatchServiceClient.ReplaceWatches)}
+	r := &Registrar{client: c, entries: e, stream: startBidiStream(ctx, c.transport, e, pb.WatchServiceClient.ReplaceWatches), stop: ctx.Done()}
+	c.registrars = append(slices.DeleteFunc(c.registrars, (*Registrar).ended), r)
+	return r
+}
+
+func (r *Registrar) ended() bool {
+	select {
+	case <-r.stop:
+	case <-r.stream.ended:
+	default:
+		return false
+	}
+	return true
+}
+
+// RetryRefusals makes the registrar keep an entry that the gateway refuses, for any reason but
+// [ReasonInvalidQuery], and retry it after a delay that grows from 0.5 s to 30 s. The same goes for
+// its whole stream. A refusal is then a condition rather than an error, and the changes and
+// deletions that were missed follow when it ends. ctrlsource turns this on.
+func (r *Registrar) RetryRefusals() {
+	r.stream.update(func() {
+		r.stream.retrying = true
+		r.entries.startRetrying(r.stream.retryLater)
+	})
 }
 
 // Add starts a watch. If the id is in use, the same query changes nothing, and another query yields
@@ -56,6 +97,23 @@ func (r *Registrar) Watched() map[string]Query {
 		watched[id] = entry.mirror.query.written()
 	}
 	return watched
+}
+
+// IfWatching runs work if the entry exists, and returns whether it did. Add, Remove and Replace wait
+// until work is done, so work must not call them, or IfWatching.
+func (r *Registrar) IfWatching(id string, work func()) bool {
+	r.stream.pinned.RLock()
+	defer r.stream.pinned.RUnlock()
+	r.stream.Lock()
+	watching := r.entries.byID[id] != nil && !slices.ContainsFunc(r.stream.inFlight, func(cmd *command[pb.ReplaceWatchesRequest]) bool {
+		listed := slices.ContainsFunc(cmd.request.Watches, func(w *pb.NamedWatch) bool { return w.Id == id })
+		return removes(cmd.request.Mode, listed)
+	})
+	r.stream.Unlock()
+	if watching {
+		work()
+	}
+	return watching
 }
 
 // Events yields the events of all entries, each with its entry's id. Per id they are those of
@@ -96,7 +154,7 @@ func (r *Registrar) change(ctx context.Context, mode pb.Mode, watches map[string
 	if err := sendable(request); err != nil {
 		return err
 	}
-	rejected, err := r.stream.request(ctx, request, func(rejected rejections) { r.entries.apply(mode, ids, queries, rejected) })
+	rejected, err := r.stream.request(ctx, nil, request, func(rejected rejections) { r.entries.apply(mode, ids, queries, rejected) })
 	for i, id := range ids {
 		if rejected[i] != nil {
 			err = errors.Join(err, fmt.Errorf("watch %q: %w", id, rejected[i]))

@@ -8,10 +8,6 @@ import (
 	"slices"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"watchgate"
 	. "watchgate/internal/testenv"
 )
@@ -102,14 +98,7 @@ func TestAWatchAndAnEntryWaitForALateKind(t *testing.T) {
 	Expect(t, watched, "PENDING UNKNOWN_KIND")
 	Expect(t, registered, "w: PENDING UNKNOWN_KIND")
 
-	var definition unstructured.Unstructured
-	Check(t, definition.UnmarshalJSON(fmt.Appendf(nil, `{
-		"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.%[1]s"},
-		"spec": {"group": %[1]q, "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
-			"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`, group)))
-	definitions := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-	_, err := cluster.Dynamic.Resource(definitions).Create(t.Context(), &definition, metav1.CreateOptions{})
-	Check(t, err)
+	cluster.DefineWidgets()
 	Expect(t, watched, "LIVE LOADED", "SYNCED")
 	Expect(t, registered, "w: LIVE LOADED", "w: SYNCED")
 }

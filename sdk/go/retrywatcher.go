@@ -3,11 +3,11 @@ package watchgate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"watchgate/internal/health"
 	pb "watchgate/watchgatev1"
 )
 
@@ -17,6 +17,7 @@ type retryWatcher struct {
 	*watcher
 	query     *resolved
 	version   string
+	seen      *highWaterMark
 	bookmarks bool
 	// unhealthy is the last condition, or zero if that was healthy.
 	unhealthy Condition
@@ -36,7 +37,8 @@ func (r *retryWatcher) run(t *transport, timeoutSeconds *int64) {
 		r.unverified = r.cursor != ""
 		return true
 	})
-	if f, ok := errors.AsType[*failure](err); ok {
+	if f, ok := ownFailure(err); ok {
+		health.Report(r.ctx, f)
 		r.fail(f)
 	} else if r.unverified {
 		// Closing without an error would let the reflector resume from an unchecked version.
@@ -90,6 +92,7 @@ func (r *retryWatcher) follow(call *call) error {
 	var pieces fragments
 	unhealthy := false
 	change := func(kind watch.EventType, raw *pb.KubeObject) {
+		r.seen.raise(raw.GetResourceVersion())
 		r.sendObject(kind, pieces.join(raw))
 		r.version = raw.GetResourceVersion()
 	}
@@ -119,6 +122,7 @@ func (r *retryWatcher) follow(call *call) error {
 				}
 			}
 		}
+		r.seen.raise(response.ResourceVersion)
 		if r.bookmarks && response.ResourceVersion != "" && response.ResourceVersion != r.version {
 			r.send(r.query.decoder.bookmark(response.ResourceVersion, false))
 		}
@@ -130,15 +134,24 @@ func (r *retryWatcher) sendObject(kind watch.EventType, raw *pb.KubeObject) {
 	if r.ctx.Err() != nil {
 		return
 	}
-	if object, err := r.query.decoder.decode(raw); err != nil {
-		r.fail(err)
-	} else {
+	object, err := r.query.decoder.decode(raw)
+	if isBadObject(err) && kind == watch.Deleted {
+		// The informer may hold an earlier state, which must go.
+		object, err = r.query.decoder.decodeMetadata(raw)
+	}
+	switch {
+	case err == nil:
 		r.send(watch.Event{Type: kind, Object: object})
+	case isBadObject(err):
+		reportBadObject(r.ctx, err)
+	default:
+		r.fail(err)
 	}
 }
 
 // report logs a condition unless it repeats the last.
 func (r *retryWatcher) report(condition Condition) {
+	health.Report(r.ctx, condition.err())
 	unhealthy := condition
 	if condition.healthy() {
 		unhealthy = Condition{}

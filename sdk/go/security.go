@@ -14,10 +14,13 @@ type security struct {
 	caFile, certFile, keyFile string
 	token, tokenFile          string
 	allowPlaintextToken       bool
+	// certificate and plugin come from a rest.Config.
+	certificate func(*tls.CertificateRequestInfo) (*tls.Certificate, error)
+	plugin      *plugin
 }
 
 func (s security) wantsTLS() bool {
-	return s.caFile != "" || s.certFile != "" || s.keyFile != ""
+	return s.caFile != "" || s.certFile != "" || s.keyFile != "" || s.certificate != nil
 }
 
 // check finds now what would fail every call later.
@@ -30,7 +33,7 @@ func (s security) check(targets []target) error {
 		return newError(ReasonInvalidConfig, "%v", err)
 	}
 	for _, t := range targets {
-		if token != "" && !t.tls && !t.local() && !s.allowPlaintextToken {
+		if (token != "" || s.plugin != nil) && !t.tls && !t.local() && !s.allowPlaintextToken {
 			return newError(ReasonInvalidConfig,
 				"the token would travel to %s in plaintext: use https://, WithCAFile or AllowPlaintextToken", t)
 		}
@@ -39,7 +42,7 @@ func (s security) check(targets []target) error {
 }
 
 func (s security) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{}
+	config := &tls.Config{GetClientCertificate: s.certificate}
 	if s.caFile != "" {
 		pem, err := os.ReadFile(s.caFile)
 		if err != nil {
@@ -63,7 +66,13 @@ func (s security) tlsConfig() (*tls.Config, error) {
 // bearer returns the present token, which is empty if none is configured.
 func (s security) bearer() (string, error) {
 	token := bareToken(s.token)
-	if s.tokenFile != "" {
+	if s.plugin != nil {
+		header, err := s.plugin.token(false)
+		if err != nil {
+			return "", err
+		}
+		token = bareToken(header)
+	} else if s.tokenFile != "" {
 		text, err := os.ReadFile(s.tokenFile)
 		if err != nil {
 			return "", fmt.Errorf("cannot read the token: %w", err)

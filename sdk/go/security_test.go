@@ -6,11 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"watchgate"
 	. "watchgate/internal/testenv"
@@ -36,27 +36,44 @@ func TestTLSWithATokenOrACertificate(t *testing.T) {
 	}
 }
 
+func TestCredentialsComeFromARESTConfig(t *testing.T) {
+	t.Parallel()
+	cluster := NewCluster(t)
+	gateway := StartGateway(t, "--auth", "kubernetes",
+		"--tls-cert", PKI(t, "tls.crt"), "--tls-key", PKI(t, "tls.key"), "--client-ca", PKI(t, "ca.crt"))
+	// The plugin's first token is rejected, so it has to run again.
+	plugin := &clientcmdapi.ExecConfig{
+		APIVersion: "client.authentication.k8s.io/v1", InteractiveMode: clientcmdapi.NeverExecInteractiveMode, Command: "sh",
+		Args: []string{"-c", `token=wrong; test -e "$0" && token=$(cat "$1"); touch "$0"
+			echo '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "'$token'"}}'`,
+			filepath.Join(t.TempDir(), "ran"), PKI(t, "token")},
+	}
+	for name, config := range map[string]*rest.Config{
+		"token file":  {BearerTokenFile: PKI(t, "token")},
+		"certificate": {TLSClientConfig: rest.TLSClientConfig{CertFile: PKI(t, "client.crt"), KeyFile: PKI(t, "client.key")}},
+		"plugin":      {ExecProvider: plugin},
+	} {
+		client := Connect(t, gateway.Address, watchgate.WithCAFile(PKI(t, "ca.crt")), watchgate.WithRESTConfig(config))
+		if _, err := client.List(t.Context(), configMaps(cluster), &corev1.ConfigMapList{}); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	for _, config := range []*rest.Config{nil, {Impersonate: rest.ImpersonationConfig{UserName: "a"}}, {Username: "a", Password: "b"}} {
+		_, err := watchgate.New(gateway.Address, watchgate.WithRESTConfig(config))
+		expectReason(t, err, watchgate.ReasonInvalidConfig)
+	}
+}
+
 // account makes a service account that may watch the namespace's ConfigMaps, and returns its token.
-func account(t *testing.T, cluster *Cluster, name string) []byte {
-	ctx, metadata, create := t.Context(), metav1.ObjectMeta{Name: name}, metav1.CreateOptions{}
-	accounts := cluster.CoreV1().ServiceAccounts(cluster.Namespace)
-	_, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metadata}, create)
-	Check(t, err)
-	_, err = cluster.RbacV1().RoleBindings(cluster.Namespace).Create(ctx, &rbacv1.RoleBinding{
-		ObjectMeta: metadata,
-		Subjects:   []rbacv1.Subject{{Kind: "ServiceAccount", Name: name}},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
-	}, create)
-	Check(t, err)
-	issued, err := accounts.CreateToken(ctx, name, &authenticationv1.TokenRequest{}, create)
-	Check(t, err)
-	return []byte(issued.Status.Token + "\n")
+func account(cluster *Cluster, name string) []byte {
+	cluster.Grant(name)
+	return []byte(cluster.Account(name) + "\n")
 }
 
 func TestATokenIsReloadedAndARevokedRightEndsEverything(t *testing.T) {
 	t.Parallel()
 	cluster, tokenFile := NewCluster(t), filepath.Join(t.TempDir(), "token")
-	first, second := account(t, cluster, "first"), account(t, cluster, "second")
+	first, second := account(cluster, "first"), account(cluster, "second")
 	Check(t, os.WriteFile(tokenFile, first, 0o600))
 	gateway := StartGateway(t, "--auth", "kubernetes", "--auth-recheck", "1s")
 	client := Connect(t, gateway.Address, watchgate.WithTokenFile(tokenFile))
@@ -76,7 +93,7 @@ func TestATokenIsReloadedAndARevokedRightEndsEverything(t *testing.T) {
 	Check(t, tracker.Track(t.Context(), watchgate.Observer{Namespace: cluster.Namespace, Name: "o"}, named("a")))
 	Expect(t, registered, "x: SYNCED")
 	Expect(t, tracked, "o: CATCH_UP a")
-	Check(t, cluster.RbacV1().RoleBindings(cluster.Namespace).Delete(t.Context(), "second", metav1.DeleteOptions{}))
+	cluster.Revoke("second")
 	Expect(t, events, "ERROR FORBIDDEN")
 	Expect(t, registered, "x: ERROR FORBIDDEN")
 	Expect(t, tracked, "o: ERROR a FORBIDDEN")

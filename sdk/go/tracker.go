@@ -38,6 +38,14 @@ func (c *Client) Tracker(ctx context.Context, lease time.Duration) *Tracker {
 	return &Tracker{client: c, lease: lease, references: r, stream: startBidiStream(ctx, c.transport, r, pb.WatchServiceClient.Track)}
 }
 
+// RetryRefusals makes the tracker keep a reference that the gateway refuses, for any reason but
+// [ReasonInvalidQuery], and retry it after a delay that grows from 0.5 s to 30 s. The same goes for
+// its whole stream. A refusal is then a condition rather than an error, and a catch-up follows when
+// it ends. ctrlsource turns this on.
+func (t *Tracker) RetryRefusals() {
+	t.stream.update(func() { t.stream.retrying, t.references.retryLater = true, t.stream.retryLater })
+}
+
 // Track adds references, or renews them without firing. Those that the gateway rejects are joined
 // in the error; the others apply.
 func (t *Tracker) Track(ctx context.Context, observer Observer, references ...Query) error {
@@ -54,8 +62,9 @@ func (t *Tracker) Replace(ctx context.Context, observer Observer, references ...
 	return t.change(ctx, observer, pb.Mode_MODE_REPLACE, references)
 }
 
-// Forget removes all of an observer's references, and its unread events.
+// Forget removes all of an observer's references, its unread events and what it wrote.
 func (t *Tracker) Forget(ctx context.Context, observer Observer) error {
+	t.stream.update(func() { delete(t.references.written, observer) })
 	return t.Replace(ctx, observer)
 }
 
@@ -76,7 +85,7 @@ func (t *Tracker) Err() error {
 	return t.stream.failure()
 }
 
-func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, references []Query) error {
+func (t *Tracker) check(observer Observer) error {
 	// A huge observer would make a request too large, which ends the stream for all the others.
 	if observer.Name == "" || max(len(observer.Namespace), len(observer.Name), len(observer.Kind)) > maxObserverField {
 		return newError(ReasonInvalidQuery, "an observer needs a name, and each of its fields is at most 1 KiB")
@@ -87,6 +96,13 @@ func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, r
 	if t.lease < 0 {
 		return newError(ReasonInvalidConfig, "the tracker's lease, %s, is negative", t.lease)
 	}
+	return nil
+}
+
+func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, references []Query) error {
+	if err := t.check(observer); err != nil {
+		return err
+	}
 	queries := make([]*resolved, len(references))
 	for i, reference := range references {
 		var err error
@@ -94,26 +110,50 @@ func (t *Tracker) change(ctx context.Context, observer Observer, mode pb.Mode, r
 			return fmt.Errorf("reference %d: %w", i, err)
 		}
 	}
-	whole := change{observer, mode, queries, t.lease}
-	if mode == pb.Mode_MODE_REPLACE && len(whole.split()) > 1 {
+	if mode == pb.Mode_MODE_REPLACE {
+		return t.replace(ctx, observer, queries)
+	}
+	return t.send(ctx, change{observer, mode, queries, t.lease}, "")
+}
+
+// trackRead adds the reference of a read whose answer had this etag, if any.
+func (t *Tracker) trackRead(ctx context.Context, observer Observer, query *resolved, etag string) error {
+	t.stream.Lock()
+	held := t.references.find(observer, query.key).query != nil && t.stream.changing[observer] == 0
+	refused := t.references.refused[observer][query.key] != nil
+	t.stream.Unlock()
+	if refused {
+		// Only its catch-up shows that the reference has been accepted.
+		etag = ""
+	} else if held && t.lease == 0 {
+		return nil
+	}
+	return t.send(ctx, change{observer, pb.Mode_MODE_ADD, []*resolved{query}, t.lease}, etag)
+}
+
+func (t *Tracker) replace(ctx context.Context, observer Observer, queries []*resolved) error {
+	whole := change{observer, pb.Mode_MODE_REPLACE, queries, t.lease}
+	if len(whole.split()) > 1 {
 		// A REPLACE cannot be split: its first request would remove the other references, which
 		// would then fire as new. So remove the unlisted ones, and add the rest.
 		t.stream.Lock()
 		unlisted := t.references.allExcept(observer, queries)
 		t.stream.Unlock()
-		if err := t.send(ctx, change{observer, pb.Mode_MODE_REMOVE, unlisted, 0}); err != nil {
+		if err := t.send(ctx, change{observer, pb.Mode_MODE_REMOVE, unlisted, 0}, ""); err != nil {
 			return err
 		}
 		whole.mode = pb.Mode_MODE_ADD
 	}
-	return t.send(ctx, whole)
+	return t.send(ctx, whole, "")
 }
 
-func (t *Tracker) send(ctx context.Context, whole change) error {
+func (t *Tracker) send(ctx context.Context, whole change, etag string) error {
 	var errs []error
 	offset := 0
 	for _, c := range whole.split() {
-		rejected, err := t.stream.request(ctx, c.request(), func(rejected rejections) { t.references.apply(c, rejected, time.Now()) })
+		request := c.request()
+		request.Etag = etag
+		rejected, err := t.stream.request(ctx, c.observer, request, func(rejected rejections) { t.references.apply(c, rejected, time.Now()) })
 		if err != nil {
 			return err
 		}

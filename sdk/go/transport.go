@@ -118,7 +118,7 @@ func (t *transport) connect(to target, nth int) (*grpc.ClientConn, error) {
 		grpc.WithAuthority(to.authority()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return to.dial(ctx, nth) }),
 		grpc.WithTransportCredentials(proof),
-		grpc.WithStaticStreamWindowSize(streamWindow),
-		grpc.WithStaticConnWindowSize(connectionWindow),
+		grpc.WithInitialWindowSize(streamWindow),
+		grpc.WithInitialConnWindowSize(connectionWindow),
 	)
 }

@@ -2,7 +2,6 @@ package watchgate
 
 import (
 	"context"
-	"errors"
 	"iter"
 
 	"k8s.io/apimachinery/pkg/watch"
@@ -26,6 +25,10 @@ func (c *Client) Events(ctx context.Context, q Query) iter.Seq[Event] {
 		ctx, cancel := c.transport.bind(ctx)
 		defer cancel()
 		c.follow(ctx, query, func(event Event) {
+			// A loop that looks only at objects would otherwise wait in silence for a gateway that is down.
+			if event.Condition.State == Pending && event.Condition.Reason == ReasonDisconnected {
+				logCondition(ctx, query, event.Condition)
+			}
 			if ctx.Err() == nil && !yield(event) {
 				cancel()
 			}
@@ -60,16 +63,16 @@ func (c *Client) follow(ctx context.Context, query *resolved, emit func(Event)) 
 		m.disconnect(f)
 		return true
 	})
-	if f, ok := errors.AsType[*failure](err); ok {
+	if f, ok := ownFailure(err); ok {
 		emit(Event{Type: Error, Err: f})
 	}
 }
 
 // Watch is [Client.Events] as Kubernetes' own interface: Added for each object, then every change.
 //
-// The error is for a query that cannot be sent. An error from the gateway, or an object that does
-// not decode, is an Error event with a *metav1.Status, after which the channel closes. Conditions
-// go to the context's logger.
+// The error is for a query that cannot be sent. An error from the gateway is an Error event with a
+// *metav1.Status, after which the channel closes. An object that does not decode is an Error event
+// too, but the watch goes on. Conditions go to the context's logger.
 func (c *Client) Watch(ctx context.Context, q Query) (watch.Interface, error) {
 	query, err := c.resolve(q)
 	if err != nil {
@@ -137,8 +140,11 @@ func (w *watcher) send(event watch.Event) {
 	}
 }
 
+// fail sends an Error event, and ends the watch unless the error is about one object.
 func (w *watcher) fail(err error) {
 	status := asFailure(err).Status()
 	w.send(watch.Event{Type: watch.Error, Object: &status})
-	w.cancel()
+	if !isBadObject(err) {
+		w.cancel()
+	}
 }

@@ -42,6 +42,8 @@ func Example() {
 	if err := errors.Join(
 		c.Watch(ctrlsource.Tracker(tracker)),
 		c.Watch(ctrlsource.Registrar(registrar, &handler.EnqueueRequestForObject{})),
+		mgr.AddReadyzCheck("pods", registrar.Healthz),
+		mgr.AddReadyzCheck("references", tracker.Healthz),
 		registrar.Add(ctx, "pods", watchgate.Query{Type: &corev1.Pod{}}),
 	); err != nil {
 		log.Fatal(err)

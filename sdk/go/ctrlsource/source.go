@@ -1,11 +1,14 @@
 // Package ctrlsource makes a tracker or a registrar a source of controller-runtime, for a builder's
 // WatchesRawSource or a controller's Watch.
 //
-// A source takes all of its tracker's or registrar's events, so give each controller its own.
+// A source takes all of its tracker's or registrar's events, so give each controller its own. It
+// turns on their RetryRefusals, and is a [source.SyncingSource]. For a probe, pass their Healthz
+// method to the manager's AddReadyzCheck.
 package ctrlsource
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -31,10 +34,11 @@ func Observer(request reconcile.Request) watchgate.Observer {
 	return watchgate.Observer{Namespace: request.Namespace, Name: request.Name}
 }
 
-// Tracker enqueues each observer that is triggered. If a reference fails, it logs the error and
-// enqueues the observer 10 seconds later, to track it again.
+// Tracker enqueues each observer that is triggered. A reference that the gateway refuses is logged
+// and retried, and enqueues its observer once it is accepted.
 func Tracker(tracker *watchgate.Tracker) source.Source {
-	return source.Func(func(ctx context.Context, q queue) error {
+	tracker.RetryRefusals()
+	return syncing{"tracker", tracker.WaitForSync, func(ctx context.Context, q queue) error {
 		if err := tracker.Err(); err != nil {
 			return err
 		}
@@ -54,13 +58,15 @@ func Tracker(tracker *watchgate.Tracker) source.Source {
 			logFailure(ctx, tracker.Err())
 		}()
 		return nil
-	})
+	}}
 }
 
 // Registrar passes the changes of all entries through the predicates to the handler, as
-// source.Kind does for one kind. Conditions and errors go to the context's logger.
+// source.Kind does for one kind. An entry that the gateway refuses is retried. Conditions and errors
+// go to the context's logger.
 func Registrar(registrar *watchgate.Registrar, h handler.EventHandler, predicates ...predicate.Predicate) source.Source {
-	return source.Func(func(ctx context.Context, q queue) error {
+	registrar.RetryRefusals()
+	return syncing{"registrar", registrar.WaitForSync, func(ctx context.Context, q queue) error {
 		if err := registrar.Err(); err != nil {
 			return err
 		}
@@ -92,10 +98,30 @@ func Registrar(registrar *watchgate.Registrar, h handler.EventHandler, predicate
 			logFailure(ctx, registrar.Err())
 		}()
 		return nil
-	})
+	}}
+}
+
+type syncing struct {
+	name        string
+	waitForSync func(context.Context) error
+	source.Func
+}
+
+func (s syncing) String() string { return "Watchgate " + s.name }
+
+// WaitForSync takes a cancellation for a shutdown, as source.Kind does.
+func (s syncing) WaitForSync(ctx context.Context) error {
+	if err := s.waitForSync(ctx); !errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	return nil
 }
 
 func logCondition(ctx context.Context, c watchgate.Condition, about ...any) {
+	if c.State != watchgate.Live && c.Reason != watchgate.ReasonUnknownKind && c.Reason != watchgate.ReasonDraining {
+		log.FromContext(ctx, about...).Error(errors.New(c.Message), "Watchgate source is not live, retrying", "state", c.State, "reason", c.Reason)
+		return
+	}
 	log.FromContext(ctx, about...).Info("Watchgate source changed state", "state", c.State, "reason", c.Reason, "message", c.Message)
 }
 

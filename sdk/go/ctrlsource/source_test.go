@@ -2,16 +2,16 @@ package ctrlsource_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
@@ -28,23 +28,26 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // runController returns the names that a real controller reconciles.
 func runController(t *testing.T, from source.Source) <-chan string {
 	names := make(chan string, 100)
-	c, err := controller.NewUnmanaged("test", controller.Options{
-		SkipNameValidation: new(true),
-		Reconciler: reconcile.Func(func(_ context.Context, request reconcile.Request) (reconcile.Result, error) {
-			names <- request.String()
-			return reconcile.Result{}, nil
-		}),
-	})
+	startController(t, func(_ context.Context, request reconcile.Request) (reconcile.Result, error) {
+		names <- request.String()
+		return reconcile.Result{}, nil
+	}, from)
+	return names
+}
+
+func startController(t *testing.T, reconciler reconcile.Func, sources ...source.Source) {
+	c, err := controller.NewUnmanaged("test", controller.Options{SkipNameValidation: ptr.To(true), Reconciler: reconciler})
 	Check(t, err)
-	Check(t, c.Watch(from))
-	var running sync.WaitGroup
-	running.Go(func() {
+	for _, from := range sources {
+		Check(t, c.Watch(from))
+	}
+	var running wait.Group
+	running.Start(func() {
 		if err := c.Start(t.Context()); err != nil {
 			t.Error(err)
 		}
 	})
 	t.Cleanup(running.Wait)
-	return names
 }
 
 func TestATrackerDrivesAController(t *testing.T) {
@@ -74,18 +77,17 @@ func (q recordingQueue) AddAfter(request reconcile.Request, delay time.Duration)
 func TestAReferenceThatTheGatewayMayNotWatchMakesNoBusyLoop(t *testing.T) {
 	t.Parallel()
 	cluster := NewCluster(t)
-	accounts := cluster.CoreV1().ServiceAccounts(cluster.Namespace)
-	_, err := accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "nobody"}}, metav1.CreateOptions{})
-	Check(t, err)
-	issued, err := accounts.CreateToken(t.Context(), "nobody", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
-	Check(t, err)
-	tracker := Connect(t, StartGateway(t, "--kubeconfig", KubeconfigWith(t, issued.Status.Token)).Address).Tracker(t.Context(), 0)
+	tracker := Connect(t, StartGateway(t, "--kubeconfig", KubeconfigWith(t, cluster.Account("nobody"))).Address).Tracker(t.Context(), 0)
 	queue := recordingQueue{added: make(chan string, 10)}
 	Check(t, ctrlsource.Tracker(tracker).Start(t.Context(), queue))
 
 	observer := watchgate.Observer{Namespace: cluster.Namespace, Name: "web"}
 	Check(t, tracker.Track(t.Context(), observer, watchgate.Query{Resource: "cm", Name: "a"}))
-	Expect(t, queue.added, "web after 10s")
+	expectHealth(t, watchgate.ReasonGatewayForbidden, tracker.Healthz)
+	Check(t, tracker.Forget(t.Context(), observer))
+	if Check(t, tracker.Healthz(nil)); len(queue.added) > 0 {
+		t.Errorf("enqueued %s", <-queue.added)
+	}
 }
 
 func TestARegistrarDrivesAControllerThroughPredicates(t *testing.T) {

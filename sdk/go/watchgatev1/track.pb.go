@@ -104,9 +104,20 @@ type TrackRequest struct {
 	References []*Query `protobuf:"bytes,4,rep,name=references,proto3" json:"references,omitempty"`
 	// How long the listed references last from now, unless renewed. It must be
 	// positive. Unset: as long as the stream.
-	Lease         *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Lease *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	// Makes a read a dependency: the `etag` of a Get or List of the request's one
+	// reference, on any replica. If the reference is new, it then fires its
+	// catch-up only if the answer would now be another.
+	Etag string `protobuf:"bytes,6,opt,name=etag,proto3" json:"etag,omitempty"`
+	// Puts each reference in the observer's namespace, whatever namespaces it
+	// names, as for references that a tenant wrote. It counts as written that way
+	// from then on. A cluster-scoped kind has no namespace to confine.
+	Confined bool `protobuf:"varint,7,opt,name=confined,proto3" json:"confined,omitempty"`
+	// Lets a reference have nothing but a kind and namespaces. Without this, an
+	// empty name is taken for a mistake.
+	AllowWholeKind bool `protobuf:"varint,8,opt,name=allow_whole_kind,json=allowWholeKind,proto3" json:"allow_whole_kind,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *TrackRequest) Reset() {
@@ -172,6 +183,27 @@ func (x *TrackRequest) GetLease() *durationpb.Duration {
 		return x.Lease
 	}
 	return nil
+}
+
+func (x *TrackRequest) GetEtag() string {
+	if x != nil {
+		return x.Etag
+	}
+	return ""
+}
+
+func (x *TrackRequest) GetConfined() bool {
+	if x != nil {
+		return x.Confined
+	}
+	return false
+}
+
+func (x *TrackRequest) GetAllowWholeKind() bool {
+	if x != nil {
+		return x.AllowWholeKind
+	}
+	return false
 }
 
 // Observer is a key that the client wants back, usually that of the object it
@@ -703,7 +735,7 @@ var File_watchgate_v1_track_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_track_proto_rawDesc = "" +
 	"\n" +
-	"\x18watchgate/v1/track.proto\x12\fwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16watchgate/v1/ack.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"\xef\x01\n" +
+	"\x18watchgate/v1/track.proto\x12\fwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16watchgate/v1/ack.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"\xc9\x02\n" +
 	"\fTrackRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\rR\trequestId\x122\n" +
@@ -712,7 +744,10 @@ const file_watchgate_v1_track_proto_rawDesc = "" +
 	"\n" +
 	"references\x18\x04 \x03(\v2\x13.watchgate.v1.QueryR\n" +
 	"references\x12/\n" +
-	"\x05lease\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05lease\"P\n" +
+	"\x05lease\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x12\n" +
+	"\x04etag\x18\x06 \x01(\tR\x04etag\x12\x1a\n" +
+	"\bconfined\x18\a \x01(\bR\bconfined\x12(\n" +
+	"\x10allow_whole_kind\x18\b \x01(\bR\x0eallowWholeKind\"P\n" +
 	"\bObserver\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +

@@ -178,8 +178,14 @@ type GetRequest struct {
 	// own write. If that takes over 5 seconds, the call is NOT_CAUGHT_UP.
 	// "" and "0" take whatever is cached.
 	MinResourceVersion string `protobuf:"bytes,2,opt,name=min_resource_version,json=minResourceVersion,proto3" json:"min_resource_version,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Each of these that is of the query's kind counts as a
+	// `min_resource_version` too. At most 64.
+	Written []*KindVersion `protobuf:"bytes,3,rep,name=written,proto3" json:"written,omitempty"`
+	// Answer even if the message is over 4 MiB. Raise your client's limit to
+	// 65 MiB for that.
+	AnySize       bool `protobuf:"varint,4,opt,name=any_size,json=anySize,proto3" json:"any_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetRequest) Reset() {
@@ -226,13 +232,29 @@ func (x *GetRequest) GetMinResourceVersion() string {
 	return ""
 }
 
+func (x *GetRequest) GetWritten() []*KindVersion {
+	if x != nil {
+		return x.Written
+	}
+	return nil
+}
+
+func (x *GetRequest) GetAnySize() bool {
+	if x != nil {
+		return x.AnySize
+	}
+	return false
+}
+
 // GetResponse is the object, if there is one.
 type GetResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset if the object does not exist.
 	Object *KubeObject `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
 	// The gateway has lost the apiserver, so the answer may be old.
-	Stale         bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	Stale bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
+	// Names this answer, for `TrackRequest.etag`. Opaque.
+	Etag          string `protobuf:"bytes,3,opt,name=etag,proto3" json:"etag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +303,78 @@ func (x *GetResponse) GetStale() bool {
 	return false
 }
 
+func (x *GetResponse) GetEtag() string {
+	if x != nil {
+		return x.Etag
+	}
+	return ""
+}
+
+// KindVersion is taken from an object that the client wrote, so that its reads
+// of that kind include the write, however they name the kind.
+type KindVersion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The object's `apiVersion`. Only its group counts.
+	ApiVersion string `protobuf:"bytes,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
+	// The object's `kind`.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The object's `metadata.resourceVersion`.
+	ResourceVersion string `protobuf:"bytes,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *KindVersion) Reset() {
+	*x = KindVersion{}
+	mi := &file_watchgate_v1_watch_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KindVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KindVersion) ProtoMessage() {}
+
+func (x *KindVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_watch_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KindVersion.ProtoReflect.Descriptor instead.
+func (*KindVersion) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_watch_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *KindVersion) GetApiVersion() string {
+	if x != nil {
+		return x.ApiVersion
+	}
+	return ""
+}
+
+func (x *KindVersion) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *KindVersion) GetResourceVersion() string {
+	if x != nil {
+		return x.ResourceVersion
+	}
+	return ""
+}
+
 // ListRequest asks for one snapshot.
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -288,13 +382,15 @@ type ListRequest struct {
 	Query *Query `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
 	// As in GetRequest.
 	MinResourceVersion string `protobuf:"bytes,2,opt,name=min_resource_version,json=minResourceVersion,proto3" json:"min_resource_version,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// As in GetRequest.
+	Written       []*KindVersion `protobuf:"bytes,3,rep,name=written,proto3" json:"written,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_watchgate_v1_watch_service_proto_msgTypes[4]
+	mi := &file_watchgate_v1_watch_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -306,7 +402,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_watch_service_proto_msgTypes[4]
+	mi := &file_watchgate_v1_watch_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -319,7 +415,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_watch_service_proto_rawDescGZIP(), []int{4}
+	return file_watchgate_v1_watch_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListRequest) GetQuery() *Query {
@@ -336,20 +432,29 @@ func (x *ListRequest) GetMinResourceVersion() string {
 	return ""
 }
 
+func (x *ListRequest) GetWritten() []*KindVersion {
+	if x != nil {
+		return x.Written
+	}
+	return nil
+}
+
 // ListResponse is the next part of the snapshot.
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Apply these in order.
 	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
 	// A Watch of the same query continues from the last response's cursor.
-	Cursor        string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// As in GetResponse. Set in the response that has the `synced`.
+	Etag          string `protobuf:"bytes,3,opt,name=etag,proto3" json:"etag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_watchgate_v1_watch_service_proto_msgTypes[5]
+	mi := &file_watchgate_v1_watch_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -361,7 +466,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_watch_service_proto_msgTypes[5]
+	mi := &file_watchgate_v1_watch_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -374,7 +479,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_watch_service_proto_rawDescGZIP(), []int{5}
+	return file_watchgate_v1_watch_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListResponse) GetEvents() []*Event {
@@ -387,6 +492,13 @@ func (x *ListResponse) GetEvents() []*Event {
 func (x *ListResponse) GetCursor() string {
 	if x != nil {
 		return x.Cursor
+	}
+	return ""
+}
+
+func (x *ListResponse) GetEtag() string {
+	if x != nil {
+		return x.Etag
 	}
 	return ""
 }
@@ -404,20 +516,30 @@ const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\rWatchResponse\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.watchgate.v1.EventR\x06events\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12)\n" +
-	"\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"i\n" +
+	"\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"\xb9\x01\n" +
 	"\n" +
 	"GetRequest\x12)\n" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x120\n" +
-	"\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\"U\n" +
+	"\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x123\n" +
+	"\awritten\x18\x03 \x03(\v2\x19.watchgate.v1.KindVersionR\awritten\x12\x19\n" +
+	"\bany_size\x18\x04 \x01(\bR\aanySize\"i\n" +
 	"\vGetResponse\x120\n" +
 	"\x06object\x18\x01 \x01(\v2\x18.watchgate.v1.KubeObjectR\x06object\x12\x14\n" +
-	"\x05stale\x18\x02 \x01(\bR\x05stale\"j\n" +
+	"\x05stale\x18\x02 \x01(\bR\x05stale\x12\x12\n" +
+	"\x04etag\x18\x03 \x01(\tR\x04etag\"m\n" +
+	"\vKindVersion\x12\x1f\n" +
+	"\vapi_version\x18\x01 \x01(\tR\n" +
+	"apiVersion\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12)\n" +
+	"\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"\x9f\x01\n" +
 	"\vListRequest\x12)\n" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x120\n" +
-	"\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\"S\n" +
+	"\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x123\n" +
+	"\awritten\x18\x03 \x03(\v2\x19.watchgate.v1.KindVersionR\awritten\"g\n" +
 	"\fListResponse\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.watchgate.v1.EventR\x06events\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor2\xf6\x02\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x12\n" +
+	"\x04etag\x18\x03 \x01(\tR\x04etag2\xf6\x02\n" +
 	"\fWatchService\x12B\n" +
 	"\x05Watch\x12\x1a.watchgate.v1.WatchRequest\x1a\x1b.watchgate.v1.WatchResponse0\x01\x12D\n" +
 	"\x05Track\x12\x1a.watchgate.v1.TrackRequest\x1a\x1b.watchgate.v1.TrackResponse(\x010\x01\x12_\n" +
@@ -438,44 +560,47 @@ func file_watchgate_v1_watch_service_proto_rawDescGZIP() []byte {
 	return file_watchgate_v1_watch_service_proto_rawDescData
 }
 
-var file_watchgate_v1_watch_service_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_watchgate_v1_watch_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_watchgate_v1_watch_service_proto_goTypes = []any{
 	(*WatchRequest)(nil),           // 0: watchgate.v1.WatchRequest
 	(*WatchResponse)(nil),          // 1: watchgate.v1.WatchResponse
 	(*GetRequest)(nil),             // 2: watchgate.v1.GetRequest
 	(*GetResponse)(nil),            // 3: watchgate.v1.GetResponse
-	(*ListRequest)(nil),            // 4: watchgate.v1.ListRequest
-	(*ListResponse)(nil),           // 5: watchgate.v1.ListResponse
-	(*Query)(nil),                  // 6: watchgate.v1.Query
-	(*Event)(nil),                  // 7: watchgate.v1.Event
-	(*KubeObject)(nil),             // 8: watchgate.v1.KubeObject
-	(*TrackRequest)(nil),           // 9: watchgate.v1.TrackRequest
-	(*ReplaceWatchesRequest)(nil),  // 10: watchgate.v1.ReplaceWatchesRequest
-	(*TrackResponse)(nil),          // 11: watchgate.v1.TrackResponse
-	(*ReplaceWatchesResponse)(nil), // 12: watchgate.v1.ReplaceWatchesResponse
+	(*KindVersion)(nil),            // 4: watchgate.v1.KindVersion
+	(*ListRequest)(nil),            // 5: watchgate.v1.ListRequest
+	(*ListResponse)(nil),           // 6: watchgate.v1.ListResponse
+	(*Query)(nil),                  // 7: watchgate.v1.Query
+	(*Event)(nil),                  // 8: watchgate.v1.Event
+	(*KubeObject)(nil),             // 9: watchgate.v1.KubeObject
+	(*TrackRequest)(nil),           // 10: watchgate.v1.TrackRequest
+	(*ReplaceWatchesRequest)(nil),  // 11: watchgate.v1.ReplaceWatchesRequest
+	(*TrackResponse)(nil),          // 12: watchgate.v1.TrackResponse
+	(*ReplaceWatchesResponse)(nil), // 13: watchgate.v1.ReplaceWatchesResponse
 }
 var file_watchgate_v1_watch_service_proto_depIdxs = []int32{
-	6,  // 0: watchgate.v1.WatchRequest.query:type_name -> watchgate.v1.Query
-	7,  // 1: watchgate.v1.WatchResponse.events:type_name -> watchgate.v1.Event
-	6,  // 2: watchgate.v1.GetRequest.query:type_name -> watchgate.v1.Query
-	8,  // 3: watchgate.v1.GetResponse.object:type_name -> watchgate.v1.KubeObject
-	6,  // 4: watchgate.v1.ListRequest.query:type_name -> watchgate.v1.Query
-	7,  // 5: watchgate.v1.ListResponse.events:type_name -> watchgate.v1.Event
-	0,  // 6: watchgate.v1.WatchService.Watch:input_type -> watchgate.v1.WatchRequest
-	9,  // 7: watchgate.v1.WatchService.Track:input_type -> watchgate.v1.TrackRequest
-	10, // 8: watchgate.v1.WatchService.ReplaceWatches:input_type -> watchgate.v1.ReplaceWatchesRequest
-	2,  // 9: watchgate.v1.WatchService.Get:input_type -> watchgate.v1.GetRequest
-	4,  // 10: watchgate.v1.WatchService.List:input_type -> watchgate.v1.ListRequest
-	1,  // 11: watchgate.v1.WatchService.Watch:output_type -> watchgate.v1.WatchResponse
-	11, // 12: watchgate.v1.WatchService.Track:output_type -> watchgate.v1.TrackResponse
-	12, // 13: watchgate.v1.WatchService.ReplaceWatches:output_type -> watchgate.v1.ReplaceWatchesResponse
-	3,  // 14: watchgate.v1.WatchService.Get:output_type -> watchgate.v1.GetResponse
-	5,  // 15: watchgate.v1.WatchService.List:output_type -> watchgate.v1.ListResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	7,  // 0: watchgate.v1.WatchRequest.query:type_name -> watchgate.v1.Query
+	8,  // 1: watchgate.v1.WatchResponse.events:type_name -> watchgate.v1.Event
+	7,  // 2: watchgate.v1.GetRequest.query:type_name -> watchgate.v1.Query
+	4,  // 3: watchgate.v1.GetRequest.written:type_name -> watchgate.v1.KindVersion
+	9,  // 4: watchgate.v1.GetResponse.object:type_name -> watchgate.v1.KubeObject
+	7,  // 5: watchgate.v1.ListRequest.query:type_name -> watchgate.v1.Query
+	4,  // 6: watchgate.v1.ListRequest.written:type_name -> watchgate.v1.KindVersion
+	8,  // 7: watchgate.v1.ListResponse.events:type_name -> watchgate.v1.Event
+	0,  // 8: watchgate.v1.WatchService.Watch:input_type -> watchgate.v1.WatchRequest
+	10, // 9: watchgate.v1.WatchService.Track:input_type -> watchgate.v1.TrackRequest
+	11, // 10: watchgate.v1.WatchService.ReplaceWatches:input_type -> watchgate.v1.ReplaceWatchesRequest
+	2,  // 11: watchgate.v1.WatchService.Get:input_type -> watchgate.v1.GetRequest
+	5,  // 12: watchgate.v1.WatchService.List:input_type -> watchgate.v1.ListRequest
+	1,  // 13: watchgate.v1.WatchService.Watch:output_type -> watchgate.v1.WatchResponse
+	12, // 14: watchgate.v1.WatchService.Track:output_type -> watchgate.v1.TrackResponse
+	13, // 15: watchgate.v1.WatchService.ReplaceWatches:output_type -> watchgate.v1.ReplaceWatchesResponse
+	3,  // 16: watchgate.v1.WatchService.Get:output_type -> watchgate.v1.GetResponse
+	6,  // 17: watchgate.v1.WatchService.List:output_type -> watchgate.v1.ListResponse
+	13, // [13:18] is the sub-list for method output_type
+	8,  // [8:13] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_watchgate_v1_watch_service_proto_init() }
@@ -493,7 +618,7 @@ func file_watchgate_v1_watch_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_watchgate_v1_watch_service_proto_rawDesc), len(file_watchgate_v1_watch_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,9 +32,9 @@ const (
 //
 // WatchService serves Kubernetes objects from shared informers.
 //
-// No message exceeds 4 MiB, so a client's default limits suffice. An idle
-// stream gets an empty response every 15 seconds: treat 25 seconds of silence
-// as a dead connection.
+// Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+// limits suffice. An idle stream gets an empty response every 15 seconds: treat
+// 25 seconds of silence as a dead connection.
 //
 // A gateway that authenticates takes a Kubernetes token as the metadata
 // "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -87,8 +87,8 @@ type WatchServiceClient interface {
 	// watches; after a reconnect, send each again with its last cursor.
 	ReplaceWatches(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReplaceWatchesRequest, ReplaceWatchesResponse], error)
 	// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-	// kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-	// message, which List can deliver.
+	// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+	// of over 4 MiB.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 	// List streams one snapshot from the cache and ends after its `synced`. A
 	// STATE_STALE condition before that marks the answer as possibly old. It is
@@ -184,9 +184,9 @@ type WatchService_ListClient = grpc.ServerStreamingClient[ListResponse]
 //
 // WatchService serves Kubernetes objects from shared informers.
 //
-// No message exceeds 4 MiB, so a client's default limits suffice. An idle
-// stream gets an empty response every 15 seconds: treat 25 seconds of silence
-// as a dead connection.
+// Unless it asks for more, no message to a client exceeds 4 MiB, so its default
+// limits suffice. An idle stream gets an empty response every 15 seconds: treat
+// 25 seconds of silence as a dead connection.
 //
 // A gateway that authenticates takes a Kubernetes token as the metadata
 // "authorization: Bearer TOKEN", or a client certificate. Get needs the RBAC
@@ -239,8 +239,8 @@ type WatchServiceServer interface {
 	// watches; after a reconnect, send each again with its last cursor.
 	ReplaceWatches(grpc.BidiStreamingServer[ReplaceWatchesRequest, ReplaceWatchesResponse]) error
 	// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
-	// kind cannot be loaded, and LIMIT_EXCEEDED for an object too big for one
-	// message, which List can deliver.
+	// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
+	// of over 4 MiB.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	// List streams one snapshot from the cache and ends after its `synced`. A
 	// STATE_STALE condition before that marks the answer as possibly old. It is

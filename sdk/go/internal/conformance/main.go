@@ -10,30 +10,48 @@ import (
 	"log"
 	"os"
 	"sync"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"watchgate"
 )
 
-const stopped watchgate.EventType = "STOPPED"
+const (
+	stopped    watchgate.EventType = "STOPPED"
+	replaced   watchgate.EventType = "REPLACED"
+	reconciled watchgate.EventType = "RECONCILED"
+	health     watchgate.EventType = "HEALTH"
+)
 
 type command struct {
 	Op, ID                           string
 	Server, CA, Cert, Key, TokenFile string
 	Query                            watchgate.Query
 	WaitForKind                      bool
+	Lease                            float64
+	Queries                          []watchgate.Query
+	Watches                          map[string]watchgate.Query
+	Reads                            []struct {
+		Verb  string
+		Query watchgate.Query
+	}
+	Namespace string
+	Confined  bool
+	Wrote     map[string]any
 }
 
 type line struct {
-	ID     string                 `json:"id"`
-	Type   watchgate.EventType    `json:"type"`
-	Object runtime.Object         `json:"object,omitempty"`
-	State  watchgate.State        `json:"state,omitempty"`
-	Reason watchgate.Reason       `json:"reason,omitempty"`
-	Cause  watchgate.TriggerCause `json:"cause,omitempty"`
+	ID      string                 `json:"id"`
+	Type    watchgate.EventType    `json:"type"`
+	Object  runtime.Object         `json:"object,omitempty"`
+	State   watchgate.State        `json:"state,omitempty"`
+	Reason  watchgate.Reason       `json:"reason,omitempty"`
+	Cause   watchgate.TriggerCause `json:"cause,omitempty"`
+	Message string                 `json:"message,omitempty"`
+	Healthy *bool                  `json:"healthy,omitempty"`
 }
 
 type driver struct {
@@ -42,12 +60,13 @@ type driver struct {
 	registrar *watchgate.Registrar
 	// pauseRegistrar ends the printing of the registrar's events.
 	pauseRegistrar func()
-	tracker        *watchgate.Tracker
-	printing       sync.Mutex
+	// trackers is keyed by lease.
+	trackers map[float64]*watchgate.Tracker
+	printing sync.Mutex
 }
 
 func main() {
-	d := &driver{watches: map[string]func(){}}
+	d := &driver{watches: map[string]func(){}, trackers: map[float64]*watchgate.Tracker{}}
 	for commands := json.NewDecoder(os.Stdin); ; {
 		var c command
 		err := commands.Decode(&c)
@@ -94,31 +113,24 @@ func (d *driver) run(ctx context.Context, c command) (err error) {
 		// An event that was taken before the removal must not be printed after STOPPED.
 		d.pauseRegistrar()
 		defer d.printRegistrar(ctx)
-		if err = d.registrar.Remove(ctx, c.ID); err == nil {
-			d.print(line{ID: c.ID, Type: stopped})
-		}
-		return err
+		return d.printAfter(d.registrar.Remove(ctx, c.ID), c.ID, stopped)
+	case "replaceWatches":
+		d.needRegistrar(ctx)
+		d.pauseRegistrar()
+		defer d.printRegistrar(ctx)
+		return d.printAfter(d.registrar.Replace(ctx, c.Watches), c.ID, replaced)
 	case "track":
-		if d.tracker == nil {
-			d.tracker = d.client.Tracker(ctx, 0)
-			go d.printTracker(ctx)
-		}
-		return d.tracker.Track(ctx, watchgate.Observer{Name: c.ID}, c.Query)
-	case "get":
-		var object unstructured.Unstructured
-		if _, err = d.client.Get(ctx, c.Query, &object); err == nil {
-			d.printObjects(c.ID, object)
-		} else if apierrors.IsNotFound(err) {
-			d.printObjects(c.ID)
-			return nil
-		}
-		return err
-	case "list":
-		var list unstructured.UnstructuredList
-		if _, err = d.client.List(ctx, c.Query, &list); err == nil {
-			d.printObjects(c.ID, list.Items...)
-		}
-		return err
+		return d.tracker(ctx, c.Lease).Track(ctx, watchgate.Observer{Name: c.ID}, c.Query)
+	case "replace":
+		return d.printAfter(d.tracker(ctx, c.Lease).Replace(ctx, watchgate.Observer{Name: c.ID}, c.Queries...), c.ID, replaced)
+	case "get", "list":
+		return d.printAfter(d.read(ctx, d.client, c.ID, c.Op, c.Query), c.ID, watchgate.Synced)
+	case "listTyped":
+		return d.printAfter(d.listTyped(ctx, c), c.ID, watchgate.Synced)
+	case "reconcile":
+		return d.printAfter(d.reconcile(ctx, c), c.ID, watchgate.Synced)
+	case "control":
+		return d.control(ctx, c)
 	default:
 		return fmt.Errorf("unknown op %q", c.Op)
 	}
@@ -128,8 +140,8 @@ func (d *driver) run(ctx context.Context, c command) (err error) {
 // background runs work until the result is called, which waits for it to return.
 func background(ctx context.Context, work func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { work(ctx) })
+	var running wait.Group
+	running.Start(func() { work(ctx) })
 	return func() {
 		cancel()
 		running.Wait()
@@ -151,19 +163,34 @@ func (d *driver) printRegistrar(ctx context.Context) {
 	})
 }
 
-func (d *driver) printTracker(ctx context.Context) {
-	for e := range d.tracker.Events(ctx) {
-		if e.Type == watchgate.Triggered || e.Type == watchgate.Error {
+func (d *driver) tracker(ctx context.Context, lease float64) *watchgate.Tracker {
+	if d.trackers[lease] == nil {
+		d.trackers[lease] = d.client.Tracker(ctx, time.Duration(lease*float64(time.Second)))
+		go d.printTracker(ctx, d.trackers[lease])
+	}
+	return d.trackers[lease]
+}
+
+func (d *driver) printTracker(ctx context.Context, tracker *watchgate.Tracker) {
+	for e := range tracker.Events(ctx) {
+		if e.Type != watchgate.ConditionChanged {
 			d.print(line{ID: e.Observer.Name, Type: e.Type, Cause: e.Cause, Reason: watchgate.ReasonOf(e.Err)})
 		}
 	}
 }
 
-func (d *driver) printObjects(id string, objects ...unstructured.Unstructured) {
+// printAfter prints that a call is done, unless it failed.
+func (d *driver) printAfter(err error, id string, done watchgate.EventType) error {
+	if err == nil {
+		d.print(line{ID: id, Type: done})
+	}
+	return err
+}
+
+func (d *driver) printObjects(id string, objects []unstructured.Unstructured) {
 	for _, object := range objects {
 		d.print(line{ID: id, Type: watchgate.Added, Object: &object})
 	}
-	d.print(line{ID: id, Type: watchgate.Synced})
 }
 
 func (d *driver) printEvent(id string, e watchgate.Event) {
@@ -171,7 +198,7 @@ func (d *driver) printEvent(id string, e watchgate.Event) {
 	case watchgate.Bookmark:
 	case watchgate.Error:
 		log.Printf("%s: %v", id, e.Err)
-		d.print(line{ID: id, Type: e.Type, Reason: watchgate.ReasonOf(e.Err)})
+		d.print(line{ID: id, Type: e.Type, Reason: watchgate.ReasonOf(e.Err), Message: e.Err.Error()})
 	default:
 		d.print(line{ID: id, Type: e.Type, Object: e.Object, State: e.Condition.State, Reason: e.Condition.Reason})
 	}

@@ -31,8 +31,7 @@ type Cluster struct {
 	t         *testing.T
 }
 
-// NewCluster makes a namespace for one test.
-func NewCluster(t *testing.T) *Cluster {
+func adminConfig(t *testing.T) *rest.Config {
 	t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", variable(t, "WATCHGATE_TEST_KUBECONFIG"))
 	Check(t, err)
@@ -40,6 +39,13 @@ func NewCluster(t *testing.T) *Cluster {
 	config.QPS, config.Dial = -1, (&net.Dialer{}).DialContext
 	Check(t, rest.LoadTLSFiles(config))
 	config.CAFile, config.CertFile, config.KeyFile = "", "", ""
+	return config
+}
+
+// NewCluster makes a namespace for one test.
+func NewCluster(t *testing.T) *Cluster {
+	t.Helper()
+	config := adminConfig(t)
 	connection, err := rest.HTTPClientFor(config)
 	Check(t, err)
 	t.Cleanup(func() { utilnet.CloseIdleConnectionsFor(connection.Transport) })

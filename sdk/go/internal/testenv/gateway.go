@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"watchgate"
 )
 
@@ -35,8 +37,8 @@ func StartGateway(t *testing.T, flags ...string) *Gateway {
 	Check(t, process.Start())
 
 	address := make(chan string, 1)
-	var reading sync.WaitGroup
-	reading.Go(func() {
+	var reading wait.Group
+	reading.Start(func() {
 		defer close(address)
 		for lines := bufio.NewScanner(logs); lines.Scan(); {
 			t.Log(lines.Text())
