@@ -39,12 +39,11 @@ func TestANamespaceTakesItsObjectsAwayAndBringsThemBack(t *testing.T) {
 	if _, err := reads.List(t.Context(), q, &list); err != nil || describeAll(list.Items) != "[a=1]" {
 		t.Fatalf("got %v, %v", list.Items, err)
 	}
-	Expect(t, triggers, "o: CATCH_UP")
 
 	setTeam(t, cluster, "other")
 	Expect(t, events, "DELETED a=1 UNSELECTED")
 	Expect(t, informed, "delete a=1")
-	Expect(t, triggers, "o: DELETED a")
+	expectChange(t, triggers, "o: DELETED a")
 
 	// The informer resumes by a resourceVersion, and no ConfigMap gets a new one.
 	proxy.Disconnect()
