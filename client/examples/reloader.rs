@@ -1,10 +1,12 @@
 //! Restarts a Deployment with the label `reload=true` when a ConfigMap or Secret that it refers to
 //! changes, by stamping a hash of them on its Pod template. Run it with `WATCHGATE_SERVER` and a
-//! kubeconfig.
+//! kubeconfig, and with `PROBE_ADDRESS` for a readiness probe.
 
-use std::{collections::BTreeSet, io, process::exit, sync::Arc, time::Duration};
+mod observability;
 
-use futures::{StreamExt, TryFutureExt, stream};
+use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryFutureExt};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     Api, ResourceExt,
@@ -23,11 +25,12 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 // Wiring.
 #[tokio::main]
 async fn main() -> Result<(), Error> {
-    let gateway = Client::new(&std::env::var("WATCHGATE_SERVER")?)?;
+    let gateway = Client::new(&std::env::var("WATCHGATE_SERVER")?)?.retry_refusals();
+    observability::start(&gateway).await?;
     let kube = kube::Client::try_default().await?;
     let ((tracker, triggers), (store, writer)) = (gateway.tracker(Some(LEASE)), reflector::store());
     let events = gateway.watch(Query::new().label_selector("reload=true")).into_kube_events();
-    let apps = reflector(writer, events.chain(stream::poll_fn(|_| exit(1)))).applied_objects();
+    let apps = reflector(writer, events).applied_objects();
     let begin = |app: &Deployment| tracker.bind(Observer::of(app)).begin();
     let reconcile = |app: Arc<_>, kube| stamp(begin(&app), app, kube).map_err(io::Error::other);
     let controller = Controller::for_stream(apps, store).reconcile_on(triggers.object_refs());

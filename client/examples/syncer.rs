@@ -2,6 +2,9 @@
 //!
 //! Run it as `syncer NAMESPACE NAME` with `WATCHGATE_SERVER` set. The ConfigMap's `kinds` key holds
 //! kinds as kubectl names them, separated by spaces. Each change prints the count per kind.
+//! Set `PROBE_ADDRESS` for a readiness probe.
+
+mod observability;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +22,8 @@ async fn main() -> anyhow::Result<()> {
         bail!("usage: syncer NAMESPACE NAME");
     };
     let gateway = Client::new(&std::env::var("WATCHGATE_SERVER").context("WATCHGATE_SERVER")?)?;
+    let gateway = gateway.retry_refusals();
+    observability::start(&gateway).await?;
     let mut config = gateway.watch::<ConfigMap>(Query::new().namespace(namespace).name(name));
     let (registrar, mut events) = gateway.registrar::<RawObject>("syncer")?;
     let mut inventory = Inventory::new();

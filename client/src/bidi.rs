@@ -1,9 +1,10 @@
 //! A bidirectional stream that reconnects, for Track and ReplaceWatches.
 //!
 //! The gateway answers each request with an Ack, and a [`Handler`] holds the acknowledged state.
-//! After a reconnect the stream sends that state again, then the requests that had no Ack.
+//! After a reconnect the stream sends that state again, then the requests that had no Ack. A
+//! handler that retries refusals keeps refused items in that state, and they are sent with backoff.
 //!
-//! Lock order: `Shared::handler`, then `Shared::reader` or `Shared::ended`.
+//! Lock order: `Shared::handler`, then `Shared::reader`, `Shared::lost` or `Shared::ended`.
 
 use std::{
     collections::VecDeque,
@@ -15,14 +16,14 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Notify, OwnedRwLockWriteGuard, mpsc, oneshot},
-    time::sleep,
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 use watchgate_proto::v1 as pb;
 
-use crate::{Client, Error, Reason, retry::Retry, transport::Stub};
+use crate::{Client, Error, Reason, health::Probe, retry::Retry, transport::Stub};
 
 /// Callers wait once this many requests are unanswered.
 const MAX_IN_FLIGHT: usize = 1024;
@@ -70,6 +71,14 @@ pub(crate) trait Handler: Send + 'static {
     fn failed(&mut self, error: &Error);
     fn next_event(&mut self) -> Option<Self::Event>;
     fn backlog(&self) -> Backlog;
+
+    fn retries_refusals(&self) -> bool;
+    /// The error of one of the refused items, if there are any.
+    fn refusal(&self) -> Option<&Error>;
+    /// The requests that register the refused items again.
+    fn retry_refused(&mut self) -> Vec<Self::Request>;
+    /// An error if an item is refused or not live.
+    fn health(&self) -> Result<(), Error>;
 }
 
 struct Command<R> {
@@ -77,6 +86,12 @@ struct Command<R> {
     caller: Caller,
     /// Held until the Ack, even if the caller gives up.
     lock: Option<OwnedRwLockWriteGuard<()>>,
+}
+
+impl<R> Command<R> {
+    fn restoring(request: R) -> Self {
+        Self { request, caller: Caller::Restore, lock: None }
+    }
 }
 
 enum Caller {
@@ -95,7 +110,7 @@ pub(crate) struct InFlight<R> {
 pub(crate) struct Acknowledged<R> {
     pub request: R,
     pub rejections: Rejections,
-    /// The request is from [`Handler::restore`] and has no caller, so its rejections become events.
+    /// The request is from the handler itself and has no caller, so its rejections become events.
     pub restoring: bool,
 }
 
@@ -113,6 +128,10 @@ impl<R> InFlight<R> {
             caller.send(Ok(rejections.clone())).ok();
         }
         Some(Acknowledged { request, rejections, restoring })
+    }
+
+    fn is_restoring(&self) -> bool {
+        matches!(self.commands.front(), Some(Command { caller: Caller::Restore, .. }))
     }
 
     fn next_unsent(&mut self) -> R
@@ -138,7 +157,16 @@ struct Shared<H> {
     handler: Mutex<H>,
     reader: Mutex<Reader>,
     event_taken: Notify,
+    /// Why the stream is not connected, if it is not.
+    lost: Mutex<Option<Error>>,
     ended: Mutex<Option<Error>>,
+}
+
+impl<H: Handler> Probe for Shared<H> {
+    fn health(&self) -> Result<(), Error> {
+        let lost = self.lost.lock().clone();
+        lost.map_or_else(|| self.handler.lock().health(), Err)
+    }
 }
 
 enum Reader {
@@ -181,12 +209,17 @@ impl<H: Handler> BidiStream<H> {
             handler: Mutex::new(handler),
             reader: Mutex::new(Reader::Busy),
             event_taken: Notify::new(),
+            lost: Mutex::new(Some(Error::new(Reason::Disconnected, "not connected yet"))),
             ended: Mutex::new(None),
         });
         let (commands, receiver) = mpsc::channel(MAX_IN_FLIGHT);
         let in_flight = InFlight { commands: VecDeque::new(), sent: 0 };
         let task = StreamTask { shared: shared.clone(), commands: receiver, in_flight };
         Self { shared, commands, _task: AbortOnDropHandle::new(tokio::spawn(task.run(client))) }
+    }
+
+    pub fn count_in_health(&self, client: &Client) {
+        client.probes.add(&self.shared);
     }
 
     pub fn handler(&self) -> MutexGuard<'_, H> {
@@ -243,7 +276,9 @@ impl<H: Handler> StreamTask<H> {
         let mut retry = Retry::new();
         loop {
             let Err(error) = self.run_connection(&client).await;
-            let Some(delay) = retry.delay_after(&error) else {
+            *self.shared.lost.lock() = Some(error.clone());
+            let retries_refusals = self.shared.handler.lock().retries_refusals();
+            let Some(delay) = retry.reconnect_delay(&error, retries_refusals) else {
                 return self.shared.update(|handler| {
                     handler.failed(&error);
                     *self.shared.ended.lock() = Some(error);
@@ -270,15 +305,24 @@ impl<H: Handler> StreamTask<H> {
         in_flight.commands.retain(|command| !matches!(command.caller, Caller::Restore));
         shared.update(|handler| {
             for request in handler.restore().into_iter().rev() {
-                in_flight.commands.push_front(Command {
-                    request,
-                    caller: Caller::Restore,
-                    lock: None,
-                });
+                in_flight.commands.push_front(Command::restoring(request));
             }
         });
+        *shared.lost.lock() = None;
+        let mut refusals = Refusals { retry: Retry::new(), at: None };
         loop {
             let backlog = shared.handler.lock().backlog();
+            if !in_flight.is_restoring() {
+                refusals.schedule(shared.handler.lock().refusal());
+            }
+            // A retry sent behind an unanswered removal would bring the removed item back.
+            if refusals.is_due() && in_flight.commands.is_empty() {
+                refusals.at = None;
+                shared.update(|handler| {
+                    let requests = handler.retry_refused();
+                    in_flight.commands.extend(requests.into_iter().map(Command::restoring));
+                });
+            }
             if backlog == Backlog::Full {
                 let message =
                     "the request will apply, but only after its stream's unread events are read";
@@ -292,13 +336,37 @@ impl<H: Handler> StreamTask<H> {
             );
             let may_read = backlog == Backlog::Short || awaited;
             let has_unsent = in_flight.sent < in_flight.commands.len();
-            let has_room = in_flight.commands.len() < MAX_IN_FLIGHT;
+            // New requests wait for a due retry, so that a busy stream does not put it off forever.
+            let draining = refusals.is_due() && !in_flight.commands.is_empty();
+            let has_room = in_flight.commands.len() < MAX_IN_FLIGHT && !(draining && may_read);
+            let retry_at = refusals.at.filter(|_| !draining);
             tokio::select! {
                 Ok(permit) = wire.reserve(), if has_unsent => permit.send(in_flight.next_unsent()),
                 Some(command) = commands.recv(), if has_room => in_flight.commands.push_back(command),
                 response = responses.next(), if may_read => shared.receive(response?, in_flight),
                 () = shared.event_taken.notified(), if !may_read => {}
+                () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
             }
         }
+    }
+}
+
+/// When to send a stream's refused items again. They share one backoff.
+struct Refusals {
+    retry: Retry,
+    at: Option<Instant>,
+}
+
+impl Refusals {
+    fn schedule(&mut self, refusal: Option<&Error>) {
+        match refusal {
+            Some(_) if self.at.is_some() => {}
+            Some(error) => self.at = Some(Instant::now() + self.retry.delay_after_refusal(error)),
+            None => *self = Self { retry: Retry::new(), at: None },
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        self.at.is_some_and(|at| at <= Instant::now())
     }
 }

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Error, Reason,
+    health::Probes,
     transport::{Target, Tls, Token, Transport},
 };
 
@@ -17,6 +18,8 @@ pub struct Client {
     pub(crate) transport: Arc<Transport>,
     /// The names of the running registrars.
     pub(crate) registrars: Arc<Mutex<HashSet<String>>>,
+    pub(crate) probes: Arc<Probes>,
+    pub(crate) retries_refusals: bool,
 }
 
 impl Client {
@@ -127,6 +130,8 @@ impl Builder {
         Ok(Client {
             transport: Arc::new(Transport::new(targets, self.tls, token)),
             registrars: Arc::default(),
+            probes: Arc::default(),
+            retries_refusals: false,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Errors.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
@@ -98,6 +98,16 @@ impl Error {
     /// The least time to wait before the same call may work. `None` if retrying is of no use.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
+    }
+
+    /// Whether a change to the cluster or the gateway, such as a new RoleBinding, could end it.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.reason != Reason::InvalidQuery
+    }
+
+    /// Puts what the error is about in front of its message.
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
     /// For a stream that had worked: its credentials have expired, so retry with reloaded ones.

@@ -96,6 +96,14 @@ impl Condition {
             && matches!(Reason::parse(&self.reason), Reason::Forbidden | Reason::GatewayForbidden)
     }
 
+    pub(crate) fn from_error(state: State, error: &Error) -> Self {
+        Self::new(state, error.reason().as_str(), error.to_string())
+    }
+
+    pub(crate) fn to_error(&self) -> Error {
+        Error::named(&self.reason, self.message.clone())
+    }
+
     /// `None` for a state that this version does not know.
     pub(crate) fn from_wire(condition: pb::Condition) -> Option<Self> {
         let state = match condition.state() {

@@ -26,7 +26,7 @@ pub const CAPACITY: usize = 1 << 16;
 /// A [`Watch`] and its other end. Dropping that ends the watch, after its unread events.
 pub fn watch<K>() -> (FakeWatch<K>, Watch<K>) {
     let (sender, events) = mpsc::channel(CAPACITY);
-    (FakeWatch(sender), Watch { events, task: None })
+    (FakeWatch(sender), Watch { events, task: None, restart: None })
 }
 
 /// Feeds a fake watch. Each method returns false if the watch is stopped or has [`CAPACITY`]

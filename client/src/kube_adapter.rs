@@ -1,6 +1,6 @@
 //! Runs kube's `reflector` and `Controller` on a gateway.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
@@ -8,13 +8,20 @@ use kube::{
     core::Status,
     runtime::watcher::{self, Event as KubeEvent},
 };
+use tokio::time::Instant;
 
 use crate::{Error, Event, Reason, State, Watch};
 
+/// A `Controller` pauses all its triggers after each error item, and longer for each one in a row.
+const MIN_ERROR_INTERVAL: Duration = Duration::from_secs(60);
+
 impl<K: Resource> Watch<K> {
     /// The stream that [`kube::runtime::watcher()`] would give. It needs no backoff, and after the
-    /// first `InitDone` it never starts over, so no deletion is lost. A failure is an error item, as
-    /// with kube, and the stream goes on unless retrying is of no use.
+    /// first `InitDone` it never starts over, so no deletion is lost. The watch
+    /// [retries refusals](crate::Client::retry_refusals), and ends only for an invalid query.
+    ///
+    /// Every problem is logged. A `Controller` pauses after an error item, so stale data is never
+    /// one, and a pending watch or an object that does not decode is one at most once a minute.
     ///
     /// ```no_run
     /// # use k8s_openapi::api::core::v1::Pod;
@@ -30,14 +37,28 @@ impl<K: Resource> Watch<K> {
         // kube has no delete event before `InitDone`, so the initial list is buffered here.
         let mut first_list = Some(BTreeMap::new());
         let key = |object: &K| (object.namespace(), object.name_any());
-        self.flat_map(move |event| {
+        let mut last_error = None::<Instant>;
+        let mut report = move |error: Error| {
+            tracing::warn!(%error, "a watch is incomplete");
+            if last_error.is_some_and(|at| at.elapsed() < MIN_ERROR_INTERVAL) {
+                return Vec::new();
+            }
+            last_error = Some(Instant::now());
+            vec![Err(to_kube(&error))]
+        };
+        self.retry_refusals().flat_map(move |event| {
             let events = match (event, &mut first_list) {
-                (Event::Error(error), _) => vec![Err(to_kube(&error))],
-                (Event::Condition(condition), _) if condition.state != State::Live => {
-                    vec![Err(to_kube(&Error::new(
-                        Reason::parse(&condition.reason),
-                        condition.message,
-                    )))]
+                (Event::Error(error), _) if error.reason() == Reason::Undecodable => report(error),
+                (Event::Error(error), _) => {
+                    tracing::error!(%error, "a watch has failed");
+                    vec![Err(to_kube(&error))]
+                }
+                (Event::Condition(condition), _) if condition.state == State::Pending => {
+                    report(condition.to_error())
+                }
+                (Event::Condition(condition), _) if condition.state == State::Stale => {
+                    tracing::warn!(error = condition.message, "a watch is stale");
+                    Vec::new()
                 }
                 (Event::Condition(condition), _) if condition.leaves_out_namespaces() => {
                     tracing::warn!(error = condition.message, "a watch leaves out namespaces");
@@ -96,16 +117,28 @@ mod tests {
         pod
     }
 
-    #[tokio::test]
-    async fn a_stale_condition_is_an_error_that_ends_nothing() {
-        let (fake, watch) = crate::fake::watch::<Pod>();
-        fake.send(Event::Condition(crate::Condition::new(State::Pending, "DISCONNECTED", "lost")));
-        fake.synced();
+    /// The items for these events and then `Synced`, with each error as its code.
+    async fn items(events: impl IntoIterator<Item = Event<Pod>>) -> Vec<Result<(), u16>> {
+        let (fake, watch) = crate::fake::watch();
+        assert!(events.into_iter().chain([Event::Synced]).all(|event| fake.send(event)));
         drop(fake);
-        assert_eq!(
-            watch.into_kube_events().map(|item| item.is_ok()).collect::<Vec<_>>().await,
-            [false, true, true]
-        );
+        let describe = |item| match item {
+            Err(watcher::Error::WatchError(status)) => Err(status.code),
+            _ => Ok(()),
+        };
+        watch.into_kube_events().map(describe).collect().await
+    }
+
+    #[tokio::test]
+    async fn a_controller_is_not_paused_by_stale_data_nor_by_each_bad_object() {
+        let condition = |state| Event::Condition(crate::Condition::new(state, "FORBIDDEN", ""));
+        assert_eq!(items([condition(State::Stale)]).await, [Ok(()), Ok(())]);
+        assert_eq!(items([condition(State::Pending)]).await, [Err(403), Ok(()), Ok(())]);
+
+        let mut errors = vec![Reason::Undecodable; 100];
+        errors.push(Reason::InvalidQuery);
+        let errors = errors.into_iter().map(|reason| Event::Error(Error::new(reason, "")));
+        assert_eq!(items(errors).await, [Err(500), Err(400), Ok(()), Ok(())]);
     }
 
     #[tokio::test]

@@ -76,10 +76,16 @@ impl Mirror {
     pub fn disconnect(&mut self, error: &Error, out: &mut Vec<Change>) {
         (self.in_snapshot, self.gateway_unhealthy, self.fragments) = (false, false, String::new());
         self.left_out = None;
-        self.report(
-            Condition::new(State::Pending, error.reason().as_str(), error.to_string()),
-            out,
-        );
+        self.report(Condition::from_error(State::Pending, error), out);
+    }
+
+    /// An error unless the objects are loaded and follow the cluster.
+    pub fn health(&self) -> Result<(), Error> {
+        match &self.unhealthy {
+            Some(condition) if condition.state != State::Live => Err(condition.to_error()),
+            _ if !self.loaded => Err(Error::new(Reason::NotCaughtUp, "a watch has not synced yet")),
+            _ => Ok(()),
+        }
     }
 
     /// Sets the query. The next snapshot counts as the initial one, and ends with `Synced`.

@@ -109,6 +109,21 @@ where
     }
 }
 
+/// An object, or the error that names it if it does not fit `K`. A list of these does not fail for
+/// one bad object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decoded<K>(pub Result<K, Error>);
+
+impl<K: Object> Object for Decoded<K> {
+    fn kind() -> Option<(String, String)> {
+        K::kind()
+    }
+
+    fn from_raw(raw: &RawObject) -> Result<Self, Error> {
+        Ok(Self(K::from_raw(raw)))
+    }
+}
+
 /// Tells typed resources, which know their kind, from dynamic ones, whose query must name it.
 pub trait KindOf<K> {
     /// The `apiVersion` and `kind` of `K`, if the type alone says.

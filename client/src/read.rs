@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::sleep;
 use watchgate_proto::v1::{self as pb, event::Event as Case};
 
-use crate::{
-    Client, Condition, Error, Object, Query, RawObject, Reason, retry::Retry, transport::Stub,
-};
+use crate::{Client, Condition, Error, Object, Query, RawObject, retry::Retry, transport::Stub};
 
 /// A `Get` has no heartbeat, and may have to wait for a first list.
 const GET_TIMEOUT: Duration = Duration::from_secs(40);
+/// The most that the gateway answers to a `Get` with `any_size`.
+const MAX_GET_BYTES: usize = 65 << 20;
 /// A read tries each address once, and then this many more times.
 const EXTRA_ATTEMPTS: usize = 2;
 
@@ -45,44 +45,53 @@ impl Client {
     ///
     /// A transient error is retried a few times, on each address, and then returned.
     pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
-        let query = query.or_kind_of::<K>();
-        let request = pb::GetRequest {
-            query: Some(query.wire.clone()),
-            min_resource_version: query.min_resource_version.clone(),
-            ..Default::default()
-        };
-        let get = |mut stub: Stub, request| async move { stub.get(request).await };
-        match self.retrying(|| self.transport.call(request.clone(), GET_TIMEOUT, get)).await {
-            Ok((pb::GetResponse { object, stale, .. }, _)) => {
-                Ok(Found { object: object.map(|o| K::from_raw(&o.into())).transpose()?, stale })
-            }
-            // An object that is too big for one message can still be listed.
-            Err(error)
-                if error.reason() == Reason::LimitExceeded && error.retry_after().is_none() =>
-            {
-                let List { mut items, stale, .. } = self.list(query).await?;
-                Ok(Found { object: items.pop(), stale })
-            }
-            Err(error) => Err(error),
-        }
+        Ok(self.get_with_etag(query, Vec::new()).await?.0)
     }
 
     /// Reads every matching object. It retries as [`Client::get`] does, and fails if any object does
-    /// not decode, so that a partial list is never taken for a whole one.
+    /// not decode, so that a partial list is never taken for a whole one. List
+    /// [`Decoded<K>`](crate::Decoded) to get the other objects too.
     pub async fn list<K: Object>(&self, query: Query) -> Result<List<K>, Error> {
+        Ok(self.list_with_etag(query, Vec::new()).await?.0)
+    }
+
+    pub(crate) async fn get_with_etag<K: Object>(
+        &self,
+        query: Query,
+        written: Vec<pb::KindVersion>,
+    ) -> Result<(Found<K>, String), Error> {
         let Query { wire, min_resource_version, .. } = query.or_kind_of::<K>();
         let request =
-            pb::ListRequest { query: Some(wire), min_resource_version, ..Default::default() };
+            pb::GetRequest { query: Some(wire), min_resource_version, written, any_size: true };
+        let get = |stub: Stub, request| async move {
+            stub.max_decoding_message_size(MAX_GET_BYTES).get(request).await
+        };
+        let (pb::GetResponse { object, stale, etag }, _) =
+            self.retrying(|| self.transport.call(request.clone(), GET_TIMEOUT, get)).await?;
+        Ok((Found { object: object.map(|o| K::from_raw(&o.into())).transpose()?, stale }, etag))
+    }
+
+    pub(crate) async fn list_with_etag<K: Object>(
+        &self,
+        query: Query,
+        written: Vec<pb::KindVersion>,
+    ) -> Result<(List<K>, String), Error> {
+        let Query { wire, min_resource_version, .. } = query.or_kind_of::<K>();
+        let request = pb::ListRequest { query: Some(wire), min_resource_version, written };
         self.retrying(|| self.list_once(request.clone())).await
     }
 
-    async fn list_once<K: Object>(&self, request: pb::ListRequest) -> Result<List<K>, Error> {
+    async fn list_once<K: Object>(
+        &self,
+        request: pb::ListRequest,
+    ) -> Result<(List<K>, String), Error> {
         let list = |mut stub: Stub, request| async move { stub.list(request).await };
         let mut responses = self.transport.open(request, list).await?;
         let (mut items, mut fragments, mut stale) = (Vec::new(), String::new(), false);
         let mut left_out = None;
         loop {
-            for event in responses.next().await?.events {
+            let pb::ListResponse { events, etag, .. } = responses.next().await?;
+            for event in events {
                 match event.event {
                     Some(Case::Snapshot(_)) => (items, fragments) = Default::default(),
                     Some(Case::Fragment(fragment)) => fragments.push_str(&fragment.json),
@@ -98,7 +107,7 @@ impl Client {
                     }
                     Some(Case::Synced(pb::Synced { resource_version })) => {
                         responses.finish().await;
-                        return Ok(List { items, resource_version, stale, left_out });
+                        return Ok((List { items, resource_version, stale, left_out }, etag));
                     }
                     _ => {}
                 }

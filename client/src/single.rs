@@ -79,6 +79,7 @@ impl Single {
         }
         let has_namespace = !matches!(query.wire.namespace.as_str(), "" | "*")
             || !query.wire.namespace_selector.is_empty();
+        let client = Client { retries_refusals: false, ..client.clone() };
         let watch = client.watch(query.or_kind_of::<K>());
         Ok(Self { watch, has_namespace, current: None, synced: false, live: true })
     }

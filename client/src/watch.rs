@@ -2,12 +2,15 @@
 
 use std::{
     convert::Infallible,
+    panic::AssertUnwindSafe,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use futures::Stream;
-use tokio::{sync::mpsc, time::sleep};
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::mpsc, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use watchgate_proto::v1 as pb;
 
@@ -37,6 +40,32 @@ pub trait Interface<K> {
 pub struct Watch<K> {
     pub(crate) events: mpsc::Receiver<Event<K>>,
     pub(crate) task: Option<AbortOnDropHandle<()>>,
+    /// `None` for a fake or stopped watch. It is never changed, so a panic cannot corrupt it.
+    pub(crate) restart: Option<AssertUnwindSafe<Box<Restart<K>>>>,
+}
+
+/// What it takes to start a watch again where `K` is not known to be an [`Object`].
+#[derive(Debug)]
+pub(crate) struct Restart<K> {
+    client: Client,
+    query: Query,
+    runtime: Handle,
+    watch: fn(&Client, Query) -> Watch<K>,
+    /// Keeps a failed watch in [`Client::health`] until it is dropped.
+    _health: Arc<Mutex<Result<(), Error>>>,
+}
+
+impl<K> Watch<K> {
+    /// Starts over unless it retries already, because the running task may have given up by now.
+    pub(crate) fn retry_refusals(mut self) -> Self {
+        let Some(restart) = self.restart.take_if(|r| !r.client.retries_refusals) else {
+            return self;
+        };
+        drop(self);
+        let Restart { client, query, runtime, watch, .. } = *restart.0;
+        let _context = runtime.enter();
+        watch(&client.retry_refusals(), query)
+    }
 }
 
 impl<K> Interface<K> for Watch<K> {
@@ -45,7 +74,7 @@ impl<K> Interface<K> for Watch<K> {
     }
 
     fn stop(&mut self) {
-        self.task = None;
+        (self.task, self.restart) = (None, None);
         self.events = mpsc::channel(1).1;
     }
 }
@@ -65,23 +94,33 @@ impl Client {
     /// new snapshot into exact changes. It must be started within a Tokio runtime.
     pub fn watch<K: Object>(&self, query: Query) -> Watch<K> {
         let (sender, events) = mpsc::channel(BUFFER);
-        let Query { wire, wait_for_kind, .. } = query.or_kind_of::<K>();
+        let Query { wire, wait_for_kind, .. } = query.clone().or_kind_of::<K>();
+        let wait_for_kind = wait_for_kind || self.retries_refusals;
         let mut mirror = Mirror::default();
         mirror.expect(&wire);
+        let health = Arc::new(Mutex::new(mirror.health()));
+        if self.retries_refusals {
+            self.probes.add(&health);
+        }
         let task = WatchTask {
             request: pb::WatchRequest { query: Some(wire), wait_for_kind, ..Default::default() },
+            health: health.clone(),
             mirror,
             decoder: Decoder::default(),
             changes: Vec::new(),
             sender,
         };
-        Watch { events, task: Some(AbortOnDropHandle::new(tokio::spawn(task.run(self.clone())))) }
+        let (client, runtime) = (self.clone(), Handle::current());
+        let task = AbortOnDropHandle::new(runtime.spawn(task.run(client.clone())));
+        let restart = Restart { client, query, runtime, watch: Self::watch, _health: health };
+        Watch { events, task: Some(task), restart: Some(AssertUnwindSafe(Box::new(restart))) }
     }
 }
 
 struct WatchTask<K> {
     /// What the next connection will ask for.
     request: pb::WatchRequest,
+    health: Arc<Mutex<Result<(), Error>>>,
     mirror: Mirror,
     decoder: Decoder,
     changes: Vec<Change>,
@@ -101,7 +140,10 @@ impl<K: Object> WatchTask<K> {
         let mut retry = Retry::new();
         loop {
             let Err(error) = self.read_stream(client).await;
-            let Some(delay) = retry.delay_after(&error) else { return error };
+            let Some(delay) = retry.reconnect_delay(&error, client.retries_refusals) else {
+                *self.health.lock() = Err(error.clone());
+                return error;
+            };
             tracing::debug!(%error, ?delay, "reconnecting a watch");
             self.mirror.disconnect(&error, &mut self.changes);
             self.deliver().await;
@@ -130,6 +172,7 @@ impl<K: Object> WatchTask<K> {
     }
 
     async fn deliver(&mut self) {
+        *self.health.lock() = self.mirror.health();
         for change in self.changes.drain(..) {
             if let Some(event) = self.decoder.decode(change) {
                 self.sender.send(event).await.ok();

@@ -76,7 +76,8 @@ async fn the_syncer_follows_the_kinds_in_its_config() {
     )
     .await;
     let mut syncer = example("syncer", &gateway);
-    syncer.args([&namespace, "sync"]);
+    let probe = format!("127.0.0.1:{}", free_port());
+    syncer.args([&namespace, "sync"]).env("PROBE_ADDRESS", &probe);
     let mut syncer = Running::start(syncer);
     let mut counts = async |kind: &Kind, count: usize| {
         while syncer.line().await != format!("{{{:?}: {count}}}", kind.resource()) {}
@@ -86,4 +87,11 @@ async fn the_syncer_follows_the_kinds_in_its_config() {
     counts(&first, 1).await;
     api.patch(&format!("{configs}/sync"), json!({ "data": { "kinds": second.resource() } })).await;
     counts(&second, 1).await;
+
+    let mut config = kube::Config::new(format!("http://{probe}").parse().unwrap());
+    config.default_retry = false;
+    let probe = Api(config.try_into().unwrap());
+    eventually(async || probe.request("GET", "/", None).await.0 == 200).await;
+    drop(gateway);
+    eventually(async || probe.request("GET", "/", None).await.0 == 503).await;
 }

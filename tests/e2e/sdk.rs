@@ -2,23 +2,46 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     ResourceExt,
     api::DynamicObject,
-    runtime::{Controller, WatchStreamExt, controller, reflector},
+    runtime::{Controller, WatchStreamExt, controller, reflector, watcher},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use watchgate_client::Interface;
 
-use crate::support::*;
+use crate::{authorization::*, support::*, tls::Secured};
 
 async fn create_config_map(namespace: &str, name: &str) -> String {
     let path = format!("/api/v1/namespaces/{namespace}/configmaps");
     api().create(&path, json!({ "metadata": { "name": name }, "data": { "k": "v" } })).await;
     format!("{path}/{name}")
+}
+
+/// Deletes a binding. The future that it returns creates it again.
+pub async fn revoke(binding: &str) -> impl Future<Output = Value> + use<> {
+    let mut object = api().get(binding).await;
+    api().delete(binding).await;
+    object["metadata"] = json!({ "name": object["metadata"]["name"] });
+    let bindings = binding.rsplit_once('/').unwrap().0.to_owned();
+    async move { api().create(&bindings, object).await }
+}
+
+/// A client that may read a new kind in `default`, and the binding that lets it.
+pub async fn authorized() -> (Secured, Kind, Client, String) {
+    let (secured, api) = (Secured::start(&[AUTH, "--auth-recheck=2s"]).await, api());
+    let (kind, (account, token)) = tokio::join!(Kind::installed(&api), api.new_account());
+    let permission = rule(&kind.group, kind.plural, &["watch", "get"]);
+    let binding = api.grant(&account, "default", permission).await;
+    let client = secured.client().token(&token).build().unwrap();
+    (secured, kind, client, binding)
+}
+
+pub async fn until_health(client: &Client, expected: Result<(), Reason>) {
+    eventually(async || client.health().map_err(|error| error.reason()) == expected).await;
 }
 
 pub async fn set_team(namespace: &str, team: &str) {
@@ -154,6 +177,35 @@ async fn an_undecodable_object_is_one_named_error_and_a_fatal_one_ends_the_watch
     let ended: Vec<_> =
         soon(gateway.sdk().watch::<RawObject>(Query::resource("nothing")).collect()).await;
     assert_eq!(ended.iter().map(describe_sdk).collect::<Vec<_>>(), ["error UNKNOWN_KIND"]);
+
+    let mut results = gateway.sdk().watch::<Mouse>(kind.query()).into_results();
+    assert!(matches!(soon(results.try_next()).await, Ok(Some(Event::Error(_)))));
+    let mut results = gateway.sdk().watch::<RawObject>(Query::resource("nothing")).into_results();
+    assert_eq!(soon(results.try_next()).await.unwrap_err().reason(), Reason::UnknownKind);
+}
+
+#[tokio::test]
+async fn the_kube_adapter_loses_no_deletion_while_it_is_refused() {
+    let (_secured, kind, client, binding) = authorized().await;
+    kind.create("a").await;
+    let events = client.watch::<DynamicObject>(kind.query().namespace("default"));
+    let mut events = events.into_kube_events();
+    assert!(client.health().is_err());
+    soon(events.by_ref().take(3).try_collect::<Vec<_>>()).await.unwrap();
+    assert_eq!(client.health(), Ok(()));
+
+    let restore = revoke(&binding).await;
+    until_health(&client, Err(Reason::Forbidden)).await;
+    kind.delete("a").await;
+    restore.await;
+    assert!(matches!(soon(events.next()).await, Some(Ok(watcher::Event::Delete(_)))));
+    until_health(&client, Ok(())).await;
+
+    let mut invalid = client.watch::<DynamicObject>(kind.query().name("a/b")).into_kube_events();
+    assert!(soon(invalid.next()).await.unwrap().is_err() && soon(invalid.next()).await.is_none());
+    assert_eq!(client.health().unwrap_err().reason(), Reason::InvalidQuery);
+    drop(invalid);
+    until_health(&client, Ok(())).await;
 }
 
 #[tokio::test]

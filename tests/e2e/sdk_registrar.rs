@@ -3,7 +3,7 @@
 use futures::{FutureExt, Stream, StreamExt};
 use watchgate_client::RegistrarEvents;
 
-use crate::support::*;
+use crate::{sdk::*, support::*};
 
 fn of<'a>(
     id: &'a str,
@@ -47,6 +47,32 @@ async fn entries_come_and_go_and_a_name_is_taken_while_it_lives() {
     assert_eq!(registrar.if_watching("good", async || ()).await, None);
     drop((registrar, events));
     assert!(client.registrar::<RawObject>("r").is_ok());
+}
+
+#[tokio::test]
+async fn refused_entries_are_retried_until_they_are_removed() {
+    let (_secured, kind, client, binding) = authorized().await;
+    let (client, query) = (client.retry_refusals(), kind.query().namespace("default"));
+    kind.create("a").await;
+    let (registrar, mut events) = client.registrar::<RawObject>("r").unwrap();
+    registrar.add_watch("old", query.clone()).await.unwrap();
+    until(&mut of("old", &mut events), "synced").await;
+
+    let restore = revoke(&binding).await;
+    until(&mut of("old", &mut events), "stale FORBIDDEN").await;
+    registrar.add_watch("new", query.clone()).await.unwrap();
+    until(&mut of("new", &mut events), "pending FORBIDDEN").await;
+    registrar.add_watch("never", kind.query().namespace("kube-system")).await.unwrap();
+    assert!(registrar.add_watch("invalid", query.name("a/b")).await.is_err());
+    kind.delete("a").await;
+    restore.await;
+    until(&mut of("old", &mut events), "deleted a").await;
+    eventually(async || {
+        client.health().is_err_and(|error| error.to_string().starts_with("entry \"never\""))
+    })
+    .await;
+    registrar.remove_watch("never").await.unwrap();
+    until_health(&client, Ok(())).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use watchgate_client::{Observer, TrackEvent, Trigger, TriggerCause, Triggers};
 
-use crate::{sdk::set_team, support::*};
+use crate::{sdk::*, support::*};
 
 async fn next_trigger(events: &mut Triggers) -> Trigger {
     loop {
@@ -149,6 +149,32 @@ async fn reads_become_the_dependencies_unless_the_reconcile_fails() {
     third.get::<RawObject>(b.clone()).await.unwrap();
     third.finish().await.unwrap();
     assert_eq!(tracked(), [false, true, false]);
+}
+
+#[tokio::test]
+async fn the_observers_of_refused_references_come_back_with_the_permission() {
+    let (_secured, kind, client, binding) = authorized().await;
+    let ((tracker, triggers), a) = (client.tracker(None), kind.query().name("a"));
+    let mut observers = triggers.observers();
+    let [early, late, gone] = ["early", "late", "gone"].map(|name| Observer::new("default", name));
+    tracker.begin(early.clone()).get::<RawObject>(a.clone()).await.unwrap();
+    assert_eq!(client.health(), Ok(()));
+
+    let restore = revoke(&binding).await;
+    until_health(&client, Err(Reason::Forbidden)).await;
+    for observer in [&late, &gone] {
+        tracker.begin(observer.clone()).get::<RawObject>(a.clone()).await.unwrap_err();
+    }
+    tracker.forget(&gone).await.unwrap();
+    restore.await;
+    until_health(&client, Ok(())).await;
+    let mut waiting = vec![early, late.clone()];
+    while !waiting.is_empty() {
+        let observer = soon(observers.next()).await.unwrap();
+        assert_ne!(observer, gone);
+        waiting.retain(|other| *other != observer);
+    }
+    assert!(tracker.tracked(&late, a.clone()).is_some() && tracker.tracked(&gone, a).is_none());
 }
 
 #[tokio::test]

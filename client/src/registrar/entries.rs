@@ -35,20 +35,30 @@ pub(super) struct Entries<K> {
     /// Entries that were being added when the connection was lost, kept to report their condition.
     unanswered: HashMap<String, Entry>,
     events: VecDeque<(String, Event<K>)>,
+    retries_refusals: bool,
+    /// The entries that were refused and have not synced since.
+    refused: BTreeMap<String, Error>,
 }
 
 impl<K: Object> Entries<K> {
-    pub fn new(registrar: &str) -> Self {
+    pub fn new(registrar: &str, retries_refusals: bool) -> Self {
         Self {
             registrar: registrar.into(),
             entries: BTreeMap::new(),
             unanswered: HashMap::new(),
             events: VecDeque::new(),
+            retries_refusals,
+            refused: BTreeMap::new(),
         }
     }
 
     pub fn contains(&self, id: &str) -> bool {
         self.entries.get(id).is_some_and(|entry| !entry.leaving)
+    }
+
+    /// Whether an entry with this error stays, to be retried.
+    pub fn retries(&self, error: &Error) -> bool {
+        self.retries_refusals && error.is_refusal()
     }
 
     pub fn queries(&self) -> BTreeMap<String, Query> {
@@ -69,14 +79,17 @@ impl<K: Object> Entries<K> {
             let begun = self.unanswered.remove(&id).unwrap_or_default();
             match rejections.remove(&index) {
                 Some(error) if restoring => self.fail(id, error),
-                Some(_) => drop(removed.insert(id)),
-                None if mode == pb::Mode::Remove => drop(removed.insert(id)),
-                None => {
-                    let (entry, query) =
-                        (self.entries.entry(id).or_insert(begun), query.unwrap_or_default());
+                Some(error) if !self.retries(&error) => drop(removed.insert(id)),
+                _ if mode == pb::Mode::Remove => drop(removed.insert(id)),
+                refusal => {
+                    let entry = self.entries.entry(id.clone()).or_insert(begun);
+                    let query = query.unwrap_or_default();
                     if entry.query != query {
                         (entry.query, entry.cursor) = (query, String::new());
                         entry.mirror.expect(&entry.query);
+                    }
+                    if let Some(error) = refusal {
+                        self.fail(id, error);
                     }
                 }
             }
@@ -91,6 +104,7 @@ impl<K: Object> Entries<K> {
         }
         if mode == pb::Mode::Replace || !removed.is_empty() {
             self.events.retain(|(id, _)| stays(id));
+            self.refused.retain(|id, _| stays(id));
         }
     }
 
@@ -101,6 +115,10 @@ impl<K: Object> Entries<K> {
             match event.event {
                 Some(Case::Condition(condition)) if condition.state() == pb::State::Failed => {
                     failure = Some(Error::named(&condition.reason, condition.message));
+                }
+                Some(Case::Synced(_)) => {
+                    self.refused.remove(&id);
+                    entry.mirror.apply(event, &mut changes);
                 }
                 _ => entry.mirror.apply(event, &mut changes),
             }
@@ -113,12 +131,38 @@ impl<K: Object> Entries<K> {
     }
 
     fn fail(&mut self, id: String, error: Error) {
-        self.entries.remove(&id);
-        self.events.push_back((id, Event::Error(error)));
+        if !self.retries(&error) {
+            self.entries.remove(&id);
+            self.refused.remove(&id);
+            self.events.push_back((id, Event::Error(error)));
+        } else if let Some(entry) = self.entries.get_mut(&id) {
+            self.events.extend(entry.disconnect(&id, &error));
+            self.refused.insert(id.clone(), error.about(format_args!("entry {id:?}")));
+        }
+    }
+
+    /// The request that resumes an entry from its cursor.
+    fn resume(&self, id: &str, entry: &Entry) -> pb::ReplaceWatchesRequest {
+        pb::ReplaceWatchesRequest {
+            request_id: 0,
+            registrar: self.registrar.clone(),
+            mode: pb::Mode::Add.into(),
+            watches: vec![pb::NamedWatch {
+                id: id.into(),
+                query: Some(entry.query.clone()),
+                cursor: entry.cursor.clone(),
+            }],
+        }
     }
 }
 
 impl Entry {
+    fn disconnect<K: Object>(&mut self, id: &str, error: &Error) -> Vec<(String, Event<K>)> {
+        let mut changes = Vec::new();
+        self.mirror.disconnect(error, &mut changes);
+        self.decode(id, changes).collect()
+    }
+
     fn decode<K: Object>(
         &mut self,
         id: &str,
@@ -143,17 +187,7 @@ impl<K: Object> Handler for Entries<K> {
     }
 
     fn restore(&mut self) -> Vec<Self::Request> {
-        let request = |(id, entry): (&String, &Entry)| pb::ReplaceWatchesRequest {
-            request_id: 0,
-            registrar: self.registrar.clone(),
-            mode: pb::Mode::Add.into(),
-            watches: vec![pb::NamedWatch {
-                id: id.clone(),
-                query: Some(entry.query.clone()),
-                cursor: entry.cursor.clone(),
-            }],
-        };
-        self.entries.iter().map(request).collect()
+        self.entries.iter().map(|(id, entry)| self.resume(id, entry)).collect()
     }
 
     fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>) {
@@ -178,15 +212,11 @@ impl<K: Object> Handler for Entries<K> {
         for pb::NamedWatch { id, .. } in
             adding.filter(|watch| !self.entries.contains_key(&watch.id))
         {
-            let mut changes = Vec::new();
             let entry = self.unanswered.entry(id.clone()).or_default();
-            entry.mirror.disconnect(error, &mut changes);
-            self.events.extend(entry.decode(id, changes));
+            self.events.extend(entry.disconnect(id, error));
         }
         for (id, entry) in &mut self.entries {
-            let mut changes = Vec::new();
-            entry.mirror.disconnect(error, &mut changes);
-            self.events.extend(entry.decode(id, changes));
+            self.events.extend(entry.disconnect(id, error));
         }
     }
 
@@ -214,6 +244,24 @@ impl<K: Object> Handler for Entries<K> {
             _ => Backlog::Full,
         }
     }
+
+    fn retries_refusals(&self) -> bool {
+        self.retries_refusals
+    }
+
+    fn refusal(&self) -> Option<&Error> {
+        self.refused.values().next()
+    }
+
+    fn retry_refused(&mut self) -> Vec<Self::Request> {
+        self.refused.keys().filter_map(|id| Some(self.resume(id, self.entries.get(id)?))).collect()
+    }
+
+    fn health(&self) -> Result<(), Error> {
+        self.entries.iter().try_for_each(|(id, entry)| {
+            entry.mirror.health().map_err(|error| error.about(format_args!("entry {id:?}")))
+        })
+    }
 }
 
 #[cfg(test)]
@@ -224,7 +272,7 @@ mod tests {
     /// Visiting every entry for each acknowledgement would take minutes.
     #[test]
     fn a_large_set_is_restored_one_entry_at_a_time() {
-        let mut entries = Entries::<RawObject>::new("r");
+        let mut entries = Entries::<RawObject>::new("r", false);
         entries.entries.extend((0..50_000).map(|id| (id.to_string(), Entry::default())));
         entries.events.extend((0..50_000).map(|id| (id.to_string(), Event::Synced)));
         for request in entries.restore() {

@@ -25,6 +25,7 @@ use crate::{
 ///
 /// An entry waits for its kind, and after a reconnect resumes from its own cursor. Each change
 /// waits for the gateway's answer, also across an outage; wrap it in a timeout if that matters.
+/// On a client that [retries refusals](Client::retry_refusals), a refused entry counts as added.
 pub struct Registrar<K: Object = RawObject>(Arc<Inner<K>>);
 
 /// The events of all of a [`Registrar`]'s entries, each with its entry's id.
@@ -55,11 +56,14 @@ impl Client {
             ));
         }
         let inner = Arc::new(Inner {
-            stream: BidiStream::start(self.clone(), Entries::new(name)),
+            stream: BidiStream::start(self.clone(), Entries::new(name, self.retries_refusals)),
             name: name.into(),
             names_in_use: self.registrars.clone(),
             changing: Arc::default(),
         });
+        if self.retries_refusals {
+            inner.stream.count_in_health(self);
+        }
         Ok((Registrar(inner.clone()), RegistrarEvents(inner)))
     }
 }
@@ -135,6 +139,7 @@ impl<K: Object> Registrar<K> {
         let rejections = self.0.stream.request(request, Some(changing)).await?;
         Ok(rejections
             .into_iter()
+            .filter(|(_, error)| !self.0.stream.handler().retries(error))
             .filter_map(|(index, error)| Some((ids.get(index)?.clone(), error)))
             .collect())
     }

@@ -126,7 +126,8 @@ pub enum TrackEvent {
     Trigger(Trigger),
     /// A reference was not renewed within its lease, and is gone.
     Expired(Observer, Query),
-    /// A reference's kind is pending or stale, or live again.
+    /// A reference's kind is pending or stale, or live again. So is a refused reference that the
+    /// tracker [retries](crate::Client::retry_refusals).
     Condition(Observer, Query, Condition),
     /// A reference failed after it had been accepted, and is gone.
     Failed(Observer, Query, Error),

@@ -5,6 +5,7 @@ mod event;
 mod queue;
 mod reads;
 mod references;
+mod written;
 
 use std::{
     collections::HashSet,
@@ -18,12 +19,14 @@ pub use bound::BoundTracker;
 pub use event::{Observer, TrackEvent, Trigger, TriggerCause};
 use futures::{FutureExt, Stream, StreamExt, future, stream};
 use kube::{Resource, runtime::reflector::ObjectRef};
+use parking_lot::Mutex;
 pub use reads::{Reconcile, Tracked};
 use references::References;
 use tokio::time::sleep;
 use watchgate_proto::v1 as pb;
+use written::Written;
 
-use crate::{Client, Error, Query, State, bidi::BidiStream};
+use crate::{Client, Condition, Error, Query, State, bidi::BidiStream};
 
 const FAILED_REFERENCE_DELAY: Duration = Duration::from_secs(10);
 
@@ -39,11 +42,13 @@ pub struct Tracker {
     client: Client,
     stream: Arc<BidiStream<References>>,
     lease: Option<Duration>,
+    /// Lock order: this, then the stream's handler.
+    written: Arc<Mutex<Written>>,
 }
 
 /// A [`Tracker`]'s events. While they go unread, those of one observer and reference merge.
 #[must_use = "events are discarded once this is dropped"]
-pub struct Triggers(Arc<BidiStream<References>>);
+pub struct Triggers(Arc<BidiStream<References>>, Client);
 
 impl Client {
     /// Starts a tracker, which runs until both halves are dropped.
@@ -52,21 +57,29 @@ impl Client {
     /// renews one by itself: reconciling does, so reconcile more often than that. Without one, a
     /// reference lasts until it is untracked or its observer forgotten.
     pub fn tracker(&self, lease: Option<Duration>) -> (Tracker, Triggers) {
-        let stream = Arc::new(BidiStream::start(self.clone(), References::default()));
-        (Tracker { client: self.clone(), stream: stream.clone(), lease }, Triggers(stream))
+        let references = References::new(self.retries_refusals);
+        let stream = Arc::new(BidiStream::start(self.clone(), references));
+        if self.retries_refusals {
+            stream.count_in_health(self);
+        }
+        let triggers = Triggers(stream.clone(), self.clone());
+        (Tracker { client: self.clone(), stream, lease, written: Arc::default() }, triggers)
     }
+}
+
+fn first_rejection(rejected: Vec<(Query, Error)>) -> Result<(), Error> {
+    rejected.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
 }
 
 impl Tracker {
     /// Adds a reference, or renews it without firing.
     pub async fn track(&self, observer: &Observer, reference: Query) -> Result<(), Error> {
-        let rejected = self.change(observer, pb::Mode::Add, vec![reference]).await?;
-        rejected.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+        first_rejection(self.change(self.request(observer, pb::Mode::Add), vec![reference]).await?)
     }
 
     /// Removes a reference, if the observer has it as written.
     pub async fn untrack(&self, observer: &Observer, reference: Query) -> Result<(), Error> {
-        self.change(observer, pb::Mode::Remove, vec![reference]).await.map(drop)
+        self.change(self.request(observer, pb::Mode::Remove), vec![reference]).await.map(drop)
     }
 
     /// Makes these the observer's only references. Returns the rejected ones; the others apply.
@@ -75,31 +88,45 @@ impl Tracker {
         observer: &Observer,
         references: impl IntoIterator<Item = Query>,
     ) -> Result<Vec<(Query, Error)>, Error> {
-        let references: Vec<_> = references.into_iter().collect();
-        if references::fit_one_request(references.iter().map(|reference| &reference.wire)) {
-            return self.change(observer, pb::Mode::Replace, references).await;
-        }
-        // A replace cannot be split: its first request would remove the other references, which
-        // would then fire as new. So remove the unlisted ones, and add the rest.
-        let unlisted = self.stream.handler().all_except(observer, &references);
-        self.change(observer, pb::Mode::Remove, unlisted).await?;
-        self.change(observer, pb::Mode::Add, references).await
+        let request = self.request(observer, pb::Mode::Replace);
+        self.replace_with(observer, request, references.into_iter().collect()).await
     }
 
-    /// Removes all of an observer's references, and its unread events.
+    /// Removes all of an observer's references, its unread events and the record of its writes.
     pub async fn forget(&self, observer: &Observer) -> Result<(), Error> {
+        self.written.lock().forget(observer);
         self.replace(observer, []).await.map(drop)
+    }
+
+    /// A request that has no references yet.
+    fn request(&self, observer: &Observer, mode: pb::Mode) -> pb::TrackRequest {
+        references::request(observer, mode, self.lease)
+    }
+
+    async fn replace_with(
+        &self,
+        observer: &Observer,
+        mut request: pb::TrackRequest,
+        references: Vec<Query>,
+    ) -> Result<Vec<(Query, Error)>, Error> {
+        // A replace cannot be split: its first request would remove the other references, which
+        // would then fire as new. So remove the unlisted ones, and add the rest.
+        if !references::fit_one_request(references.iter().map(|reference| &reference.wire)) {
+            let unlisted = self.stream.handler().all_except(observer, &references);
+            self.change(self.request(observer, pb::Mode::Remove), unlisted).await?;
+            request.set_mode(pb::Mode::Add);
+        }
+        self.change(request, references).await
     }
 
     async fn change(
         &self,
-        observer: &Observer,
-        mode: pb::Mode,
+        request: pb::TrackRequest,
         references: Vec<Query>,
     ) -> Result<Vec<(Query, Error)>, Error> {
         let wire = references.iter().map(|reference| reference.wire.clone()).collect();
         let (mut rejected, mut offset) = (Vec::new(), 0);
-        for request in references::requests(observer, mode, wire, self.lease) {
+        for request in references::split(&request, wire) {
             let count = request.references.len();
             for (index, error) in self.stream.request(request, None).await? {
                 rejected.extend(
@@ -113,9 +140,15 @@ impl Tracker {
 }
 
 impl Triggers {
-    /// The observers to reconcile. One whose reference failed is yielded ten seconds later, so that
-    /// its reconcile tracks the reference again without a busy loop.
+    /// The observers to reconcile. From now on the tracker
+    /// [retries refusals](Client::retry_refusals): a refused reference stays, even if tracking it
+    /// returned that error, and fires once it is accepted. An observer whose reference stopped
+    /// working is also yielded ten seconds later, so that its reconcile learns of the error.
     pub fn observers(self) -> impl Stream<Item = Observer> + Send + Unpin {
+        if !self.1.retries_refusals {
+            self.0.handler().retry_refusals();
+            self.0.count_in_health(&self.1);
+        }
         let (mut events, mut failed, mut due) = (self, HashSet::new(), Vec::new());
         let mut retry = Box::pin(sleep(FAILED_REFERENCE_DELAY));
         stream::poll_fn(move |cx| {
@@ -126,16 +159,21 @@ impl Triggers {
                 if let Some(observer) = due.pop() {
                     return Poll::Ready(Some(observer));
                 }
-                match ready!(events.poll_next_unpin(cx)) {
+                let event = ready!(events.poll_next_unpin(cx));
+                if let Some((observer, error)) = event.as_ref().and_then(failure) {
+                    tracing::warn!(
+                        error,
+                        observer = observer.to_string(),
+                        "a reference has failed"
+                    );
+                    if failed.is_empty() {
+                        retry.set(sleep(FAILED_REFERENCE_DELAY));
+                    }
+                    failed.insert(observer.clone());
+                }
+                match event {
                     Some(TrackEvent::Trigger(trigger)) => {
                         return Poll::Ready(Some(trigger.observer));
-                    }
-                    Some(TrackEvent::Failed(observer, _, error)) => {
-                        tracing::warn!(%error, observer = ?observer.to_string(), "a reference has failed");
-                        if failed.is_empty() {
-                            retry.set(sleep(FAILED_REFERENCE_DELAY));
-                        }
-                        failed.insert(observer);
                     }
                     Some(TrackEvent::Connection(condition)) if condition.state != State::Live => {
                         tracing::warn!(
@@ -181,6 +219,19 @@ impl Triggers {
                 }
             },
         )
+    }
+}
+
+/// The observer and the cause, if a reference that had been accepted has failed or is refused.
+fn failure(event: &TrackEvent) -> Option<(&Observer, String)> {
+    match event {
+        TrackEvent::Failed(observer, _, error) => Some((observer, error.to_string())),
+        TrackEvent::Condition(observer, _, Condition { state: State::Stale, reason, message })
+            if Error::named(reason, String::new()).retry_after().is_none() =>
+        {
+            Some((observer, message.clone()))
+        }
+        _ => None,
     }
 }
 

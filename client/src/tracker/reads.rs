@@ -1,15 +1,13 @@
 //! Reads that are at least as new as an observer's triggers.
 
-use std::collections::HashSet;
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
+use serde::Serialize;
 use watchgate_proto::v1 as pb;
 
-use super::{Observer, Tracker, references::newer};
+use super::{Observer, Tracker, first_rejection, references::newer, written::version_of};
 use crate::{Error, Found, List, Object, Query, Reason, Watch};
-
-/// A reference needs a name, a selector, a filter or an owner. Every object passes this one.
-const EVERYTHING: &str = "metadata.name!=";
 
 /// Reads what one tracked reference selects.
 pub struct Tracked {
@@ -20,15 +18,16 @@ pub struct Tracked {
 
 /// One reconcile of one observer, in which reads become dependencies.
 ///
-/// Each read is tracked before it is made, so no change slips between the two, and is at least as
-/// new as the observer's last trigger of that kind. Call [`Reconcile::finish`] on success. On
-/// failure just drop it: all references then stay.
+/// A read triggers the observer as soon as its answer would be another, and no sooner. It is at
+/// least as new as the observer's last trigger of that kind, and as what it [wrote](Reconcile::wrote).
+/// Call [`Reconcile::finish`] on success. On failure just drop it: all references then stay.
 #[must_use]
 pub struct Reconcile {
     tracker: Tracker,
     observer: Observer,
     confined: bool,
-    read: Mutex<HashSet<Query>>,
+    /// What was read, and whether the gateway accepted it as a reference.
+    read: Mutex<HashMap<pb::Query, Arc<tokio::sync::Mutex<bool>>>>,
 }
 
 impl Tracker {
@@ -54,12 +53,12 @@ impl Tracked {
 
     /// The object that a reference by name selects.
     pub async fn get<K: Object>(&self) -> Result<Found<K>, Error> {
-        self.tracker.client.get(self.fresh_query()).await.inspect_err(|error| self.failed(error))
+        Ok(self.get_with_etag().await?.0)
     }
 
     /// The objects that the reference selects.
     pub async fn list<K: Object>(&self) -> Result<List<K>, Error> {
-        self.tracker.client.list(self.fresh_query()).await.inspect_err(|error| self.failed(error))
+        Ok(self.list_with_etag().await?.0)
     }
 
     /// The objects that the reference selects, and their changes.
@@ -67,17 +66,28 @@ impl Tracked {
         self.tracker.client.watch(self.query.clone().wait_for_kind())
     }
 
-    fn fresh_query(&self) -> Query {
+    async fn get_with_etag<K: Object>(&self) -> Result<(Found<K>, String), Error> {
+        let (query, written) = self.fresh_query();
+        self.tracker.client.get_with_etag(query, written).await.inspect_err(|e| self.failed(e))
+    }
+
+    async fn list_with_etag<K: Object>(&self) -> Result<(List<K>, String), Error> {
+        let (query, written) = self.fresh_query();
+        self.tracker.client.list_with_etag(query, written).await.inspect_err(|e| self.failed(e))
+    }
+
+    fn fresh_query(&self) -> (Query, Vec<pb::KindVersion>) {
         let triggered = self.tracker.stream.handler().version_for(&self.observer, &self.query.wire);
-        self.query.clone().min_resource_version(newer(&self.query.min_resource_version, &triggered))
+        let version = newer(&self.query.min_resource_version, &triggered);
+        let written = self.tracker.written.lock().versions(&self.observer);
+        (self.query.clone().min_resource_version(version), written)
     }
 
     fn failed(&self, error: &Error) {
         if error.reason() == Reason::NotCaughtUp {
-            self.tracker
-                .stream
-                .handler()
-                .fall_back_to_last_version(&self.observer, &self.query.wire);
+            let Self { tracker, observer, query } = self;
+            tracker.stream.handler().fall_back_to_last_version(observer, &query.wire);
+            tracker.written.lock().drop_old(observer);
         }
     }
 }
@@ -87,33 +97,73 @@ impl Reconcile {
         Self { confined: true, ..self }
     }
 
-    /// Tracks one object and reads it. A query that chooses no namespaces takes the observer's.
+    /// Reads one object and tracks it. A query that chooses no namespaces takes the observer's.
     pub async fn get<K: Object>(&self, query: Query) -> Result<Found<K>, Error> {
-        self.depend_on(query.or_kind_of::<K>()).await?.get().await
+        let read = |tracked: Tracked| async move { tracked.get_with_etag().await };
+        self.read_and_track(query.or_kind_of::<K>(), false, read).await
     }
 
-    /// Tracks a selection and lists it. A query that chooses no namespaces takes the observer's.
-    pub async fn list<K: Object>(&self, mut query: Query) -> Result<List<K>, Error> {
-        // A namespace selector does not count, as confinement removes it.
-        let pb::Query { name, label_selector, field_selector, filter, owner_uid, .. } = &query.wire;
-        if [name, label_selector, field_selector, filter, owner_uid].iter().all(|s| s.is_empty()) {
-            query = query.field_selector(EVERYTHING);
+    /// Lists a selection and tracks it. A query that chooses no namespaces takes the observer's.
+    pub async fn list<K: Object>(&self, query: Query) -> Result<List<K>, Error> {
+        let read = |tracked: Tracked| async move { tracked.list_with_etag().await };
+        self.read_and_track(query.or_kind_of::<K>(), true, read).await
+    }
+
+    /// Makes the observer's later reads of this object's kind include the write, in later
+    /// reconciles too. Pass the apiserver's answer to a create, replace or patch.
+    pub fn wrote(&self, object: &impl Serialize) -> Result<(), Error> {
+        let (version, Tracker { written, stream, lease, .. }) =
+            (version_of(object)?, &self.tracker);
+        let mut written = written.lock();
+        written.record(&self.observer, version);
+        if let Some(lease) = lease {
+            written.prune(*lease, |observer| stream.handler().has_references(observer));
         }
-        self.depend_on(query.or_kind_of::<K>()).await?.list().await
+        Ok(())
     }
 
     /// Makes what was read the observer's only references, and renews them.
     pub async fn finish(self) -> Result<(), Error> {
-        let rejected = self.tracker.replace(&self.observer, self.read.into_inner()).await?;
-        rejected.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+        let mut references = Vec::new();
+        for (reference, accepted) in self.read.into_inner() {
+            references.extend(accepted.lock().await.then(|| reference.into()));
+        }
+        let request = self.tracker.request(&self.observer, pb::Mode::Replace);
+        let request = pb::TrackRequest { allow_whole_kind: true, ..request };
+        first_rejection(self.tracker.replace_with(&self.observer, request, references).await?)
     }
 
-    async fn depend_on(&self, mut query: Query) -> Result<Tracked, Error> {
+    async fn read_and_track<T, F>(
+        &self,
+        mut query: Query,
+        allow_whole_kind: bool,
+        read: impl FnOnce(Tracked) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<(T, String), Error>>,
+    {
+        let Self { tracker, observer, .. } = self;
         if self.confined {
-            query = query.confined_to(&self.observer.namespace);
+            query = query.confined_to(&observer.namespace);
         }
-        self.tracker.track(&self.observer, query.clone()).await?;
-        self.read.lock().insert(query.wire.clone().into());
-        Ok(Tracked::new(&self.tracker, &self.observer, query))
+        // Only the first etag of a reference counts, so it must be that of its oldest read.
+        let accepted = self.read.lock().entry(query.wire.clone()).or_default().clone();
+        let mut accepted = accepted.lock().await;
+        let is_tracked =
+            tracker.lease.is_none() && tracker.stream.handler().contains(observer, &query.wire);
+
+        let answer = read(Tracked::new(tracker, observer, query.clone())).await;
+        if !is_tracked {
+            // A read that failed is a dependency too: its kind may be installed later.
+            let etag = answer.as_ref().map(|(_, etag)| etag.clone()).unwrap_or_default();
+            let request = tracker.request(observer, pb::Mode::Add);
+            let request = pb::TrackRequest { etag, allow_whole_kind, ..request };
+            if let Err(error) = tracker.change(request, vec![query]).await.and_then(first_rejection)
+            {
+                return Err(answer.err().unwrap_or(error));
+            }
+        }
+        *accepted = true;
+        Ok(answer?.0)
     }
 }

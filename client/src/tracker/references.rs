@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use indexmap::IndexMap;
 use prost::Message;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
@@ -13,7 +14,7 @@ use watchgate_proto::v1::{self as pb, track_event::Event as Case};
 
 use super::{Observer, TrackEvent, Trigger, queue::Queue};
 use crate::{
-    Condition, Error, Query, State,
+    Condition, Error, Query, Reason, State,
     bidi::{Acknowledged, Backlog, Handler, InFlight, MAX_REQUEST_BYTES, MIN_ITEM_BYTES},
     transport::Stub,
 };
@@ -44,6 +45,9 @@ pub(super) struct References {
     observers: HashMap<Observer, ObserverState>,
     queue: Queue,
     disconnected: bool,
+    retries_refusals: bool,
+    /// The references in `observers` that were refused, and have not worked since.
+    refused: IndexMap<(Observer, pb::Query), Error>,
 }
 
 fn size(reference: &pb::Query) -> usize {
@@ -54,26 +58,28 @@ pub(super) fn fit_one_request<'a>(references: impl Iterator<Item = &'a pb::Query
     references.map(size).sum::<usize>() <= MAX_REQUEST_BYTES
 }
 
-/// As many requests as it takes to stay under the size limit.
-pub(super) fn requests(
+/// A request that has no references yet.
+pub(super) fn request(
     observer: &Observer,
     mode: pb::Mode,
-    references: Vec<pb::Query>,
     lease: Option<Duration>,
-) -> Vec<pb::TrackRequest> {
-    let empty = || pb::TrackRequest {
-        request_id: 0,
+) -> pb::TrackRequest {
+    pb::TrackRequest {
         observer: Some(observer.to_wire()),
         mode: mode.into(),
-        references: Vec::new(),
         lease: lease.and_then(|lease| lease.try_into().ok()),
+        allow_whole_kind: mode == pb::Mode::Remove,
         ..Default::default()
-    };
-    let (mut full, mut request, mut bytes) = (Vec::new(), empty(), 0);
+    }
+}
+
+/// Puts the references into as many copies of `empty` as it takes to stay under the size limit.
+pub(super) fn split(empty: &pb::TrackRequest, references: Vec<pb::Query>) -> Vec<pb::TrackRequest> {
+    let (mut full, mut request, mut bytes) = (Vec::new(), empty.clone(), 0);
     for reference in references {
         let size = size(&reference);
         if bytes + size > MAX_REQUEST_BYTES {
-            full.push(std::mem::replace(&mut request, empty()));
+            full.push(std::mem::replace(&mut request, empty.clone()));
             bytes = 0;
         }
         bytes += size;
@@ -88,8 +94,22 @@ fn kind_as_written(query: &pb::Query) -> String {
 }
 
 impl References {
+    pub fn new(retries_refusals: bool) -> Self {
+        Self { retries_refusals, ..Self::default() }
+    }
+
+    pub fn retry_refusals(&mut self) {
+        self.retries_refusals = true;
+    }
+
+    pub fn has_references(&self, observer: &Observer) -> bool {
+        self.observers.contains_key(observer)
+    }
+
+    /// Whether the gateway has accepted the reference, and not refused it since.
     pub fn contains(&self, observer: &Observer, reference: &pb::Query) -> bool {
         self.observers.get(observer).is_some_and(|held| held.references.contains_key(reference))
+            && !self.refused.contains_key(&(observer.clone(), reference.clone()))
     }
 
     pub fn all_except(&self, observer: &Observer, listed: &[Query]) -> Vec<Query> {
@@ -136,25 +156,28 @@ impl References {
         if mode == pb::Mode::Replace && request.references.is_empty() {
             self.queue.forget(&observer);
         }
-        let held = &mut self.observers.entry(observer.clone()).or_default().references;
         if mode == pb::Mode::Replace {
             let listed: HashSet<_> = request.references.iter().collect();
-            held.retain(|reference, _| listed.contains(reference));
+            let held = &mut self.observers.entry(observer.clone()).or_default().references;
+            for (reference, _) in held.extract_if(|reference, _| !listed.contains(reference)) {
+                self.refused.swap_remove(&(observer.clone(), reference));
+            }
         }
         let mut rejections = HashMap::<_, _>::from_iter(rejections);
         for (index, reference) in request.references.into_iter().enumerate() {
             match rejections.remove(&index) {
-                None if mode == pb::Mode::Remove => drop(held.remove(&reference)),
+                _ if mode == pb::Mode::Remove => self.remove(&observer, &reference),
+                Some(error) if restoring => self.fail(&observer, reference, error),
                 None if restoring => {}
-                None => drop(held.insert(reference, expires)),
-                Some(error) => {
-                    held.remove(&reference);
-                    if restoring {
-                        self.queue.push(TrackEvent::Failed(
-                            observer.clone(),
-                            reference.into(),
-                            error,
-                        ));
+                Some(error) if !self.retries(&error) => self.remove(&observer, &reference),
+                refusal => {
+                    let held = self.observers.entry(observer.clone()).or_default();
+                    held.references.insert(reference.clone(), expires);
+                    match refusal {
+                        Some(error) => self.refuse(&observer, reference, State::Pending, error),
+                        // No catch-up will show that it works, but the read has.
+                        None if !request.etag.is_empty() => self.recover(&observer, &reference),
+                        None => {}
                     }
                 }
             }
@@ -162,9 +185,71 @@ impl References {
         self.drop_if_empty(&observer);
     }
 
+    fn retries(&self, error: &Error) -> bool {
+        self.retries_refusals && error.is_refusal()
+    }
+
+    /// The gateway no longer has a reference, and no caller is waiting to be told.
+    fn fail(&mut self, observer: &Observer, reference: pb::Query, error: Error) {
+        let held = self.observers.get(observer);
+        if self.retries(&error) && held.is_some_and(|h| h.references.contains_key(&reference)) {
+            return self.refuse(observer, reference, State::Stale, error);
+        }
+        self.remove(observer, &reference);
+        self.queue.push(TrackEvent::Failed(observer.clone(), reference.into(), error));
+    }
+
+    fn refuse(&mut self, observer: &Observer, reference: pb::Query, state: State, error: Error) {
+        let condition = Condition::from_error(state, &error);
+        let error = error.about(format_args!("a reference of {observer}"));
+        if self.refused.insert((observer.clone(), reference.clone()), error).is_none() {
+            self.queue.push(TrackEvent::Condition(observer.clone(), reference.into(), condition));
+        }
+    }
+
+    /// An Ack is too early for this: the gateway may yet find that it cannot read the kind itself.
+    fn recover(&mut self, observer: &Observer, reference: &pb::Query) {
+        if self.clear_refusal(observer, reference) {
+            let live = Condition::new(State::Live, "LOADED", "no longer refused");
+            self.queue.push(TrackEvent::Condition(
+                observer.clone(),
+                reference.clone().into(),
+                live,
+            ));
+        }
+    }
+
+    fn clear_refusal(&mut self, observer: &Observer, reference: &pb::Query) -> bool {
+        !self.refused.is_empty()
+            && self.refused.swap_remove(&(observer.clone(), reference.clone())).is_some()
+    }
+
     fn remove(&mut self, observer: &Observer, reference: &pb::Query) {
+        self.clear_refusal(observer, reference);
         self.observers.get_mut(observer).map(|held| held.references.remove(reference));
         self.drop_if_empty(observer);
+    }
+
+    /// The requests for references that the gateway does not have. Each reference gets what is left
+    /// of its lease, so that neither a reconnect nor a retry renews anything.
+    fn resend(&mut self, missing: Vec<(Observer, pb::Query)>) -> Vec<pb::TrackRequest> {
+        let (now, mut groups) = (Instant::now(), HashMap::<_, Vec<_>>::new());
+        for (observer, reference) in missing {
+            match self.observers.get(&observer).and_then(|held| held.references.get(&reference)) {
+                Some(Some(expires)) if *expires <= now => {
+                    self.remove(&observer, &reference);
+                    self.queue.push(TrackEvent::Expired(observer, reference.into()));
+                }
+                Some(expires) => groups.entry((observer, *expires)).or_default().push(reference),
+                None => {}
+            }
+        }
+        let requests = groups.into_iter().flat_map(|((observer, expires), references)| {
+            // They were found valid before.
+            let request = request(&observer, pb::Mode::Add, expires.map(|at| at - now));
+            split(&pb::TrackRequest { allow_whole_kind: true, ..request }, references)
+        });
+        requests.collect()
     }
 
     fn drop_if_empty(&mut self, observer: &Observer) {
@@ -177,12 +262,11 @@ impl References {
         let (observer, reference, condition) =
             (Observer::from_wire(update.observer), update.reference?, update.condition?);
         if condition.state() == pb::State::Failed {
-            self.remove(&observer, &reference);
-            return Some(TrackEvent::Failed(
-                observer,
-                reference.into(),
-                Error::named(&condition.reason, condition.message),
-            ));
+            self.fail(&observer, reference, Error::named(&condition.reason, condition.message));
+            return None;
+        }
+        if condition.reason == Reason::UnknownKind.as_str() {
+            self.clear_refusal(&observer, &reference);
         }
         if !update.resource_version.is_empty() {
             self.note_version(&observer, &reference, &update.resource_version);
@@ -206,7 +290,6 @@ impl Handler for References {
         stub.track(request).await
     }
 
-    /// Each reference gets what is left of its lease, so that a reconnect renews nothing.
     fn restore(&mut self) -> Vec<Self::Request> {
         if std::mem::take(&mut self.disconnected) {
             self.queue.push(TrackEvent::Connection(Condition::new(
@@ -215,28 +298,10 @@ impl Handler for References {
                 "reconnected",
             )));
         }
-        let (now, mut restoring) = (Instant::now(), Vec::new());
-        self.observers.retain(|observer, held| {
-            for (reference, _) in
-                held.references.extract_if(|_, expires| expires.is_some_and(|at| at <= now))
-            {
-                self.queue.push(TrackEvent::Expired(observer.clone(), reference.into()));
-            }
-            let mut by_expiry = HashMap::<_, Vec<_>>::new();
-            for (reference, expires) in &held.references {
-                by_expiry.entry(*expires).or_default().push(reference.clone());
-            }
-            for (expires, references) in by_expiry {
-                restoring.extend(requests(
-                    observer,
-                    pb::Mode::Add,
-                    references,
-                    expires.map(|at| at - now),
-                ));
-            }
-            !held.references.is_empty()
+        let all = self.observers.iter().flat_map(|(observer, held)| {
+            held.references.keys().map(|reference| (observer.clone(), reference.clone()))
         });
-        restoring
+        self.resend(all.collect())
     }
 
     fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>) {
@@ -249,6 +314,7 @@ impl Handler for References {
                 Case::Trigger(trigger) => {
                     let trigger = Trigger::from_wire(trigger);
                     for reference in &trigger.references {
+                        self.recover(&trigger.observer, &reference.wire);
                         self.note_version(
                             &trigger.observer,
                             &reference.wire,
@@ -271,13 +337,14 @@ impl Handler for References {
 
     fn disconnected<'a>(&mut self, error: &Error, _: impl Iterator<Item = &'a Self::Request>) {
         if !std::mem::replace(&mut self.disconnected, true) {
-            let lost = Condition::new(State::Stale, error.reason().as_str(), error.to_string());
+            let lost = Condition::from_error(State::Stale, error);
             self.queue.push(TrackEvent::Connection(lost));
         }
     }
 
     fn failed(&mut self, error: &Error) {
         self.observers.clear();
+        self.refused.clear();
         self.queue.push(TrackEvent::Error(error.clone()));
     }
 
@@ -287,6 +354,22 @@ impl Handler for References {
 
     fn backlog(&self) -> Backlog {
         Backlog::Short
+    }
+
+    fn retries_refusals(&self) -> bool {
+        self.retries_refusals
+    }
+
+    fn refusal(&self) -> Option<&Error> {
+        self.refused.values().next()
+    }
+
+    fn retry_refused(&mut self) -> Vec<Self::Request> {
+        self.resend(self.refused.keys().cloned().collect())
+    }
+
+    fn health(&self) -> Result<(), Error> {
+        self.refusal().cloned().map_or(Ok(()), Err)
     }
 }
 
@@ -299,13 +382,8 @@ mod tests {
         let (mut references, observer) = (References::default(), Observer::new("n", "o"));
         for (name, seconds) in [("short", 2), ("long", 10)] {
             let reference = pb::Query { name: name.into(), ..Default::default() };
-            let request = requests(
-                &observer,
-                pb::Mode::Add,
-                vec![reference],
-                Some(Duration::from_secs(seconds)),
-            )
-            .remove(0);
+            let empty = request(&observer, pb::Mode::Add, Some(Duration::from_secs(seconds)));
+            let request = split(&empty, vec![reference]).remove(0);
             references.apply(Acknowledged { request, rejections: Vec::new(), restoring: false });
         }
         tokio::time::advance(Duration::from_secs(3)).await;
