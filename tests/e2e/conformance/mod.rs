@@ -1,6 +1,9 @@
-//! The scenarios that every SDK must pass. See `tests/conformance/README.md`.
+//! The scenarios that every SDK must pass: those of connections here, and those of controllers in
+//! [`controllers`]. See `tests/conformance/README.md`.
 
+mod controllers;
 mod driver;
+mod latency;
 
 use driver::Drivers;
 
