@@ -122,7 +122,7 @@ func TestAGatewayThatIsDownAtStartIsLoggedAndFailsTheSync(t *testing.T) {
 	registrar := Connect(t, proxy.Address).Registrar(ctx, "test")
 	from, queue := ctrlsource.Registrar(registrar, &handler.EnqueueRequestForObject{}).(source.SyncingSource), recordingQueue{added: make(chan string, 10)}
 	Check(t, from.Start(ctx, queue))
-	Eventually(t, "the outage is logged", func() bool { return logged(proxy.Address) == 1 })
+	Eventually(t, "the outage is logged", func() bool { return logged("cannot reach the gateway") == 1 })
 	expectHealth(t, watchgate.ReasonDisconnected, registrar.Healthz)
 	short, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
