@@ -26,7 +26,7 @@ lint: plugins ## Check formatting, go vet, and that the stubs are current
 # buf judges the stubs, whose interfaces gain a method with each new RPC.
 compatibility: ## Compare the API with that of the module in RELEASED, using APIDIFF
 	cd $(RELEASED) && GOFLAGS="$(RELEASED_FLAGS)" $(APIDIFF) -m -w api watchgate
-	$(APIDIFF) -m -incompatible $(RELEASED)/api watchgate >$(RELEASED)/breaks
+	GOFLAGS="$(OLDEST_FLAGS)" $(APIDIFF) -m -incompatible $(RELEASED)/api watchgate >$(RELEASED)/breaks
 	@! grep -v '^- \./$(STUBS)\.' $(RELEASED)/breaks
 
 released-driver: ## Build the conformance driver of the module in RELEASED

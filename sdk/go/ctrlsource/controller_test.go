@@ -36,9 +36,6 @@ func expectHealth(t *testing.T, want watchgate.Reason, checks ...healthz.Checker
 func TestTwentyOwnersMakeTwentyChildren(t *testing.T) {
 	t.Parallel()
 	cluster := NewCluster(t)
-	for i := range 20 {
-		cluster.Create(fmt.Sprint("owner", i), "1")
-	}
 	client := Connect(t, StartGateway(t, "--kubeconfig", KubeconfigThrough(t, 20*time.Millisecond, nil)).Address)
 	registrar, tracker := client.Registrar(t.Context(), "owners"), client.Tracker(t.Context(), 0)
 	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
@@ -66,8 +63,9 @@ func TestTwentyOwnersMakeTwentyChildren(t *testing.T) {
 	}, ctrlsource.Tracker(tracker), ctrlsource.Registrar(registrar, &handler.EnqueueRequestForObject{}))
 	Check(t, registrar.Add(t.Context(), "owners", watchgate.Query{Type: &corev1.ConfigMap{}, Namespace: cluster.Namespace}))
 
-	for range 20 {
-		Next(t, settled)
+	// One at a time, so that a rerun waits behind no other owner while the cache catches up.
+	for i := range 20 {
+		Expect(t, settled, cluster.Create(fmt.Sprint("owner", i), "1").Name)
 	}
 	children, err := secrets.List(t.Context(), metav1.ListOptions{})
 	if Check(t, err); len(children.Items) != 20 {
