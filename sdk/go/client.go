@@ -19,12 +19,15 @@ const serviceAccountToken = "/var/run/secrets/kubernetes.io/serviceaccount/token
 
 // Client talks to a gateway, or to one of several replicas. It is safe for concurrent use.
 type Client struct {
-	transport *transport
-	scheme    *runtime.Scheme
+	transport  *transport
+	scheme     *runtime.Scheme
+	registrars *registrars
+}
 
-	mu sync.Mutex
-	// registrars may include some that have ended.
-	registrars []*Registrar
+// registrars is those that a client has started. Some may have ended.
+type registrars struct {
+	sync.Mutex
+	started []*Registrar
 }
 
 // Option is a setting for [New].
@@ -57,7 +60,7 @@ func New(addresses string, options ...Option) (*Client, error) {
 	if err := s.check(targets); err != nil {
 		return nil, err
 	}
-	return &Client{transport: newTransport(targets, s.security), scheme: s.scheme}, nil
+	return &Client{transport: newTransport(targets, s.security), scheme: s.scheme, registrars: &registrars{}}, nil
 }
 
 // Close ends all that the client runs, as if its contexts were cancelled.

@@ -27,16 +27,16 @@ type Registrar struct {
 // Registrar starts a registrar with no entries, which runs until the context ends. The name labels
 // it in the gateway's status and logs.
 func (c *Client) Registrar(ctx context.Context, name string) *Registrar {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.registrars.Lock()
+	defer c.registrars.Unlock()
 	return c.startRegistrar(ctx, name)
 }
 
 // NewRegistrar is [Client.Registrar], but fails while this client runs another of that name.
 func (c *Client) NewRegistrar(ctx context.Context, name string) (*Registrar, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if slices.ContainsFunc(c.registrars, func(r *Registrar) bool { return r.entries.registrar == name && !r.ended() }) {
+	c.registrars.Lock()
+	defer c.registrars.Unlock()
+	if slices.ContainsFunc(c.registrars.started, func(r *Registrar) bool { return r.entries.registrar == name && !r.ended() }) {
 		return nil, newError(ReasonInvalidConfig, "a registrar named %q is already running", name)
 	}
 	return c.startRegistrar(ctx, name), nil
@@ -45,7 +45,7 @@ func (c *Client) NewRegistrar(ctx context.Context, name string) (*Registrar, err
 func (c *Client) startRegistrar(ctx context.Context, name string) *Registrar {
 	e := &entries{registrar: name, byID: map[string]*entry{}}
 	r := &Registrar{client: c, entries: e, stream: startBidiStream(ctx, c.transport, e, pb.WatchServiceClient.ReplaceWatches), stop: ctx.Done()}
-	c.registrars = append(slices.DeleteFunc(c.registrars, (*Registrar).ended), r)
+	c.registrars.started = append(slices.DeleteFunc(c.registrars.started, (*Registrar).ended), r)
 	return r
 }
 

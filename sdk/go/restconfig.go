@@ -43,7 +43,7 @@ func (s *settings) takeCredentials(config *rest.Config) error {
 				return err
 			}
 			if certificate != nil && len(certificate.Certificate) > 0 {
-				s.certificate = apiserver.GetClientCertificate
+				s.apiserverTLS = apiserver
 			}
 		}
 	}

@@ -14,13 +14,13 @@ type security struct {
 	caFile, certFile, keyFile string
 	token, tokenFile          string
 	allowPlaintextToken       bool
-	// certificate and plugin come from a rest.Config.
-	certificate func(*tls.CertificateRequestInfo) (*tls.Certificate, error)
-	plugin      *plugin
+	// apiserverTLS, for its client certificate, and plugin come from a rest.Config.
+	apiserverTLS *tls.Config
+	plugin       *plugin
 }
 
 func (s security) wantsTLS() bool {
-	return s.caFile != "" || s.certFile != "" || s.keyFile != "" || s.certificate != nil
+	return s.caFile != "" || s.certFile != "" || s.keyFile != "" || s.apiserverTLS != nil
 }
 
 // check finds now what would fail every call later.
@@ -42,7 +42,10 @@ func (s security) check(targets []target) error {
 }
 
 func (s security) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{GetClientCertificate: s.certificate}
+	config := &tls.Config{}
+	if s.apiserverTLS != nil {
+		config.GetClientCertificate = s.apiserverTLS.GetClientCertificate
+	}
 	if s.caFile != "" {
 		pem, err := os.ReadFile(s.caFile)
 		if err != nil {
