@@ -48,7 +48,7 @@ pub struct Tracker {
 
 /// A [`Tracker`]'s events. While they go unread, those of one observer and reference merge.
 #[must_use = "events are discarded once this is dropped"]
-pub struct Triggers(Arc<BidiStream<References>>, Client);
+pub struct Triggers(Tracker);
 
 impl Client {
     /// Starts a tracker, which runs until both halves are dropped.
@@ -62,8 +62,8 @@ impl Client {
         if self.retries_refusals {
             stream.count_in_health(self);
         }
-        let triggers = Triggers(stream.clone(), self.clone());
-        (Tracker { client: self.clone(), stream, lease, written: Arc::default() }, triggers)
+        let tracker = Tracker { client: self.clone(), stream, lease, written: Arc::default() };
+        (tracker.clone(), Triggers(tracker))
     }
 }
 
@@ -145,9 +145,10 @@ impl Triggers {
     /// returned that error, and fires once it is accepted. An observer whose reference stopped
     /// working is also yielded ten seconds later, so that its reconcile learns of the error.
     pub fn observers(self) -> impl Stream<Item = Observer> + Send + Unpin {
-        if !self.1.retries_refusals {
-            self.0.handler().retry_refusals();
-            self.0.count_in_health(&self.1);
+        let Tracker { client, stream, .. } = &self.0;
+        if !client.retries_refusals {
+            stream.handler().retry_refusals();
+            stream.count_in_health(client);
         }
         let (mut events, mut failed, mut due) = (self, HashSet::new(), Vec::new());
         let mut retry = Box::pin(sleep(FAILED_REFERENCE_DELAY));
@@ -239,12 +240,12 @@ impl Stream for Triggers {
     type Item = TrackEvent;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<TrackEvent>> {
-        self.0.poll_event(cx)
+        self.0.stream.poll_event(cx)
     }
 }
 
 impl Drop for Triggers {
     fn drop(&mut self) {
-        self.0.discard_events();
+        self.0.stream.discard_events();
     }
 }
