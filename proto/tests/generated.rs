@@ -16,6 +16,9 @@ fn generate(root: &Path, out: &Path) -> Result<(), Box<dyn Error>> {
         .build_transport(false)
         // A server written against these stubs keeps compiling when an RPC is added.
         .generate_default_stubs(true)
+        // prost leaves these out of a message that repeats another, and they are released.
+        .message_attribute(".watchgate.v1.GetRequest", "#[derive(Eq, Hash)]")
+        .message_attribute(".watchgate.v1.ListRequest", "#[derive(Eq, Hash)]")
         .emit_rerun_if_changed(false)
         .out_dir(out)
         .compile_fds(descriptors)?;

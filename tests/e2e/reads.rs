@@ -84,7 +84,7 @@ async fn a_quiet_kind_reaches_a_minimum_version_by_one_check_that_disturbs_nobod
 }
 
 #[tokio::test]
-async fn get_points_to_list_for_a_huge_object_and_the_sdk_takes_the_hint() {
+async fn get_refuses_a_huge_object_unless_it_is_asked_for_as_by_the_sdk() {
     let (gateway, query) = (Gateway::start(&[]).await, huge_config_map(&api()).await);
     let rejection = get(&gateway, query.clone(), "").await.unwrap_err();
     assert_eq!(reason(&rejection), "ResourceExhausted LIMIT_EXCEEDED");

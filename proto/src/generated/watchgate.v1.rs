@@ -1289,6 +1289,7 @@ pub struct WatchResponse {
     pub resource_version: ::prost::alloc::string::String,
 }
 /// GetRequest names one object.
+#[derive(Eq, Hash)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct GetRequest {
     /// Needs a name, and a namespace or a `namespace_selector` if the kind is
@@ -1338,6 +1339,7 @@ pub struct KindVersion {
     pub resource_version: ::prost::alloc::string::String,
 }
 /// ListRequest asks for one snapshot.
+#[derive(Eq, Hash)]
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ListRequest {
     /// What to list. Required.
