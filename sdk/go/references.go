@@ -279,7 +279,9 @@ func (r *references) takeCondition(news *pb.ReferenceCondition) {
 		if condition.Reason == ReasonRelisted {
 			r.fallBackToLastVersion(observer, news.GetReference())
 		}
-		r.unread.push(TrackEvent{Type: ConditionChanged, Observer: observer, Condition: condition}, about...)
+		if condition.Reason != "UNCHANGED" {
+			r.unread.push(TrackEvent{Type: ConditionChanged, Observer: observer, Condition: condition}, about...)
+		}
 	}
 }
 

@@ -60,6 +60,8 @@ async fn a_read_fires_a_catch_up_only_if_its_answer_has_changed_on_any_replica()
             fired.extend(track.until(last).await);
         }
         fired.retain(|event| event != "ack");
+        assert_eq!(fired.len(), queries.len(), "{fired:?}");
+        fired.retain(|event| !event.ends_with("live UNCHANGED"));
         fired.sort();
         (fired, track)
     };

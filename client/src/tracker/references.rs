@@ -274,6 +274,9 @@ impl References {
         if condition.reason == "RELISTED" {
             self.fall_back_to_last_version(&observer, &reference);
         }
+        if condition.reason == "UNCHANGED" {
+            return None;
+        }
         Some(TrackEvent::Condition(observer, reference.into(), Condition::from_wire(condition)?))
     }
 }

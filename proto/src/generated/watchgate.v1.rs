@@ -433,7 +433,8 @@ pub struct TrackRequest {
     pub lease: ::core::option::Option<::prost_types::Duration>,
     /// Makes a read a dependency: the `etag` of a Get or List of the request's one
     /// reference, on any replica. If the reference is new, it then fires its
-    /// catch-up only if the answer would now be another.
+    /// catch-up only if the answer would now be another. Otherwise it gets
+    /// STATE_LIVE with the reason UNCHANGED, for the sake of its `resource_version`.
     #[prost(string, tag = "6")]
     pub etag: ::prost::alloc::string::String,
     /// Puts each reference in the observer's namespace, whatever namespaces it

@@ -107,7 +107,8 @@ type TrackRequest struct {
 	Lease *durationpb.Duration `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Makes a read a dependency: the `etag` of a Get or List of the request's one
 	// reference, on any replica. If the reference is new, it then fires its
-	// catch-up only if the answer would now be another.
+	// catch-up only if the answer would now be another. Otherwise it gets
+	// STATE_LIVE with the reason UNCHANGED, for the sake of its `resource_version`.
 	Etag string `protobuf:"bytes,6,opt,name=etag,proto3" json:"etag,omitempty"`
 	// Puts each reference in the observer's namespace, whatever namespaces it
 	// names, as for references that a tenant wrote. It counts as written that way

@@ -34,6 +34,8 @@ pub(crate) enum Signal {
 pub(crate) struct Update {
     pub condition: Option<Condition>,
     pub signals: Vec<Signal>,
+    /// What the client had read was found to be current.
+    pub is_unchanged: bool,
     pub position: ResourceVersion,
 }
 
@@ -112,6 +114,7 @@ impl Dependency {
         let mut update = Update {
             condition: cache.condition(),
             signals: Vec::new(),
+            is_unchanged: false,
             position: cache.position.clone().unwrap_or_default(),
         };
         match &mut self.state {
@@ -145,9 +148,9 @@ impl Dependency {
                 if store.as_ref().is_some_and(|store| verification.add_some(store, &selection)) {
                     return Ok(update);
                 }
-                if store.is_none() || verification.found != verification.expected {
-                    update.signals.push(Signal::CatchUp);
-                }
+                update.is_unchanged =
+                    store.is_some() && verification.found == verification.expected;
+                update.signals.extend((!update.is_unchanged).then_some(Signal::CatchUp));
                 self.state = State::Following { lists: verification.lists };
                 self.cache.lock().snapshots.close(self.slot);
             }

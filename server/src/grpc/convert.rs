@@ -7,6 +7,7 @@ use watchgate_proto::v1::{self as pb, track_event::Event as Case};
 use crate::{
     cache::{Condition, DeletionCause},
     error::{Error, Reason},
+    model::ResourceVersion,
     query::RawQuery,
     service::{
         Ack, Cause, Detail, Items, KindVersion, Mode, NamedWatch, Observer, ReadRequest,
@@ -148,15 +149,27 @@ impl TryFrom<TrackEvent> for pb::TrackEvent {
                 observer: observer(&key),
                 reference: Some(key.query().into()),
             }),
-            TrackEvent::Condition(key, now, position) => Case::Condition(pb::ReferenceCondition {
-                observer: observer(&key),
-                reference: Some(key.query().into()),
-                condition: Some(condition(&now)),
-                resource_version: position.to_string(),
-            }),
+            TrackEvent::Condition(key, now, at) => reference_condition(&key, condition(&now), &at),
+            TrackEvent::Unchanged(key, at) => {
+                let (reason, message) = ("UNCHANGED".into(), String::new());
+                reference_condition(
+                    &key,
+                    pb::Condition { state: pb::State::Live.into(), reason, message },
+                    &at,
+                )
+            }
         };
         Ok(Self { event: Some(case) })
     }
+}
+
+fn reference_condition(key: &ReferenceKey, condition: pb::Condition, at: &ResourceVersion) -> Case {
+    Case::Condition(pb::ReferenceCondition {
+        observer: observer(key),
+        reference: Some(key.query().into()),
+        condition: Some(condition),
+        resource_version: at.to_string(),
+    })
 }
 
 pub(super) fn trigger_cause(cause: Cause) -> pb::TriggerCause {

@@ -194,6 +194,8 @@ class References:
             self._note_version(observer, reference, news.resource_version)
         if news.condition.reason == "RELISTED":
             self.fall_back_to_last_version(observer, reference)
+        if news.condition.reason == "UNCHANGED":
+            return
         if condition := condition_from_wire(news.condition):
             self.buffer.put([TrackEvent("CONDITION", observer, (reference,), condition=condition)])
 

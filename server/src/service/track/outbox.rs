@@ -21,6 +21,8 @@ pub(crate) enum TrackEvent {
     /// For one observer: the references that matched, and the version that the cache had reached.
     Trigger(Vec<Key>, ObjectChange, ResourceVersion),
     Expired(Key),
+    /// In place of a catch-up: the read that a new reference came with is current at this version.
+    Unchanged(Key, ResourceVersion),
     Condition(Key, Condition, ResourceVersion),
 }
 
@@ -51,6 +53,7 @@ impl TrackEvent {
                 keys.iter().map(Key::size).sum::<usize>() + change.name.len()
             }
             Self::Expired(key)
+            | Self::Unchanged(key, _)
             | Self::Condition(key, Condition::Loaded | Condition::Relisted, _) => key.size(),
             Self::Condition(key, ..) => key.size() + 512,
         }

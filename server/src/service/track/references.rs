@@ -275,9 +275,13 @@ impl References {
             }
         }
         match dependency.poll(merge, &mut reference.read) {
-            Ok(Update { condition, signals, position }) => {
+            Ok(Update { condition, signals, is_unchanged, position }) => {
                 if let Some(changed) = condition.and_then(|now| reference.condition.update(now)) {
                     self.outbox.push(TrackEvent::Condition(key.clone(), changed, position.clone()));
+                }
+                // Any other condition has told the client the version already.
+                if is_unchanged && reference.condition.get().is_none() {
+                    self.outbox.push(TrackEvent::Unchanged(key.clone(), position.clone()));
                 }
                 for (change, seq) in signals.into_iter().map(|s| change(s, attachment)) {
                     reference.fired =

@@ -80,7 +80,8 @@ class TrackRequest(_message.Message):
     etag: _builtins.str
     """Makes a read a dependency: the `etag` of a Get or List of the request's one
     reference, on any replica. If the reference is new, it then fires its
-    catch-up only if the answer would now be another.
+    catch-up only if the answer would now be another. Otherwise it gets
+    STATE_LIVE with the reason UNCHANGED, for the sake of its `resource_version`.
     """
     confined: _builtins.bool
     """Puts each reference in the observer's namespace, whatever namespaces it
