@@ -91,7 +91,7 @@ impl Mirror {
     /// Sets the query. The next snapshot counts as the initial one, and ends with `Synced`.
     pub fn expect(&mut self, query: &pb::Query) {
         self.partial = !query.fields.is_empty()
-            || !matches!(query.view(), pb::View::Unspecified | pb::View::Full);
+            || matches!(query.view(), pb::View::NoManagedFields | pb::View::Metadata);
         (self.loaded, self.in_snapshot, self.gateway_unhealthy) = (false, false, false);
         self.left_out = None;
     }

@@ -83,6 +83,9 @@ const (
 	ViewNoManagedFields = View(pb.View_VIEW_NO_MANAGED_FIELDS)
 	// ViewMetadata is only apiVersion, kind and metadata.
 	ViewMetadata = View(pb.View_VIEW_METADATA)
+	// ViewPartialObjectMetadata is ViewMetadata, but every new resourceVersion is a change, as in the
+	// apiserver's metadata-only watch.
+	ViewPartialObjectMetadata = View(pb.View_VIEW_PARTIAL_OBJECT_METADATA)
 )
 
 // Shard is one of Count disjoint parts, numbered from 0, that together hold every object.

@@ -29,6 +29,8 @@ type Reads struct {
 
 	mu   sync.Mutex
 	read map[string]*resolved
+	// A *sync.Mutex by reference. Only its first etag counts, so that must be of its oldest read.
+	turns sync.Map
 }
 
 // Begin starts a reconcile. Run one at a time per observer, as a work queue does.
@@ -98,6 +100,9 @@ func (r *Reads) dependOn(ctx context.Context, q Query, wholeKind bool, read read
 		return nil, listing{}, err
 	}
 	reference.wholeKind = wholeKind
+	turn, _ := r.turns.LoadOrStore(reference.key, &sync.Mutex{})
+	turn.(*sync.Mutex).Lock()
+	defer turn.(*sync.Mutex).Unlock()
 	found, readErr := r.fetch(ctx, reference, read)
 	if readErr != nil {
 		found = listing{}
@@ -107,6 +112,10 @@ func (r *Reads) dependOn(ctx context.Context, q Query, wholeKind bool, read read
 		r.mu.Lock()
 		r.read[reference.key] = reference
 		r.mu.Unlock()
+		if ReasonOf(readErr) == ReasonDisconnected {
+			// Tracking has waited for the gateway to come back.
+			found, readErr = r.fetch(ctx, reference, read)
+		}
 	}
 	return reference, found, cmp.Or(readErr, err)
 }

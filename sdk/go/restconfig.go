@@ -19,10 +19,14 @@ func WithRESTConfig(config *rest.Config) Option {
 	return func(s *settings) { s.restConfig, s.hasRESTConfig = config, true }
 }
 
-// takeCredentials fills in what the other options left unset.
+// takeCredentials takes nothing if another option gave a token or a certificate: the two kinds could
+// name different users.
 func (s *settings) takeCredentials(config *rest.Config) error {
 	if config == nil {
 		return errors.New("it is nil")
+	}
+	if s.hasToken || s.certFile != "" || s.keyFile != "" {
+		return nil
 	}
 	if as := config.Impersonate; as.UserName != "" || as.UID != "" || len(as.Groups)+len(as.Extra) > 0 {
 		return errors.New("it impersonates a user, which a gateway does not support")
@@ -31,24 +35,21 @@ func (s *settings) takeCredentials(config *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	if s.certFile == "" && s.keyFile == "" {
-		apiserver, err := kubetransport.TLSConfigFor(wrapped)
+	apiserver, err := kubetransport.TLSConfigFor(wrapped)
+	if err != nil {
+		return err
+	}
+	if apiserver != nil && apiserver.GetClientCertificate != nil {
+		// For a plugin, only running it tells whether it gives a certificate.
+		certificate, err := apiserver.GetClientCertificate(&tls.CertificateRequestInfo{})
 		if err != nil {
 			return err
 		}
-		if apiserver != nil && apiserver.GetClientCertificate != nil {
-			// For a plugin, only running it tells whether it gives a certificate.
-			certificate, err := apiserver.GetClientCertificate(&tls.CertificateRequestInfo{})
-			if err != nil {
-				return err
-			}
-			if certificate != nil && len(certificate.Certificate) > 0 {
-				s.apiserverTLS = apiserver
-			}
+		if certificate != nil && len(certificate.Certificate) > 0 {
+			s.apiserverTLS = apiserver
 		}
 	}
 	switch {
-	case s.hasToken:
 	case wrapped.HasBasicAuth():
 		return errors.New("it has a password, which a gateway does not take")
 	case wrapped.HasTokenAuth():

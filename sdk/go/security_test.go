@@ -58,6 +58,10 @@ func TestCredentialsComeFromARESTConfig(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
+	certificate := &rest.Config{TLSClientConfig: rest.TLSClientConfig{CertFile: PKI(t, "client.crt"), KeyFile: PKI(t, "client.key")}}
+	explicit := Connect(t, gateway.Address, watchgate.WithCAFile(PKI(t, "ca.crt")), watchgate.WithToken("wrong"), watchgate.WithRESTConfig(certificate))
+	_, err := explicit.List(t.Context(), configMaps(cluster), &corev1.ConfigMapList{})
+	expectReason(t, err, watchgate.ReasonUnauthenticated)
 	for _, config := range []*rest.Config{nil, {Impersonate: rest.ImpersonationConfig{UserName: "a"}}, {Username: "a", Password: "b"}} {
 		_, err := watchgate.New(gateway.Address, watchgate.WithRESTConfig(config))
 		expectReason(t, err, watchgate.ReasonInvalidConfig)

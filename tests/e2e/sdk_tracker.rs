@@ -163,7 +163,10 @@ async fn the_observers_of_refused_references_come_back_with_the_permission() {
     let restore = revoke(&binding).await;
     until_health(&client, Err(Reason::Forbidden)).await;
     for observer in [&late, &gone] {
-        tracker.begin(observer.clone()).get::<RawObject>(a.clone()).await.unwrap_err();
+        // A reconcile may handle the refusal, and so succeed.
+        let reads = tracker.begin(observer.clone());
+        reads.get::<RawObject>(a.clone()).await.unwrap_err();
+        reads.finish().await.unwrap();
     }
     tracker.forget(&gone).await.unwrap();
     restore.await;

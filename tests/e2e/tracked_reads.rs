@@ -138,6 +138,24 @@ async fn references_are_confined_and_whole_kinds_are_asked_for() {
 }
 
 #[tokio::test]
+async fn partial_object_metadata_tells_of_every_version_and_has_no_body() {
+    let gateway = Gateway::start(&[]).await;
+    let view = pb::View::PartialObjectMetadata.into();
+    let (api, namespace) = (api(), api().new_namespace().await);
+    let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
+    api.create(&secrets, json!({ "metadata": { "name": "s" } })).await;
+    let mut watch = gateway.synced(pb::Query { namespace, view, ..resource("secrets") }).await;
+    // Within one second, these change nothing in the metadata but the version.
+    for value in ["1", "2", "3", "4"] {
+        let written =
+            api.patch(&format!("{secrets}/s"), json!({ "stringData": { "k": value } })).await;
+        let Case::Modified(object) = watch.next().await else { panic!() };
+        assert_eq!(object.resource_version, version_of(&written));
+        assert!(serde_json::from_str::<Value>(&object.json).unwrap()["data"].is_null());
+    }
+}
+
+#[tokio::test]
 async fn get_delivers_any_size_when_asked() {
     let (gateway, query) = (Gateway::start(&[]).await, huge_config_map(&api()).await);
     let request = pb::GetRequest { query: Some(query), any_size: true, ..Default::default() };

@@ -130,7 +130,11 @@ impl Reconcile {
         }
         let request = self.tracker.request(&self.observer, pb::Mode::Replace);
         let request = pb::TrackRequest { allow_whole_kind: true, ..request };
-        first_rejection(self.tracker.replace_with(&self.observer, request, references).await?)
+        let mut rejected = self.tracker.replace_with(&self.observer, request, references).await?;
+        // One that stays is being retried, and its read has returned the refusal.
+        let handler = self.tracker.stream.handler();
+        rejected.retain(|(reference, _)| !handler.is_refused(&self.observer, &reference.wire));
+        first_rejection(rejected)
     }
 
     async fn read_and_track<T, F>(
@@ -158,8 +162,10 @@ impl Reconcile {
             let etag = answer.as_ref().map(|(_, etag)| etag.clone()).unwrap_or_default();
             let request = tracker.request(observer, pb::Mode::Add);
             let request = pb::TrackRequest { etag, allow_whole_kind, ..request };
-            if let Err(error) = tracker.change(request, vec![query]).await.and_then(first_rejection)
-            {
+            let tracked = tracker.change(request, vec![query.clone()]).await;
+            if let Err(error) = tracked.and_then(first_rejection) {
+                // A refused reference stays if the tracker retries it, and `finish` must keep it.
+                *accepted = tracker.stream.handler().is_refused(observer, &query.wire);
                 return Err(answer.err().unwrap_or(error));
             }
         }

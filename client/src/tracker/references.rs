@@ -109,7 +109,12 @@ impl References {
     /// Whether the gateway has accepted the reference, and not refused it since.
     pub fn contains(&self, observer: &Observer, reference: &pb::Query) -> bool {
         self.observers.get(observer).is_some_and(|held| held.references.contains_key(reference))
-            && !self.refused.contains_key(&(observer.clone(), reference.clone()))
+            && !self.is_refused(observer, reference)
+    }
+
+    /// Whether it is kept only to be tried again.
+    pub fn is_refused(&self, observer: &Observer, reference: &pb::Query) -> bool {
+        self.refused.contains_key(&(observer.clone(), reference.clone()))
     }
 
     pub fn all_except(&self, observer: &Observer, listed: &[Query]) -> Vec<Query> {

@@ -94,6 +94,10 @@ pub enum View {
     NoManagedFields = 2,
     /// Only `apiVersion`, `kind` and `metadata`.
     Metadata = 3,
+    /// As VIEW_METADATA, but every new resourceVersion is a change, as in the
+    /// apiserver's watch of PartialObjectMetadata. So it tells of changes to the
+    /// parts that it leaves out.
+    PartialObjectMetadata = 4,
 }
 impl View {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -106,6 +110,7 @@ impl View {
             Self::Full => "VIEW_FULL",
             Self::NoManagedFields => "VIEW_NO_MANAGED_FIELDS",
             Self::Metadata => "VIEW_METADATA",
+            Self::PartialObjectMetadata => "VIEW_PARTIAL_OBJECT_METADATA",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -115,6 +120,7 @@ impl View {
             "VIEW_FULL" => Some(Self::Full),
             "VIEW_NO_MANAGED_FIELDS" => Some(Self::NoManagedFields),
             "VIEW_METADATA" => Some(Self::Metadata),
+            "VIEW_PARTIAL_OBJECT_METADATA" => Some(Self::PartialObjectMetadata),
             _ => None,
         }
     }

@@ -74,7 +74,7 @@ func queryOf(scheme *runtime.Scheme, direct toolscache.ListerWatcher, object run
 	}
 	q := watchgate.Query{Type: object.DeepCopyObject(), APIVersion: kind.GroupVersion().String(), Kind: kind.Kind}
 	if _, metadataOnly := object.(*metav1.PartialObjectMetadata); metadataOnly {
-		q.View = watchgate.ViewMetadata
+		q.View = watchgate.ViewPartialObjectMetadata
 	}
 	_, err = toolscache.ToListerWatcherWithContext(direct).ListWithContext(context.Background(), metav1.ListOptions{})
 	var request recorded

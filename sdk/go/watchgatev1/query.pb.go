@@ -34,6 +34,10 @@ const (
 	View_VIEW_NO_MANAGED_FIELDS View = 2
 	// Only `apiVersion`, `kind` and `metadata`.
 	View_VIEW_METADATA View = 3
+	// As VIEW_METADATA, but every new resourceVersion is a change, as in the
+	// apiserver's watch of PartialObjectMetadata. So it tells of changes to the
+	// parts that it leaves out.
+	View_VIEW_PARTIAL_OBJECT_METADATA View = 4
 )
 
 // Enum value maps for View.
@@ -43,12 +47,14 @@ var (
 		1: "VIEW_FULL",
 		2: "VIEW_NO_MANAGED_FIELDS",
 		3: "VIEW_METADATA",
+		4: "VIEW_PARTIAL_OBJECT_METADATA",
 	}
 	View_value = map[string]int32{
-		"VIEW_UNSPECIFIED":       0,
-		"VIEW_FULL":              1,
-		"VIEW_NO_MANAGED_FIELDS": 2,
-		"VIEW_METADATA":          3,
+		"VIEW_UNSPECIFIED":             0,
+		"VIEW_FULL":                    1,
+		"VIEW_NO_MANAGED_FIELDS":       2,
+		"VIEW_METADATA":                3,
+		"VIEW_PARTIAL_OBJECT_METADATA": 4,
 	}
 )
 
@@ -340,12 +346,13 @@ const file_watchgate_v1_query_proto_rawDesc = "" +
 	"\towner_uid\x18\x0e \x01(\tR\bownerUid\"3\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\rR\x05count*Z\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count*|\n" +
 	"\x04View\x12\x14\n" +
 	"\x10VIEW_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tVIEW_FULL\x10\x01\x12\x1a\n" +
 	"\x16VIEW_NO_MANAGED_FIELDS\x10\x02\x12\x11\n" +
-	"\rVIEW_METADATA\x10\x03B\x86\x01\n" +
+	"\rVIEW_METADATA\x10\x03\x12 \n" +
+	"\x1cVIEW_PARTIAL_OBJECT_METADATA\x10\x04B\x86\x01\n" +
 	"\x10com.watchgate.v1B\n" +
 	"QueryProtoP\x01Z\x15watchgate/watchgatev1\xa2\x02\x03WXX\xaa\x02\fWatchgate.V1\xca\x02\fWatchgate\\V1\xe2\x02\x18Watchgate\\V1\\GPBMetadata\xea\x02\rWatchgate::V1b\x06proto3"
 

@@ -278,6 +278,52 @@ def test_a_returned_delay_requeues_and_an_exit_reaches_the_caller(api, client):
     assert client.list("cm", namespace=api.namespace) * 3 == runs
 
 
+@pytest.mark.parametrize("owned", ["secerts", watchgate.Query("cm", label_selector="a b c")])
+def test_a_mistake_in_owns_ends_the_controller(api, client, owned):
+    api.create("owner")
+    with pytest.raises(watchgate.Error, match="owns: "):
+        client.controller("cm", print, namespace=api.namespace, owns=[owned]).run()
+
+
+def test_an_object_that_is_recreated_during_on_delete_runs_once(api, client, start):
+    runs, added = queue.Queue(), threading.Event()
+    api.create("owner")
+
+    def on_delete(_):
+        api.create("owner"), api.create("fence")
+        assert added.wait(TIMEOUT)
+
+    def reconcile(object, reads):
+        if object["metadata"]["name"] == "fence":
+            added.set()
+        else:
+            runs.put(reads.cause.reasons)
+
+    start(client.controller("cm", reconcile, namespace=api.namespace, on_delete=on_delete))
+    assert runs.get(timeout=TIMEOUT) == {"STARTUP"}
+    api.delete("owner")
+    assert runs.get(timeout=TIMEOUT) == {"ADDED"}
+    api.update("owner", "2")
+    assert runs.get(timeout=TIMEOUT) == {"MODIFIED"}
+
+
+def test_a_refusal_in_on_delete_shows_in_the_health(api, client, start):
+    runs, refusals = queue.Queue(), [watchgate.Error("FORBIDDEN", "no")]
+    api.create("owner")
+
+    def on_delete(_):
+        if refusals:
+            raise refusals[0]
+
+    query = watchgate.Query("cm", namespace=api.namespace)
+    controller = start(client.controller(query, lambda *_: runs.put(1), on_delete=on_delete))
+    runs.get(timeout=TIMEOUT)
+    api.delete("owner")
+    eventually(lambda: controller.health().reason == "FORBIDDEN")
+    refusals.clear()
+    eventually(lambda: controller.health().healthy)
+
+
 def test_an_error_that_will_not_pass_ends_the_controller(client):
     with pytest.raises(watchgate.Error, match="nonesuch"):
         client.run_controller("nonesuch", print)

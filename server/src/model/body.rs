@@ -35,6 +35,8 @@ pub(crate) enum View {
     Full,
     NoManagedFields,
     Metadata,
+    /// The same part, but a change of the version alone counts as a change.
+    PartialObjectMetadata,
 }
 
 /// How the value of a selectable field is read from an object.
@@ -131,9 +133,11 @@ impl Body {
     pub(super) fn project(&self, view: View, mask: Option<&FieldMask>) -> Self {
         let viewed = match view {
             View::Full => None,
-            View::Metadata => retain_members(&self.json, |name, value| {
-                METADATA_MEMBERS.contains(&name).then(|| value.into())
-            }),
+            View::Metadata | View::PartialObjectMetadata => {
+                retain_members(&self.json, |name, value| {
+                    METADATA_MEMBERS.contains(&name).then(|| value.into())
+                })
+            }
             View::NoManagedFields => retain_members(&self.json, |name, value| match name {
                 "metadata" => retain_members(value, |name, value| {
                     (name != "managedFields").then(|| value.into())

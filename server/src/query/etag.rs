@@ -13,7 +13,7 @@ pub(crate) struct Etag(Digest);
 impl Etag {
     /// `view` is what [`Selection::view`] gave for an object.
     pub fn add(&mut self, selection: &Selection, view: &Object) {
-        self.0.add(match selection.has_projection() {
+        self.0.add(match selection.ignores_version() {
             true => view.body().digest_without_version(),
             false => {
                 let (namespace, name) = (view.namespace(), view.name());

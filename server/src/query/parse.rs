@@ -170,6 +170,7 @@ fn extensions(
         0 | 1 => Ok(View::Full),
         2 => Ok(View::NoManagedFields),
         RawQuery::VIEW_METADATA => Ok(View::Metadata),
+        4 => Ok(View::PartialObjectMetadata),
         other => Err(format!("{other} is unknown to this gateway")),
     };
     let paths = match query.fields.len() {

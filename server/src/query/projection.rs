@@ -25,6 +25,7 @@ impl Projection {
             View::Full => "full",
             View::NoManagedFields => "no-managed-fields",
             View::Metadata => "metadata",
+            View::PartialObjectMetadata => "partial-object-metadata",
         };
         let listed = Vec::from_iter(paths.iter().map(Path::to_string)).join(",");
         let text = format!("view[{name}] fields[{listed}]");
@@ -40,7 +41,12 @@ impl Projection {
     }
 
     pub(super) fn keeps_only_metadata(&self) -> bool {
-        self.view == View::Metadata || self.mask.as_ref().is_some_and(FieldMask::is_within_metadata)
+        matches!(self.view, View::Metadata | View::PartialObjectMetadata)
+            || self.mask.as_ref().is_some_and(FieldMask::is_within_metadata)
+    }
+
+    pub(super) fn ignores_version(&self) -> bool {
+        self.view != View::PartialObjectMetadata
     }
 
     pub fn apply(&self, object: &Object) -> Object {

@@ -90,6 +90,12 @@ impl Selection {
         self.extensions.as_ref().is_some_and(|extensions| extensions.projection.is_some())
     }
 
+    /// Whether it takes two views of an object that differ only in their version for the same.
+    pub fn ignores_version(&self) -> bool {
+        let projection = self.extensions.as_ref().and_then(|it| it.projection.as_ref());
+        projection.is_some_and(Projection::ignores_version)
+    }
+
     /// Whether handling an object means parsing its body, rather than comparing a few strings.
     pub fn is_expensive(&self) -> bool {
         self.has_filter() || self.has_projection()

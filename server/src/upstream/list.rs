@@ -39,6 +39,8 @@ pub(super) struct Lister {
     streams: Option<Semaphore>,
     /// When the next page of a check may be requested. The lock is held during that request.
     next_check: Mutex<Instant>,
+    /// The end of the last `Retry-After` that a probe got. It holds for all probes.
+    next_probe: parking_lot::Mutex<Instant>,
 }
 
 pub(super) trait Visit: FnMut(Object) -> Result<(), Failure> + Send {}
@@ -48,7 +50,8 @@ impl Lister {
     pub fn new(api: Arc<Api>, max_concurrent: NonZeroUsize) -> Self {
         let max = max_concurrent.get().min(Semaphore::MAX_PERMITS);
         let streams = (max > 1).then(|| Semaphore::new(max - 1));
-        Self { api, requests: Semaphore::new(max), streams, next_check: Instant::now().into() }
+        let (next_check, next_probe) = (Instant::now().into(), Instant::now().into());
+        Self { api, requests: Semaphore::new(max), streams, next_check, next_probe }
     }
 
     /// Visits every object and returns the list's version. After a failure, what was visited is
@@ -127,8 +130,19 @@ impl Lister {
 
     /// See [`probe`].
     pub async fn probe(&self, scope: &Scope) -> Result<ResourceVersion, Failure> {
-        let _request = self.requests.acquire().await;
-        probe(&self.api, scope).await
+        let _request = loop {
+            let request = self.requests.acquire().await;
+            let not_before = *self.next_probe.lock();
+            if not_before <= Instant::now() {
+                break request;
+            }
+            drop(request);
+            sleep_until(not_before).await;
+        };
+        probe(&self.api, scope).await.inspect_err(|failure| {
+            let mut next = self.next_probe.lock();
+            *next = next.max(Instant::now() + failure.retry_after().unwrap_or_default());
+        })
     }
 
     async fn page(

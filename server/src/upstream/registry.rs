@@ -23,8 +23,7 @@ use tracing::Instrument;
 
 use super::{
     Api, Demand, Discovery, InformerHandle, InformerStatus, MergedInformer, Scope, Singleflight,
-    api::Failure, budget::Budget, informer::Informer, list::Lister, reflector::Reflector,
-    watch::Watcher,
+    budget::Budget, informer::Informer, list::Lister, reflector::Reflector, watch::Watcher,
 };
 use crate::{
     cache::{Cache, Dispatcher, StopReason, Wake},
@@ -67,7 +66,6 @@ pub(super) struct Upstream {
 #[derive(Clone)]
 struct Probed {
     sent_at: Instant,
-    next_at: Instant,
     version: Option<ResourceVersion>,
 }
 
@@ -228,12 +226,9 @@ impl Informers {
         let probe = |previous: Option<Probed>| {
             let (this, scope) = (self.clone(), informer.scope().clone());
             async move {
-                sleep_until(previous.map_or(asked_at, |previous| previous.next_at)).await;
-                let (sent_at, answer) = (Instant::now(), this.upstream.lister.probe(&scope).await);
-                let pause =
-                    answer.as_ref().err().and_then(Failure::retry_after).unwrap_or_default();
-                let next_at = (sent_at + PROBE_INTERVAL).max(Instant::now() + pause);
-                Probed { sent_at, next_at, version: answer.ok() }
+                sleep_until(previous.map_or(asked_at, |it| it.sent_at + PROBE_INTERVAL)).await;
+                let sent_at = Instant::now();
+                Probed { sent_at, version: this.upstream.lister.probe(&scope).await.ok() }
             }
         };
         loop {

@@ -32,6 +32,13 @@ _REFUSALS_RESET_AFTER = 60.0
 AsyncReconcile: TypeAlias = Callable[[Object, AsyncReads], Awaitable[float | None]]
 
 
+class _OwnsError(Exception):
+    """Ends the controller, where any other exception fails only one run."""
+
+    def __init__(self, error: Error) -> None:
+        self.error = error
+
+
 class AsyncController:
     """Reconciles each object of a query. `AsyncClient.controller` makes one, and it runs once."""
 
@@ -72,6 +79,8 @@ class AsyncController:
         self._report(self, "NOT_RUNNING", "the controller has not started")
         # How many refusals each object has had, and when the last one was.
         self._refusals: dict[Observer, tuple[int, float]] = {}
+        # Until a run has tracked them, an error in `owns` is the caller's mistake.
+        self._owns_worked = False
 
     async def run(self) -> None:
         """Runs until `stop`, cancellation or the client's `close`. Only `stop` lets runs finish.
@@ -177,7 +186,9 @@ class AsyncController:
             run = asyncio.Future[None]()
             self._runs.add(run)
             try:
-                await self._handle(key, tracker)
+                await self._attempt(key, tracker)
+            except _OwnsError as wrong:
+                raise wrong.error from None
             except Exception:
                 delay = self._queue.failed(key)
                 log.exception("reconciling %r failed; retrying in %.2f s", key, delay)
@@ -186,18 +197,35 @@ class AsyncController:
             self._runs.remove(run)
             run.set_result(None)
 
-    async def _handle(self, key: Observer, tracker: AsyncTracker) -> None:
+    async def _attempt(self, key: Observer, tracker: AsyncTracker) -> None:
+        """A refusal has a backoff of its own, and shows in the health."""
+        reads = AsyncReads(tracker, key, self._confined)
+        try:
+            await self._handle(key, tracker, reads)
+        except Error as error:
+            if reads._note(error) is not reads._refusal:
+                raise
+        finally:
+            if reads._refusal:
+                self._store.note(key, "RETRY")
+                self._retry_refused(key, reads._refusal)
+            else:
+                self._problems.pop(key, None)
+
+    async def _handle(self, key: Observer, tracker: AsyncTracker, reads: AsyncReads) -> None:
         # First, so that the cleanup of an object cannot undo the run of a new one with its name.
         while self._on_delete and (deletion := self._store.next_deletion(key)):
             if deletion.certain or await self._is_gone(key, deletion):
                 await self._on_delete(json.loads(deletion.text))
             self._store.drop_deletion(key, deletion.uid)
+        if self._queue.is_due(key):
+            # It changed meanwhile, and one change must not cause two runs.
+            return
         if key in self._store:
-            await self._run_once(key, AsyncReads(tracker, key, self._confined))
+            await self._run_once(key, reads)
         else:
             # Done by a worker, so that no reconcile of this key can still be adding references.
             await tracker.forget(key)
-            self._problems.pop(key, None)
             self._refusals.pop(key, None)
 
     async def _is_gone(self, key: Observer, deletion: Deletion) -> bool:
@@ -218,25 +246,28 @@ class AsyncController:
         return not found or found["metadata"]["uid"] != deletion.uid
 
     async def _run_once(self, key: Observer, reads: AsyncReads) -> None:
+        with self._store.running(key) as (object, reads._cause):
+            await self._depend_on_owned(key, object["metadata"]["uid"], reads)
+            again = await self._reconcile(object, reads)
+            await reads._finish()
+            if isinstance(again, int | float):
+                self._queue.add_after(key, again)
+            elif again is not None:
+                kind = type(again).__name__
+                raise TypeError(f"reconcile must return seconds or None, not {kind}")
+
+    async def _depend_on_owned(self, key: Observer, uid: str, reads: AsyncReads) -> None:
         try:
-            with self._store.running(key) as (object, reads._cause):
-                for owned in self._owns:
-                    if not (owned.namespace or owned.namespace_selector or key.namespace):
-                        owned = replace(owned, namespace="*")
-                    await reads._depend_on(replace(owned, owner_uid=object["metadata"]["uid"]))
-                again = await self._reconcile(object, reads)
-                await reads._finish()
-                if isinstance(again, int | float):
-                    self._queue.add_after(key, again)
-                elif again is not None:
-                    kind = type(again).__name__
-                    raise TypeError(f"reconcile must return seconds or None, not {kind}")
-        finally:
-            if reads._refusal:
-                self._store.note(key, "RETRY")
-                self._retry_refused(key, reads._refusal)
-            else:
-                self._problems.pop(key, None)
+            for owned in self._owns:
+                if not (owned.namespace or owned.namespace_selector or key.namespace):
+                    owned = replace(owned, namespace="*")
+                await reads._depend_on(replace(owned, owner_uid=uid))
+        except Error as error:
+            is_unknown = error.reason == "UNKNOWN_KIND" and not self._wait_for_kind
+            if not self._owns_worked and (is_unknown or error.reason == "INVALID_QUERY"):
+                raise _OwnsError(Error(error.reason, f"owns: {error.message}")) from error
+            raise
+        self._owns_worked = True
 
     def _retry_refused(self, key: Observer, error: Error) -> None:
         refusals, last = self._refusals.get(key, (0, 0.0))

@@ -34,6 +34,9 @@ class WorkQueue(Generic[Key]):
             self._cancel_timer(key)
             self._timers[key] = loop.call_later(seconds, self.add, key)
 
+    def is_due(self, key: Key) -> bool:
+        return key in self._due
+
     async def take(self) -> Key:
         key = await self._ready.get()
         self._due.remove(key)

@@ -78,6 +78,7 @@ class AsyncReads:
         The observer's reads of that kind then include the write, also in later reconciles.
         """
         self._tracker._writes.record(self._observer, kind_version(object))
+        self._tracker._writes.expire(self._tracker._lease)
 
     async def _depend_on(self, query: Query) -> None:
         """As `list`, but reads only if the reference is new."""

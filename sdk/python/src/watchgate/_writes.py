@@ -16,14 +16,14 @@ MAX_CACHE_LAG = 60.0
 class Writes:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        # By group and kind, oldest first, with the time of recording.
+        # By observer, then by group and kind, both oldest first. Each has the time of recording.
         self._observers: dict[Observer, dict[tuple[str, str], tuple[KindVersion, float]]] = {}
 
     def of(self, observer: Observer) -> list[KindVersion]:
         return [written for written, _ in self._observers.get(observer, {}).values()]
 
     def record(self, observer: Observer, written: KindVersion) -> None:
-        kinds = self._observers.setdefault(observer, {})
+        kinds = self._observers[observer] = self._observers.pop(observer, {})
         kind = written.api_version.rpartition("/")[0], written.kind
         if kind in kinds and int(kinds[kind][0].resource_version) >= int(written.resource_version):
             return
@@ -37,6 +37,14 @@ class Writes:
         for kind, (_, recorded) in list(kinds.items()):
             if self._clock() - recorded > MAX_CACHE_LAG:
                 del kinds[kind]
+
+    def expire(self, lease: float) -> None:
+        """With a lease, nothing else says that an observer is gone."""
+        oldest_kept = self._clock() - lease - MAX_CACHE_LAG
+        while first := next(iter(self._observers.items()), None):
+            if any(recorded >= oldest_kept for _, recorded in first[1].values()):
+                return
+            del self._observers[first[0]]
 
     def forget(self, observer: Observer) -> None:
         self._observers.pop(observer, None)

@@ -295,7 +295,9 @@ impl Subscriber {
             let client_has_seen = matches!(self.state, State::Following(Alignment::ClientAhead))
                 && entry.checkpoint.version <= self.client.cursor.checkpoint.version;
             let view = |input: ViewInput<'_>| evaluated.view(&self.selection, input);
-            let Ok(event) = entry.change().map(|change| change.event(view)).transpose() else {
+            let Ok(event) =
+                entry.change().map(|change| change.event(&self.selection, view)).transpose()
+            else {
                 // A filter or a projection has yet to run on this entry.
                 let inputs = changes(&entries[count as usize..]).flat_map(Change::view_inputs);
                 let inputs = inputs.flatten();

@@ -33,6 +33,11 @@ class _ViewEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_View.ValueType],
     """All but `metadata.managedFields`."""
     VIEW_METADATA: _View.ValueType  # 3
     """Only `apiVersion`, `kind` and `metadata`."""
+    VIEW_PARTIAL_OBJECT_METADATA: _View.ValueType  # 4
+    """As VIEW_METADATA, but every new resourceVersion is a change, as in the
+    apiserver's watch of PartialObjectMetadata. So it tells of changes to the
+    parts that it leaves out.
+    """
 
 class View(_View, metaclass=_ViewEnumTypeWrapper):
     """View is a predefined subset of an object. A value that the gateway does not know
@@ -47,6 +52,11 @@ VIEW_NO_MANAGED_FIELDS: View.ValueType  # 2
 """All but `metadata.managedFields`."""
 VIEW_METADATA: View.ValueType  # 3
 """Only `apiVersion`, `kind` and `metadata`."""
+VIEW_PARTIAL_OBJECT_METADATA: View.ValueType  # 4
+"""As VIEW_METADATA, but every new resourceVersion is a change, as in the
+apiserver's watch of PartialObjectMetadata. So it tells of changes to the
+parts that it leaves out.
+"""
 Global___View: _TypeAlias = View  # noqa: Y015
 
 @_typing.final
