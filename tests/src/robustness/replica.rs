@@ -10,10 +10,12 @@ use crate::{Action, Cluster, Flow, Gateway, Kind, Proxy, Relay, eventually, wait
 
 pub const MAX_CONCURRENT_LISTS: usize = 2;
 /// Short limits, so that a round of a few seconds runs into each of them.
-const FLAGS: [&str; 5] = [
+const FLAGS: [&str; 6] = [
     "--auth=kubernetes",
     "--auth-recheck=3s",
     "--history-bytes=512Ki",
+    // The cache of projections takes a sixteenth of this, and would look like a leak while it fills.
+    "--max-cache-bytes=64Mi",
     "--drain-timeout=1s",
     "--linger=2s",
 ];
