@@ -112,7 +112,7 @@ func (m *mirror) put(raw *pb.KubeObject) {
 // same compares two states of an object. With a View or Fields, the gateway sends no event when only
 // the resourceVersion changes, so a snapshot must not yield one either.
 func (m *mirror) same(a, b *pb.KubeObject) bool {
-	if !m.inSnapshot || m.query.View == pb.View_VIEW_PARTIAL_OBJECT_METADATA || m.query.View == 0 && len(m.query.Fields) == 0 {
+	if !m.inSnapshot || m.query.View == ViewPartialObjectMetadata || m.query.View == 0 && len(m.query.Fields) == 0 {
 		return a.GetJson() == b.GetJson()
 	}
 	unversioned := func(raw *pb.KubeObject) string {
