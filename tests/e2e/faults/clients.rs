@@ -71,9 +71,12 @@ impl Clients {
             let trace = |name| Trace::new(client_type, QuerySpec { name, ..QuerySpec::default() });
             Subscriber::start(&caller, query, names.into_iter().map(trace).collect())
         };
-        let subscribers = ClientType::all().map(subscribe).collect();
-        let mut clients = Self { kind: kind.clone(), subscribers, offsets: Vec::new() };
-        clients.until_live().await;
+        let mut clients = Self { kind: kind.clone(), subscribers: Vec::new(), offsets: Vec::new() };
+        // One by one, so that the trackers always share the informer of the watches before them.
+        for client_type in ClientType::all() {
+            clients.subscribers.push(subscribe(client_type));
+            clients.until_live().await;
+        }
         clients.drain();
         clients
     }

@@ -63,7 +63,6 @@ async fn retry_after_is_honoured_however_many_clients_wait() {
     let (api, (gateway, proxy, upstream)) = (api(), proxied(Cluster::shared(), &[]).await);
     let kind = Kind::installed(&api).await;
     Clients::prepare(&kind, &[]).await;
-    let _one_informer_for_all = gateway.synced(kind.wire()).await;
     let mut clients = Clients::of(&gateway, &kind, &[]).await;
 
     let paths = ["mice?", "/readyz"];
