@@ -28,11 +28,12 @@ test: test-rust test-parts ## Run all tests
 test-rust: programs ## Run the Rust tests and the conformance suite, or those that match ONLY
 	cargo build --locked --workspace --bins --examples
 	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS) $(ONLY)
-	$(if $(ONLY),,$(TARGET)/debug/bench --tiny)
 
-test-parts: programs ## Run the tests of the Go, Python and TypeScript SDKs and of the chart
+# These mostly wait, so they run side by side, each on a cluster of its own.
+test-parts: programs ## Run the tests of the other SDKs and of the chart, and a tiny benchmark
 	cargo build --locked --workspace --bins --examples
-	$(TARGET)/debug/with-cluster sh -c 'for part in $(PARTS); do $(MAKE) -C $$part test || exit; done'
+	printf '%s\n' 'bench --tiny' $(foreach part,$(PARTS),'with-cluster $(MAKE) -C $(part) test') \
+		| xargs -P 3 -I {} sh -c '$(TARGET)/debug/{}'
 
 lint: tools languages ## Run the formatters' checks and the linters
 	cargo fmt --all --check
