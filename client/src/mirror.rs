@@ -68,7 +68,7 @@ impl Mirror {
                 }
             }
             Some(Case::Fragment(fragment)) => self.fragments.push_str(&fragment.json),
-            None => {}
+            Some(Case::Kept(_)) | None => {}
         }
     }
 
@@ -209,7 +209,7 @@ mod tests {
                     ..Default::default()
                 }),
                 _ if token.starts_with('~') => {
-                    Case::Fragment(pb::Fragment { json: token[1..].into() })
+                    Case::Fragment(pb::Fragment { json: token[1..].into(), ..Default::default() })
                 }
                 _ => Case::Added(pb::KubeObject {
                     name: token[..1].into(),

@@ -40,4 +40,13 @@ macro_rules! targets {
     )*};
 }
 
-targets!(selectors, cursors, resource_names, upstream_framing, object_scanning, paths, filters);
+targets!(
+    selectors,
+    cursors,
+    resource_names,
+    upstream_framing,
+    object_scanning,
+    protobuf_scanning,
+    paths,
+    filters
+);

@@ -21,6 +21,7 @@ pub(crate) struct Metrics {
     upstream_bytes: CounterVec<1>,
     relists: Family<[(&'static str, String); 1], Counter>,
     pub events: Counter,
+    pub kept: Counter,
     pub triggers: Counter,
     pub expiries: Counter,
     pub filter_evaluations: Counter,
@@ -74,6 +75,7 @@ impl Metrics {
         }
         for (name, help, counter) in [
             ("events", "Events sent", &self.events),
+            ("kept", "Objects that a snapshot left out, as the client held them", &self.kept),
             ("triggers", "Triggers sent", &self.triggers),
             ("expiries", "References whose lease ran out", &self.expiries),
             ("filter_evaluations", "Filters run on an object", &self.filter_evaluations),

@@ -15,7 +15,7 @@ const LAYERS: [&str; 14] = [
 /// A library, and the only modules that may name it.
 const LIBRARIES: [(&str, &[&str]); 8] = [
     ("watchgate_proto", &["grpc"]),
-    ("prost", &["grpc"]),
+    ("prost", &["model", "upstream", "grpc"]),
     ("prost_types", &["grpc"]),
     ("tonic", &["grpc"]),
     ("cel", &["query"]),

@@ -191,7 +191,7 @@ impl RawRegistrar {
         let watch = |(id, query): &(&str, pb::Query)| pb::NamedWatch {
             id: (*id).into(),
             query: Some(query.clone()),
-            cursor: String::new(),
+            ..Default::default()
         };
         let watches = watches.iter().map(watch).collect();
         let request = pb::ReplaceWatchesRequest {

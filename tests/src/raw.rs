@@ -116,6 +116,7 @@ pub fn describe(event: &Case) -> String {
             format!("{} {}", suffix(condition.state().as_str_name()), condition.reason)
         }
         Case::Fragment(_) => "fragment".into(),
+        Case::Kept(kept) => format!("kept {}", kept.fingerprints.len()),
     }
 }
 

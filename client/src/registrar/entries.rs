@@ -151,6 +151,7 @@ impl<K: Object> Entries<K> {
                 id: id.into(),
                 query: Some(entry.query.clone()),
                 cursor: entry.cursor.clone(),
+                held: Vec::new(),
             }],
         }
     }

@@ -118,7 +118,7 @@ impl<K: Object> Registrar<K> {
         let named = |(id, query): (String, Query)| pb::NamedWatch {
             id,
             query: Some(query.or_kind_of::<K>().wire),
-            cursor: String::new(),
+            ..Default::default()
         };
         let request = pb::ReplaceWatchesRequest {
             request_id: 0,

@@ -65,6 +65,13 @@ pub struct Query {
     /// STATE_LIVE condition names the others.
     #[prost(string, tag = "12")]
     pub namespace_selector: ::prost::alloc::string::String,
+    /// How to send the objects. It is a preference, so take either. JSON comes for
+    /// a kind that has no protobuf, such as a custom resource, and for a query with
+    /// a `filter`, a `view`, `fields`, or a field selector that the gateway cannot
+    /// read from protobuf, and for a watch that resumes from the cursor of a JSON
+    /// stream. Track sends no objects, and has no use for it.
+    #[prost(enumeration = "Encoding", tag = "13")]
+    pub encoding: i32,
     /// Only objects that have an ownerReference to this UID.
     #[prost(string, tag = "14")]
     pub owner_uid: ::prost::alloc::string::String,
@@ -80,6 +87,40 @@ pub struct Shard {
     /// At least 1.
     #[prost(uint32, tag = "2")]
     pub count: u32,
+}
+/// Encoding is the form of an object's body. A value that the gateway does not
+/// know is INVALID_QUERY.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Encoding {
+    /// The same as ENCODING_JSON.
+    Unspecified = 0,
+    /// `KubeObject.json`.
+    Json = 1,
+    /// `KubeObject.protobuf`, where the query and the kind allow.
+    Protobuf = 2,
+}
+impl Encoding {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "ENCODING_UNSPECIFIED",
+            Self::Json => "ENCODING_JSON",
+            Self::Protobuf => "ENCODING_PROTOBUF",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "ENCODING_UNSPECIFIED" => Some(Self::Unspecified),
+            "ENCODING_JSON" => Some(Self::Json),
+            "ENCODING_PROTOBUF" => Some(Self::Protobuf),
+            _ => None,
+        }
+    }
 }
 /// View is a predefined subset of an object. A value that the gateway does not know
 /// is INVALID_QUERY.
@@ -219,6 +260,15 @@ pub struct KubeObject {
     /// Empty when the text came ahead of this event, in fragments.
     #[prost(string, tag = "5")]
     pub json: ::prost::alloc::string::String,
+    /// With ENCODING_PROTOBUF, in place of `json`: the object as the apiserver
+    /// serves it as application/vnd.kubernetes.protobuf, with its envelope. It
+    /// too can come in fragments.
+    #[prost(bytes = "vec", tag = "6")]
+    pub protobuf: ::prost::alloc::vec::Vec<u8>,
+    /// Names this object as this query shows it, on every replica. Keep it for
+    /// `WatchRequest.held`. Zero means that there is none, as in a deletion.
+    #[prost(fixed64, tag = "7")]
+    pub fingerprint: u64,
 }
 /// Event is one step of a stream. Applied in order to a map keyed by namespace
 /// and name, events give exactly what the apiserver would list.
@@ -229,7 +279,7 @@ pub struct KubeObject {
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Event {
     /// What happened. Skip an event whose case you do not know.
-    #[prost(oneof = "event::Event", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "event::Event", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub event: ::core::option::Option<event::Event>,
 }
 /// Nested message and enum types in `Event`.
@@ -255,13 +305,26 @@ pub mod event {
         /// The stream became pending, live, stale or failed.
         #[prost(message, tag = "6")]
         Condition(super::Condition),
-        /// A piece of the next object's JSON.
+        /// A piece of the next object's body.
         #[prost(message, tag = "7")]
         Fragment(super::Fragment),
+        /// Objects of a snapshot that the client already holds.
+        #[prost(message, tag = "8")]
+        Kept(super::Kept),
     }
 }
-/// Snapshot starts a complete set: one `added` per object, then `synced`. At
-/// `synced`, drop every object that you hold and the snapshot left out.
+/// Kept stands for one `added` per fingerprint: the objects that you hold under
+/// these are part of the snapshot, unchanged. It comes only in a stream's first
+/// snapshot, and only names fingerprints from the request's `held`.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Kept {
+    /// Each is named once in a snapshot.
+    #[prost(fixed64, repeated, tag = "1")]
+    pub fingerprints: ::prost::alloc::vec::Vec<u64>,
+}
+/// Snapshot starts a complete set: one `added` per object that is not `kept`,
+/// then `synced`. At `synced`, drop every object that you hold and the snapshot
+/// left out.
 ///
 /// It can come at any time, also inside an unfinished snapshot, which it
 /// restarts. It discards pending fragments.
@@ -313,14 +376,17 @@ pub struct Condition {
     pub message: ::prost::alloc::string::String,
 }
 /// Fragment carries part of an object too big for one message. Join the pieces
-/// in order: they are the `json` of the next event that has an object. The
-/// cursor does not pass the object until that event, so discard pending pieces
-/// when a stream ends.
+/// in order: they are the `json` or the `protobuf` of the next event that has an
+/// object. The cursor does not pass the object until that event, so discard
+/// pending pieces when a stream ends.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Fragment {
     /// The next piece, split at a UTF-8 boundary.
     #[prost(string, tag = "1")]
     pub json: ::prost::alloc::string::String,
+    /// The next piece of an object that is sent as protobuf.
+    #[prost(bytes = "vec", tag = "2")]
+    pub protobuf: ::prost::alloc::vec::Vec<u8>,
 }
 /// DeletionCause says why an object left a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -691,6 +757,9 @@ pub struct InformerStatus {
     /// It holds only the objects' metadata.
     #[prost(bool, tag = "14")]
     pub metadata_only: bool,
+    /// It serves the queries that get ENCODING_PROTOBUF.
+    #[prost(bool, tag = "15")]
+    pub protobuf: bool,
 }
 /// StreamStatus identifies one open call.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1221,6 +1290,9 @@ pub struct NamedWatch {
     /// Where a new or changed entry starts, as in WatchRequest.
     #[prost(string, tag = "3")]
     pub cursor: ::prost::alloc::string::String,
+    /// As in WatchRequest, for a new or changed entry.
+    #[prost(fixed64, repeated, tag = "4")]
+    pub held: ::prost::alloc::vec::Vec<u64>,
 }
 /// ReplaceWatchesResponse is an acknowledgement, or events of one entry.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -1280,6 +1352,12 @@ pub struct WatchRequest {
     /// fail with UNKNOWN_KIND. A kind that goes away later never ends a stream.
     #[prost(bool, tag = "4")]
     pub wait_for_kind: bool,
+    /// The fingerprints of the objects that the client holds. If the stream starts
+    /// with a snapshot, those that are still current come as `kept`, in place of
+    /// `added`. Any subset will do, so leave out what does not fit in a request.
+    /// Not with `resource_version`.
+    #[prost(fixed64, repeated, tag = "5")]
+    pub held: ::prost::alloc::vec::Vec<u64>,
 }
 /// WatchResponse is the next part of a watch. With no events, it is a heartbeat.
 #[derive(Clone, PartialEq, ::prost::Message)]

@@ -200,7 +200,9 @@ type InformerStatus struct {
 	// Set if it covers only the namespaces that have these labels.
 	NamespaceSelector string `protobuf:"bytes,13,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
 	// It holds only the objects' metadata.
-	MetadataOnly  bool `protobuf:"varint,14,opt,name=metadata_only,json=metadataOnly,proto3" json:"metadata_only,omitempty"`
+	MetadataOnly bool `protobuf:"varint,14,opt,name=metadata_only,json=metadataOnly,proto3" json:"metadata_only,omitempty"`
+	// It serves the queries that get ENCODING_PROTOBUF.
+	Protobuf      bool `protobuf:"varint,15,opt,name=protobuf,proto3" json:"protobuf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +331,13 @@ func (x *InformerStatus) GetNamespaceSelector() string {
 func (x *InformerStatus) GetMetadataOnly() bool {
 	if x != nil {
 		return x.MetadataOnly
+	}
+	return false
+}
+
+func (x *InformerStatus) GetProtobuf() bool {
+	if x != nil {
+		return x.Protobuf
 	}
 	return false
 }
@@ -854,7 +863,7 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\x10subscriber_count\x18\x05 \x01(\x04R\x0fsubscriberCount\x12'\n" +
 	"\x0freference_count\x18\x06 \x01(\x04R\x0ereferenceCount\x12C\n" +
 	"\x0ffailing_filters\x18\a \x03(\v2\x1a.watchgate.v1.FilterStatusR\x0efailingFilters\x12\x1c\n" +
-	"\ttruncated\x18\b \x01(\bR\ttruncated\"\xf4\x03\n" +
+	"\ttruncated\x18\b \x01(\bR\ttruncated\"\x90\x04\n" +
 	"\x0eInformerStatus\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x125\n" +
@@ -870,7 +879,8 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\x04name\x18\v \x01(\tR\x04name\x12\x1b\n" +
 	"\tnode_name\x18\f \x01(\tR\bnodeName\x12-\n" +
 	"\x12namespace_selector\x18\r \x01(\tR\x11namespaceSelector\x12#\n" +
-	"\rmetadata_only\x18\x0e \x01(\bR\fmetadataOnly\"u\n" +
+	"\rmetadata_only\x18\x0e \x01(\bR\fmetadataOnly\x12\x1a\n" +
+	"\bprotobuf\x18\x0f \x01(\bR\bprotobuf\"u\n" +
 	"\fStreamStatus\x12\x10\n" +
 	"\x03rpc\x18\x01 \x01(\tR\x03rpc\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +

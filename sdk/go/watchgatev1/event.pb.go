@@ -166,7 +166,14 @@ type KubeObject struct {
 	// The object as the apiserver serves it, with `apiVersion` and `kind`,
 	// reduced to the query's `view` and `fields`.
 	// Empty when the text came ahead of this event, in fragments.
-	Json          string `protobuf:"bytes,5,opt,name=json,proto3" json:"json,omitempty"`
+	Json string `protobuf:"bytes,5,opt,name=json,proto3" json:"json,omitempty"`
+	// With ENCODING_PROTOBUF, in place of `json`: the object as the apiserver
+	// serves it as application/vnd.kubernetes.protobuf, with its envelope. It
+	// too can come in fragments.
+	Protobuf []byte `protobuf:"bytes,6,opt,name=protobuf,proto3" json:"protobuf,omitempty"`
+	// Names this object as this query shows it, on every replica. Keep it for
+	// `WatchRequest.held`. Zero means that there is none, as in a deletion.
+	Fingerprint   uint64 `protobuf:"fixed64,7,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -236,6 +243,20 @@ func (x *KubeObject) GetJson() string {
 	return ""
 }
 
+func (x *KubeObject) GetProtobuf() []byte {
+	if x != nil {
+		return x.Protobuf
+	}
+	return nil
+}
+
+func (x *KubeObject) GetFingerprint() uint64 {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return 0
+}
+
 // Event is one step of a stream. Applied in order to a map keyed by namespace
 // and name, events give exactly what the apiserver would list.
 //
@@ -255,6 +276,7 @@ type Event struct {
 	//	*Event_Deleted
 	//	*Event_Condition
 	//	*Event_Fragment
+	//	*Event_Kept
 	Event         isEvent_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -360,6 +382,15 @@ func (x *Event) GetFragment() *Fragment {
 	return nil
 }
 
+func (x *Event) GetKept() *Kept {
+	if x != nil {
+		if x, ok := x.Event.(*Event_Kept); ok {
+			return x.Kept
+		}
+	}
+	return nil
+}
+
 type isEvent_Event interface {
 	isEvent_Event()
 }
@@ -395,8 +426,13 @@ type Event_Condition struct {
 }
 
 type Event_Fragment struct {
-	// A piece of the next object's JSON.
+	// A piece of the next object's body.
 	Fragment *Fragment `protobuf:"bytes,7,opt,name=fragment,proto3,oneof"`
+}
+
+type Event_Kept struct {
+	// Objects of a snapshot that the client already holds.
+	Kept *Kept `protobuf:"bytes,8,opt,name=kept,proto3,oneof"`
 }
 
 func (*Event_Snapshot) isEvent_Event() {}
@@ -413,8 +449,59 @@ func (*Event_Condition) isEvent_Event() {}
 
 func (*Event_Fragment) isEvent_Event() {}
 
-// Snapshot starts a complete set: one `added` per object, then `synced`. At
-// `synced`, drop every object that you hold and the snapshot left out.
+func (*Event_Kept) isEvent_Event() {}
+
+// Kept stands for one `added` per fingerprint: the objects that you hold under
+// these are part of the snapshot, unchanged. It comes only in a stream's first
+// snapshot, and only names fingerprints from the request's `held`.
+type Kept struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each is named once in a snapshot.
+	Fingerprints  []uint64 `protobuf:"fixed64,1,rep,packed,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kept) Reset() {
+	*x = Kept{}
+	mi := &file_watchgate_v1_event_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kept) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kept) ProtoMessage() {}
+
+func (x *Kept) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_event_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kept.ProtoReflect.Descriptor instead.
+func (*Kept) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Kept) GetFingerprints() []uint64 {
+	if x != nil {
+		return x.Fingerprints
+	}
+	return nil
+}
+
+// Snapshot starts a complete set: one `added` per object that is not `kept`,
+// then `synced`. At `synced`, drop every object that you hold and the snapshot
+// left out.
 //
 // It can come at any time, also inside an unfinished snapshot, which it
 // restarts. It discards pending fragments.
@@ -433,7 +520,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_watchgate_v1_event_proto_msgTypes[2]
+	mi := &file_watchgate_v1_event_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +532,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_event_proto_msgTypes[2]
+	mi := &file_watchgate_v1_event_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +545,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{2}
+	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Snapshot) GetReason() string {
@@ -480,7 +567,7 @@ type Synced struct {
 
 func (x *Synced) Reset() {
 	*x = Synced{}
-	mi := &file_watchgate_v1_event_proto_msgTypes[3]
+	mi := &file_watchgate_v1_event_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +579,7 @@ func (x *Synced) String() string {
 func (*Synced) ProtoMessage() {}
 
 func (x *Synced) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_event_proto_msgTypes[3]
+	mi := &file_watchgate_v1_event_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +592,7 @@ func (x *Synced) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Synced.ProtoReflect.Descriptor instead.
 func (*Synced) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{3}
+	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Synced) GetResourceVersion() string {
@@ -528,7 +615,7 @@ type Deletion struct {
 
 func (x *Deletion) Reset() {
 	*x = Deletion{}
-	mi := &file_watchgate_v1_event_proto_msgTypes[4]
+	mi := &file_watchgate_v1_event_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +627,7 @@ func (x *Deletion) String() string {
 func (*Deletion) ProtoMessage() {}
 
 func (x *Deletion) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_event_proto_msgTypes[4]
+	mi := &file_watchgate_v1_event_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +640,7 @@ func (x *Deletion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deletion.ProtoReflect.Descriptor instead.
 func (*Deletion) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{4}
+	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Deletion) GetObject() *KubeObject {
@@ -590,7 +677,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_watchgate_v1_event_proto_msgTypes[5]
+	mi := &file_watchgate_v1_event_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +689,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_event_proto_msgTypes[5]
+	mi := &file_watchgate_v1_event_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +702,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{5}
+	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Condition) GetState() State {
@@ -640,20 +727,22 @@ func (x *Condition) GetMessage() string {
 }
 
 // Fragment carries part of an object too big for one message. Join the pieces
-// in order: they are the `json` of the next event that has an object. The
-// cursor does not pass the object until that event, so discard pending pieces
-// when a stream ends.
+// in order: they are the `json` or the `protobuf` of the next event that has an
+// object. The cursor does not pass the object until that event, so discard
+// pending pieces when a stream ends.
 type Fragment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next piece, split at a UTF-8 boundary.
-	Json          string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	Json string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	// The next piece of an object that is sent as protobuf.
+	Protobuf      []byte `protobuf:"bytes,2,opt,name=protobuf,proto3" json:"protobuf,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Fragment) Reset() {
 	*x = Fragment{}
-	mi := &file_watchgate_v1_event_proto_msgTypes[6]
+	mi := &file_watchgate_v1_event_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +754,7 @@ func (x *Fragment) String() string {
 func (*Fragment) ProtoMessage() {}
 
 func (x *Fragment) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_event_proto_msgTypes[6]
+	mi := &file_watchgate_v1_event_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +767,7 @@ func (x *Fragment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fragment.ProtoReflect.Descriptor instead.
 func (*Fragment) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{6}
+	return file_watchgate_v1_event_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fragment) GetJson() string {
@@ -688,18 +777,27 @@ func (x *Fragment) GetJson() string {
 	return ""
 }
 
+func (x *Fragment) GetProtobuf() []byte {
+	if x != nil {
+		return x.Protobuf
+	}
+	return nil
+}
+
 var File_watchgate_v1_event_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x18watchgate/v1/event.proto\x12\fwatchgate.v1\"\x8f\x01\n" +
+	"\x18watchgate/v1/event.proto\x12\fwatchgate.v1\"\xcd\x01\n" +
 	"\n" +
 	"KubeObject\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\x12)\n" +
 	"\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion\x12\x12\n" +
-	"\x04json\x18\x05 \x01(\tR\x04json\"\x83\x03\n" +
+	"\x04json\x18\x05 \x01(\tR\x04json\x12\x1a\n" +
+	"\bprotobuf\x18\x06 \x01(\fR\bprotobuf\x12 \n" +
+	"\vfingerprint\x18\a \x01(\x06R\vfingerprint\"\xad\x03\n" +
 	"\x05Event\x124\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x16.watchgate.v1.SnapshotH\x00R\bsnapshot\x12.\n" +
 	"\x06synced\x18\x02 \x01(\v2\x14.watchgate.v1.SyncedH\x00R\x06synced\x120\n" +
@@ -707,8 +805,11 @@ const file_watchgate_v1_event_proto_rawDesc = "" +
 	"\bmodified\x18\x04 \x01(\v2\x18.watchgate.v1.KubeObjectH\x00R\bmodified\x122\n" +
 	"\adeleted\x18\x05 \x01(\v2\x16.watchgate.v1.DeletionH\x00R\adeleted\x127\n" +
 	"\tcondition\x18\x06 \x01(\v2\x17.watchgate.v1.ConditionH\x00R\tcondition\x124\n" +
-	"\bfragment\x18\a \x01(\v2\x16.watchgate.v1.FragmentH\x00R\bfragmentB\a\n" +
-	"\x05event\"\"\n" +
+	"\bfragment\x18\a \x01(\v2\x16.watchgate.v1.FragmentH\x00R\bfragment\x12(\n" +
+	"\x04kept\x18\b \x01(\v2\x12.watchgate.v1.KeptH\x00R\x04keptB\a\n" +
+	"\x05event\"*\n" +
+	"\x04Kept\x12\"\n" +
+	"\ffingerprints\x18\x01 \x03(\x06R\ffingerprints\"\"\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\"3\n" +
 	"\x06Synced\x12)\n" +
@@ -719,9 +820,10 @@ const file_watchgate_v1_event_proto_rawDesc = "" +
 	"\tCondition\x12)\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x13.watchgate.v1.StateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"\x1e\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\":\n" +
 	"\bFragment\x12\x12\n" +
-	"\x04json\x18\x01 \x01(\tR\x04json*\xa4\x01\n" +
+	"\x04json\x18\x01 \x01(\tR\x04json\x12\x1a\n" +
+	"\bprotobuf\x18\x02 \x01(\fR\bprotobuf*\xa4\x01\n" +
 	"\rDeletionCause\x12\x1e\n" +
 	"\x1aDELETION_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16DELETION_CAUSE_DELETED\x10\x01\x12\x1d\n" +
@@ -751,34 +853,36 @@ func file_watchgate_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_watchgate_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_watchgate_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_watchgate_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_watchgate_v1_event_proto_goTypes = []any{
 	(DeletionCause)(0), // 0: watchgate.v1.DeletionCause
 	(State)(0),         // 1: watchgate.v1.State
 	(*KubeObject)(nil), // 2: watchgate.v1.KubeObject
 	(*Event)(nil),      // 3: watchgate.v1.Event
-	(*Snapshot)(nil),   // 4: watchgate.v1.Snapshot
-	(*Synced)(nil),     // 5: watchgate.v1.Synced
-	(*Deletion)(nil),   // 6: watchgate.v1.Deletion
-	(*Condition)(nil),  // 7: watchgate.v1.Condition
-	(*Fragment)(nil),   // 8: watchgate.v1.Fragment
+	(*Kept)(nil),       // 4: watchgate.v1.Kept
+	(*Snapshot)(nil),   // 5: watchgate.v1.Snapshot
+	(*Synced)(nil),     // 6: watchgate.v1.Synced
+	(*Deletion)(nil),   // 7: watchgate.v1.Deletion
+	(*Condition)(nil),  // 8: watchgate.v1.Condition
+	(*Fragment)(nil),   // 9: watchgate.v1.Fragment
 }
 var file_watchgate_v1_event_proto_depIdxs = []int32{
-	4,  // 0: watchgate.v1.Event.snapshot:type_name -> watchgate.v1.Snapshot
-	5,  // 1: watchgate.v1.Event.synced:type_name -> watchgate.v1.Synced
+	5,  // 0: watchgate.v1.Event.snapshot:type_name -> watchgate.v1.Snapshot
+	6,  // 1: watchgate.v1.Event.synced:type_name -> watchgate.v1.Synced
 	2,  // 2: watchgate.v1.Event.added:type_name -> watchgate.v1.KubeObject
 	2,  // 3: watchgate.v1.Event.modified:type_name -> watchgate.v1.KubeObject
-	6,  // 4: watchgate.v1.Event.deleted:type_name -> watchgate.v1.Deletion
-	7,  // 5: watchgate.v1.Event.condition:type_name -> watchgate.v1.Condition
-	8,  // 6: watchgate.v1.Event.fragment:type_name -> watchgate.v1.Fragment
-	2,  // 7: watchgate.v1.Deletion.object:type_name -> watchgate.v1.KubeObject
-	0,  // 8: watchgate.v1.Deletion.cause:type_name -> watchgate.v1.DeletionCause
-	1,  // 9: watchgate.v1.Condition.state:type_name -> watchgate.v1.State
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	7,  // 4: watchgate.v1.Event.deleted:type_name -> watchgate.v1.Deletion
+	8,  // 5: watchgate.v1.Event.condition:type_name -> watchgate.v1.Condition
+	9,  // 6: watchgate.v1.Event.fragment:type_name -> watchgate.v1.Fragment
+	4,  // 7: watchgate.v1.Event.kept:type_name -> watchgate.v1.Kept
+	2,  // 8: watchgate.v1.Deletion.object:type_name -> watchgate.v1.KubeObject
+	0,  // 9: watchgate.v1.Deletion.cause:type_name -> watchgate.v1.DeletionCause
+	1,  // 10: watchgate.v1.Condition.state:type_name -> watchgate.v1.State
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_watchgate_v1_event_proto_init() }
@@ -794,6 +898,7 @@ func file_watchgate_v1_event_proto_init() {
 		(*Event_Deleted)(nil),
 		(*Event_Condition)(nil),
 		(*Event_Fragment)(nil),
+		(*Event_Kept)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -801,7 +906,7 @@ func file_watchgate_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_watchgate_v1_event_proto_rawDesc), len(file_watchgate_v1_event_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

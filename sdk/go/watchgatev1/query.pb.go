@@ -21,6 +21,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Encoding is the form of an object's body. A value that the gateway does not
+// know is INVALID_QUERY.
+type Encoding int32
+
+const (
+	// The same as ENCODING_JSON.
+	Encoding_ENCODING_UNSPECIFIED Encoding = 0
+	// `KubeObject.json`.
+	Encoding_ENCODING_JSON Encoding = 1
+	// `KubeObject.protobuf`, where the query and the kind allow.
+	Encoding_ENCODING_PROTOBUF Encoding = 2
+)
+
+// Enum value maps for Encoding.
+var (
+	Encoding_name = map[int32]string{
+		0: "ENCODING_UNSPECIFIED",
+		1: "ENCODING_JSON",
+		2: "ENCODING_PROTOBUF",
+	}
+	Encoding_value = map[string]int32{
+		"ENCODING_UNSPECIFIED": 0,
+		"ENCODING_JSON":        1,
+		"ENCODING_PROTOBUF":    2,
+	}
+)
+
+func (x Encoding) Enum() *Encoding {
+	p := new(Encoding)
+	*p = x
+	return p
+}
+
+func (x Encoding) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Encoding) Descriptor() protoreflect.EnumDescriptor {
+	return file_watchgate_v1_query_proto_enumTypes[0].Descriptor()
+}
+
+func (Encoding) Type() protoreflect.EnumType {
+	return &file_watchgate_v1_query_proto_enumTypes[0]
+}
+
+func (x Encoding) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Encoding.Descriptor instead.
+func (Encoding) EnumDescriptor() ([]byte, []int) {
+	return file_watchgate_v1_query_proto_rawDescGZIP(), []int{0}
+}
+
 // View is a predefined subset of an object. A value that the gateway does not know
 // is INVALID_QUERY.
 type View int32
@@ -69,11 +123,11 @@ func (x View) String() string {
 }
 
 func (View) Descriptor() protoreflect.EnumDescriptor {
-	return file_watchgate_v1_query_proto_enumTypes[0].Descriptor()
+	return file_watchgate_v1_query_proto_enumTypes[1].Descriptor()
 }
 
 func (View) Type() protoreflect.EnumType {
-	return &file_watchgate_v1_query_proto_enumTypes[0]
+	return &file_watchgate_v1_query_proto_enumTypes[1]
 }
 
 func (x View) Number() protoreflect.EnumNumber {
@@ -82,7 +136,7 @@ func (x View) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use View.Descriptor instead.
 func (View) EnumDescriptor() ([]byte, []int) {
-	return file_watchgate_v1_query_proto_rawDescGZIP(), []int{0}
+	return file_watchgate_v1_query_proto_rawDescGZIP(), []int{1}
 }
 
 // Query selects objects of one kind.
@@ -139,6 +193,12 @@ type Query struct {
 	// to the kind, they get the namespaces in which they may watch it, and a
 	// STATE_LIVE condition names the others.
 	NamespaceSelector string `protobuf:"bytes,12,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
+	// How to send the objects. It is a preference, so take either. JSON comes for
+	// a kind that has no protobuf, such as a custom resource, and for a query with
+	// a `filter`, a `view`, `fields`, or a field selector that the gateway cannot
+	// read from protobuf, and for a watch that resumes from the cursor of a JSON
+	// stream. Track sends no objects, and has no use for it.
+	Encoding Encoding `protobuf:"varint,13,opt,name=encoding,proto3,enum=watchgate.v1.Encoding" json:"encoding,omitempty"`
 	// Only objects that have an ownerReference to this UID.
 	OwnerUid      string `protobuf:"bytes,14,opt,name=owner_uid,json=ownerUid,proto3" json:"owner_uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -259,6 +319,13 @@ func (x *Query) GetNamespaceSelector() string {
 	return ""
 }
 
+func (x *Query) GetEncoding() Encoding {
+	if x != nil {
+		return x.Encoding
+	}
+	return Encoding_ENCODING_UNSPECIFIED
+}
+
 func (x *Query) GetOwnerUid() string {
 	if x != nil {
 		return x.OwnerUid
@@ -327,7 +394,7 @@ var File_watchgate_v1_query_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_query_proto_rawDesc = "" +
 	"\n" +
-	"\x18watchgate/v1/query.proto\x12\fwatchgate.v1\"\xa7\x03\n" +
+	"\x18watchgate/v1/query.proto\x12\fwatchgate.v1\"\xdb\x03\n" +
 	"\x05Query\x12\x1f\n" +
 	"\vapi_version\x18\x01 \x01(\tR\n" +
 	"apiVersion\x12\x12\n" +
@@ -342,11 +409,16 @@ const file_watchgate_v1_query_proto_rawDesc = "" +
 	"\x06fields\x18\n" +
 	" \x03(\tR\x06fields\x12)\n" +
 	"\x05shard\x18\v \x01(\v2\x13.watchgate.v1.ShardR\x05shard\x12-\n" +
-	"\x12namespace_selector\x18\f \x01(\tR\x11namespaceSelector\x12\x1b\n" +
+	"\x12namespace_selector\x18\f \x01(\tR\x11namespaceSelector\x122\n" +
+	"\bencoding\x18\r \x01(\x0e2\x16.watchgate.v1.EncodingR\bencoding\x12\x1b\n" +
 	"\towner_uid\x18\x0e \x01(\tR\bownerUid\"3\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\rR\x05count*|\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count*N\n" +
+	"\bEncoding\x12\x18\n" +
+	"\x14ENCODING_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rENCODING_JSON\x10\x01\x12\x15\n" +
+	"\x11ENCODING_PROTOBUF\x10\x02*|\n" +
 	"\x04View\x12\x14\n" +
 	"\x10VIEW_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tVIEW_FULL\x10\x01\x12\x1a\n" +
@@ -368,21 +440,23 @@ func file_watchgate_v1_query_proto_rawDescGZIP() []byte {
 	return file_watchgate_v1_query_proto_rawDescData
 }
 
-var file_watchgate_v1_query_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_watchgate_v1_query_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_watchgate_v1_query_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_watchgate_v1_query_proto_goTypes = []any{
-	(View)(0),     // 0: watchgate.v1.View
-	(*Query)(nil), // 1: watchgate.v1.Query
-	(*Shard)(nil), // 2: watchgate.v1.Shard
+	(Encoding)(0), // 0: watchgate.v1.Encoding
+	(View)(0),     // 1: watchgate.v1.View
+	(*Query)(nil), // 2: watchgate.v1.Query
+	(*Shard)(nil), // 3: watchgate.v1.Shard
 }
 var file_watchgate_v1_query_proto_depIdxs = []int32{
-	0, // 0: watchgate.v1.Query.view:type_name -> watchgate.v1.View
-	2, // 1: watchgate.v1.Query.shard:type_name -> watchgate.v1.Shard
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	1, // 0: watchgate.v1.Query.view:type_name -> watchgate.v1.View
+	3, // 1: watchgate.v1.Query.shard:type_name -> watchgate.v1.Shard
+	0, // 2: watchgate.v1.Query.encoding:type_name -> watchgate.v1.Encoding
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_watchgate_v1_query_proto_init() }
@@ -395,7 +469,7 @@ func file_watchgate_v1_query_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_watchgate_v1_query_proto_rawDesc), len(file_watchgate_v1_query_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,

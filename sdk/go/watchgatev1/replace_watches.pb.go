@@ -105,7 +105,9 @@ type NamedWatch struct {
 	// What to watch.
 	Query *Query `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	// Where a new or changed entry starts, as in WatchRequest.
-	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// As in WatchRequest, for a new or changed entry.
+	Held          []uint64 `protobuf:"fixed64,4,rep,packed,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -159,6 +161,13 @@ func (x *NamedWatch) GetCursor() string {
 		return x.Cursor
 	}
 	return ""
+}
+
+func (x *NamedWatch) GetHeld() []uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return nil
 }
 
 // ReplaceWatchesResponse is an acknowledgement, or events of one entry.
@@ -324,12 +333,13 @@ const file_watchgate_v1_replace_watches_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\rR\trequestId\x12\x1c\n" +
 	"\tregistrar\x18\x02 \x01(\tR\tregistrar\x12&\n" +
 	"\x04mode\x18\x03 \x01(\x0e2\x12.watchgate.v1.ModeR\x04mode\x122\n" +
-	"\awatches\x18\x04 \x03(\v2\x18.watchgate.v1.NamedWatchR\awatches\"_\n" +
+	"\awatches\x18\x04 \x03(\v2\x18.watchgate.v1.NamedWatchR\awatches\"s\n" +
 	"\n" +
 	"NamedWatch\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x05query\x18\x02 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"x\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x12\x12\n" +
+	"\x04held\x18\x04 \x03(\x06R\x04held\"x\n" +
 	"\x16ReplaceWatchesResponse\x12%\n" +
 	"\x03ack\x18\x01 \x01(\v2\x11.watchgate.v1.AckH\x00R\x03ack\x12+\n" +
 	"\x05batch\x18\x02 \x01(\v2\x13.watchgate.v1.BatchH\x00R\x05batchB\n" +

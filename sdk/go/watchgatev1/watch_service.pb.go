@@ -39,7 +39,11 @@ type WatchRequest struct {
 	ResourceVersion string `protobuf:"bytes,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
 	// If the kind is not served, send STATE_PENDING and wait for it, rather than
 	// fail with UNKNOWN_KIND. A kind that goes away later never ends a stream.
-	WaitForKind   bool `protobuf:"varint,4,opt,name=wait_for_kind,json=waitForKind,proto3" json:"wait_for_kind,omitempty"`
+	WaitForKind bool `protobuf:"varint,4,opt,name=wait_for_kind,json=waitForKind,proto3" json:"wait_for_kind,omitempty"`
+	// The fingerprints of the objects that the client holds. If the stream starts
+	// with a snapshot, those that are still current come as `kept`, in place of
+	// `added`. Any subset will do, so leave out what does not fit in a request.
+	Held          []uint64 `protobuf:"fixed64,5,rep,packed,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,6 +104,13 @@ func (x *WatchRequest) GetWaitForKind() bool {
 		return x.WaitForKind
 	}
 	return false
+}
+
+func (x *WatchRequest) GetHeld() []uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return nil
 }
 
 // WatchResponse is the next part of a watch. With no events, it is a heartbeat.
@@ -507,12 +518,13 @@ var File_watchgate_v1_watch_service_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\n" +
-	" watchgate/v1/watch_service.proto\x12\fwatchgate.v1\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xa0\x01\n" +
+	" watchgate/v1/watch_service.proto\x12\fwatchgate.v1\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n" +
 	"\fWatchRequest\x12)\n" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12)\n" +
 	"\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\x12\"\n" +
-	"\rwait_for_kind\x18\x04 \x01(\bR\vwaitForKind\"\x7f\n" +
+	"\rwait_for_kind\x18\x04 \x01(\bR\vwaitForKind\x12\x12\n" +
+	"\x04held\x18\x05 \x03(\x06R\x04held\"\x7f\n" +
 	"\rWatchResponse\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.watchgate.v1.EventR\x06events\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12)\n" +

@@ -14,7 +14,6 @@ use strum::VariantArray;
 use crate::{
     cache::Condition,
     metrics::resource_label,
-    model::Content,
     service::{Gateway, Rpc},
     upstream::{InformerStatus, Scope},
 };
@@ -83,9 +82,8 @@ fn labels(InformerStatus { scope, .. }: &InformerStatus) -> Labels {
         _ if scope.namespace.is_empty() => "cluster",
         _ => "namespace",
     };
-    let body = if scope.content == Content::Full { "full" } else { "metadata" };
     let resource = resource_label(&scope.resource.to_string());
-    vec![resource, ("scope", extent.into()), ("body", body.into())]
+    vec![resource, ("scope", extent.into()), ("body", scope.body().into())]
 }
 
 fn by_state(informers: &[InformerStatus]) -> BTreeMap<Labels, f64> {

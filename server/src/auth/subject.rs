@@ -26,7 +26,7 @@ impl Subject {
 
     /// Equal only for users whom the apiserver cannot tell apart.
     pub fn digest(&self) -> Digest {
-        Digest::of(&fingerprint(&self.user).to_hex())
+        Digest::of(fingerprint(&self.user).as_bytes())
     }
 
     pub async fn authorize_watch(

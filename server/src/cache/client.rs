@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Batch, Condition, Cursor, Event, LastCondition, SnapshotReason};
-use crate::{error::Error, model::ResourceVersion, query::Evaluation};
+use super::{Batch, Condition, Cursor, Event, Held, LastCondition, SnapshotReason};
+use crate::{
+    error::{Error, Reason},
+    model::ResourceVersion,
+    query::Evaluation,
+};
 
 /// Where a stream wants to begin.
 #[derive(Clone, Debug)]
@@ -33,13 +37,15 @@ pub(crate) struct ClientState {
     pub start: Start,
     pub cursor: Cursor,
     pub stage: Stage,
+    /// What it had when the stream opened. `None` once it may have something else.
+    pub held: Option<Arc<Held>>,
     pub(super) condition: LastCondition,
 }
 
 impl ClientState {
     pub fn new(start: Start) -> Self {
         let (cursor, condition) = Default::default();
-        Self { start, cursor, stage: Stage::Waiting, condition }
+        Self { start, cursor, stage: Stage::Waiting, held: None, condition }
     }
 
     /// From the text of a cursor. One that is empty or unreadable leads to a snapshot.
@@ -63,6 +69,10 @@ impl ClientState {
     /// Adds the condition to the batch, unless the client knows it already.
     pub(super) fn announce(&mut self, condition: Option<Condition>, batch: &mut Batch) {
         if let Some(changed) = condition.and_then(|condition| self.condition.update(condition)) {
+            // On this reason the client drops its objects.
+            if matches!(&changed, Condition::Pending(why) if why.reason == Reason::UnknownKind) {
+                self.held = None;
+            }
             batch.push(Event::Condition(changed));
         }
     }

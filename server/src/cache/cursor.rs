@@ -31,7 +31,7 @@ pub(crate) struct QueryHash(u128);
 impl QueryHash {
     /// Hashes a canonical text, so that the value is the same in every release and on every CPU.
     pub fn of(resource: &Resource, selection: &Selection) -> Self {
-        Self(Digest::of(&format!("{resource} {selection}")).0)
+        Self(Digest::of(format!("{resource} {selection}")).0)
     }
 }
 

@@ -195,8 +195,7 @@ fn follow(
 
     let skipped = !unread.is_empty() && first > unread.start;
     let mut changes = entries.iter().enumerate().filter_map(|(offset, entry)| {
-        let Ok(event) =
-            entry.change()?.event(&selection, |(a, b)| Ok::<_, Infallible>(selection.view(a, b)));
+        let Ok(event) = entry.change()?.event(|(a, b)| Ok::<_, Infallible>(selection.view(a, b)));
         Some(Signal::Changed(event?, Some(first + offset as Seq)))
     });
     if merge || skipped {

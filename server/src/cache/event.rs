@@ -14,6 +14,8 @@ pub(crate) enum Event {
     Snapshot(SnapshotReason),
     Synced(ResourceVersion),
     Added(Arc<Object>),
+    /// The fingerprints of objects of a snapshot that the client holds.
+    Kept(Vec<u64>),
     Modified(Arc<Object>),
     Deleted(Arc<Object>, DeletionCause),
     Condition(Condition),
@@ -23,7 +25,7 @@ impl Event {
     pub fn object(&self) -> Option<&Arc<Object>> {
         match self {
             Self::Added(object) | Self::Modified(object) | Self::Deleted(object, _) => Some(object),
-            Self::Snapshot(_) | Self::Synced(_) | Self::Condition(_) => None,
+            Self::Snapshot(_) | Self::Synced(_) | Self::Kept(_) | Self::Condition(_) => None,
         }
     }
 }
@@ -124,6 +126,17 @@ impl Batch {
             self.events.push(event);
         }
         fits
+    }
+
+    /// Adds a fingerprint if it fits.
+    #[must_use]
+    pub fn try_keep(&mut self, fingerprint: u64) -> bool {
+        match (self.is_full(), self.events.last_mut()) {
+            (false, Some(Event::Kept(kept))) => kept.push(fingerprint),
+            _ => return self.try_push(Event::Kept(vec![fingerprint])),
+        }
+        self.bytes += size_of_val(&fingerprint);
+        true
     }
 
     /// Adds an event without an object. There are only ever a few, so they skip the size check.

@@ -59,15 +59,12 @@ impl Change {
     /// [`Selection::view`] for that subscriber.
     pub fn event<E>(
         &self,
-        selection: &Selection,
         view: impl Fn(ViewInput<'_>) -> Result<Option<Arc<Object>>, E>,
     ) -> Result<Option<Event>, E> {
         let [before, after] = self.view_inputs().map(|input| input.map_or(Ok(None), &view));
         Ok(match (self, before?, after?) {
             (Self::Modified { .. }, Some(before), Some(after)) => {
-                let is_unchanged = selection.ignores_version()
-                    && after.body().differs_only_in_version(before.body());
-                (!is_unchanged).then_some(Event::Modified(after))
+                (after.digest() != before.digest()).then_some(Event::Modified(after))
             }
             (Self::Modified { new, .. }, Some(before), None) => Some(Event::Deleted(
                 before.at_version(new.version()).into(),

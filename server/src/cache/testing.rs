@@ -111,6 +111,7 @@ pub fn describe(event: &Event) -> String {
         Event::Snapshot(reason) => format!("snapshot:{reason:?}"),
         Event::Synced(version) => format!("synced@{version}"),
         Event::Added(object) => format!("+{object:?}"),
+        Event::Kept(fingerprints) => format!("kept:{}", fingerprints.len()),
         Event::Modified(object) => format!("~{object:?}"),
         Event::Deleted(object, cause) => format!("-{object:?}:{cause:?}"),
         Event::Condition(Condition::Pending(_)) => "pending".into(),

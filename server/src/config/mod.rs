@@ -21,8 +21,8 @@ pub struct Config {
     pub history_bytes: usize,
     /// How long an unused informer stays up.
     pub linger: Duration,
-    /// What to load before reporting ready, and to keep loaded: `[NAMESPACE/]KIND[:metadata]`, with
-    /// the kind as kubectl spells it.
+    /// What to load before reporting ready, and to keep loaded: `[NAMESPACE/]KIND[:metadata|:protobuf]`,
+    /// with the kind as kubectl spells it.
     pub warm: Vec<String>,
     /// How many narrow informers a kind may have before new queries get one for the whole cluster.
     /// Zero always loads the whole kind.

@@ -11,11 +11,11 @@ use serde_json::Value;
 use crate::{
     cache::Cursor,
     model::{
-        ApiResource, Content, Field, Object, Resource, ResourceRef, ResourceVersion, RestMapper,
-        View,
+        ApiResource, Content, Encoded, Encoding, Field, Object, Resource, ResourceRef,
+        ResourceVersion, RestMapper, View, protobuf,
     },
     query::{Evaluator, FieldSelector, LabelSelector, Path, Projection},
-    upstream::Decoder,
+    upstream::{Decoder, PageDecoder},
 };
 
 const OBJECT: &str = r#"{"metadata":{"name":"a","resourceVersion":"7"},"a":[{"b":1.50},2,null,[]],"s":"é<","t":"2026-01-02T03:04:05Z"}"#;
@@ -65,24 +65,54 @@ pub fn resource_names(input: &[u8]) {
 }
 
 pub fn upstream_framing(input: &[u8]) {
-    let decode = |size: usize| {
-        let mut decoder = Decoder::new(resource().into(), Content::Full);
+    let as_watch = |encoding, size: usize| {
+        let mut decoder = Decoder::new(resource().into(), Content::Full, encoding);
         input.chunks(size).for_each(|chunk| decoder.push(chunk));
         Vec::from_iter(decoder.map(|event| format!("{event:?}")))
     };
-    assert_eq!(decode(1 + input.len() % 7), decode(1 + input.len()));
+    let as_list = |encoding, size: usize| {
+        let (mut decoder, mut items) = (PageDecoder::new(encoding), Vec::new());
+        let mut visit = |item: Encoded<'_>| {
+            items.push(item.bytes().to_vec());
+            Ok(())
+        };
+        for chunk in input.chunks(size) {
+            decoder.push(chunk, &mut visit).and_then(|()| decoder.decode(&mut visit)).unwrap();
+        }
+        (format!("{:?}", decoder.finish(&mut visit)), items)
+    };
+    let (small, whole) = (1 + input.len() % 7, 1 + input.len());
+    for encoding in [Encoding::Json, Encoding::Protobuf] {
+        assert_eq!(as_watch(encoding, small), as_watch(encoding, whole));
+    }
+    assert_eq!(as_list(Encoding::Protobuf, small), as_list(Encoding::Protobuf, whole));
+}
+
+pub fn protobuf_scanning(input: &[u8]) {
+    let Ok(object) = Object::parse_protobuf(input, &resource()) else { return };
+    assert!(object.size() <= 1024 + 32 * input.len());
+    assert_eq!(protobuf::unwrap(object.body().encoded().bytes()), input);
+    for absent in ["", "false", "0"] {
+        object.field(&Field::Path { path: absent.into(), absent, numbers: &[2, 10] });
+    }
+    let later = object.at_version(&ResourceVersion::new("100"));
+    let message = protobuf::unwrap(later.body().encoded().bytes());
+    let later = Object::parse_protobuf(message, &resource()).unwrap();
+    assert!(later.key() == object.key() && later.labels().eq(object.labels()));
+    assert!(later.version().as_str() == "100" || object.version().as_str().is_empty());
 }
 
 pub fn object_scanning(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let Ok(object) = Object::parse(&text, &resource()) else { return };
-    let reparse = |object: &Object| Object::parse(object.body().encoded(), &resource()).unwrap();
-    object.field(&Field::Path { path: "spec.nodeName".into(), absent: "" });
+    let reparse = |object: &Object| Object::parse(object.body().json(), &resource()).unwrap();
+    object.field(&Field::Path { path: "spec.nodeName".into(), absent: "", numbers: &[] });
     assert_eq!(reparse(&object).digest(), object.digest());
     let later = reparse(&object.at_version(&ResourceVersion::new("100")));
-    assert!(later.body().differs_only_in_version(object.body()) && later.key() == object.key());
-    for view in [View::Metadata, View::NoManagedFields] {
-        object.project(view, None);
+    assert_eq!(later.key(), object.key());
+    for view in [View::Full, View::Metadata, View::NoManagedFields] {
+        let [a, b] = [&object, &later].map(|state| state.project(view, None).digest());
+        assert!(a == b || view != View::Full);
     }
 }
 
@@ -91,10 +121,7 @@ pub fn paths(input: &[u8]) {
     assert_eq!(Path::parse(&path.to_string()).as_ref(), Ok(&path));
     let projection = Projection::new(View::Full, vec![path]).unwrap();
     let part = projection.apply(&Object::parse(OBJECT, &resource()).unwrap());
-    assert_eq!(
-        serde_json::from_str::<Value>(part.body().encoded()).unwrap()["metadata"]["name"],
-        "a"
-    );
+    assert_eq!(serde_json::from_str::<Value>(part.body().json()).unwrap()["metadata"]["name"], "a");
 }
 
 pub fn filters(input: &[u8]) {

@@ -9,7 +9,7 @@ use super::{convert, framed};
 use crate::{
     cache::Condition,
     error::{Error, Reason},
-    model::Content,
+    model::{Content, Encoding},
     query::Namespaces,
     quota::Permit,
     service::{Call, Gateway, ReferenceFilter, ReferenceStatus, WatcherStatus},
@@ -65,7 +65,7 @@ fn status(gateway: &Gateway) -> pb::GetStatusResponse {
     let mut informers: Vec<_> = gateway.informers.status().into_iter().map(informer).collect();
     informers.sort_by_cached_key(|it| {
         let texts = [&it.resource, &it.namespace, &it.namespace_selector, &it.name, &it.node_name];
-        (texts.map(String::clone), it.metadata_only)
+        (texts.map(String::clone), it.metadata_only, it.protobuf)
     });
     let informers = space.take(informers);
 
@@ -142,6 +142,7 @@ fn informer(informer: InformerStatus) -> pb::InformerStatus {
         name: scope.name().map(|name| truncated(name)).unwrap_or_default(),
         node_name: scope.node_name().map(|name| truncated(name)).unwrap_or_default(),
         metadata_only: scope.content == Content::Metadata,
+        protobuf: scope.encoding == Encoding::Protobuf,
         condition: Some(condition(cache.condition)),
         users: users as u64,
         objects: cache.objects as u64,

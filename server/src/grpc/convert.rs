@@ -20,7 +20,7 @@ macro_rules! convert_query {
     ($query:ident, $shard:expr) => {
         convert_query!($query, $shard;
             api_version kind resource namespace name label_selector field_selector filter view fields
-            namespace_selector owner_uid)
+            namespace_selector owner_uid encoding)
     };
     ($query:ident, $shard:expr; $($field:ident)*) => {
         Self { shard: $query.shard.map($shard), $($field: $query.$field),* }
@@ -41,8 +41,8 @@ impl From<RawQuery> for pb::Query {
 
 impl From<pb::WatchRequest> for WatchRequest {
     fn from(request: pb::WatchRequest) -> Self {
-        let pb::WatchRequest { query, cursor, resource_version, wait_for_kind } = request;
-        Self { query: query.map(Into::into), cursor, resource_version, wait_for_kind }
+        let pb::WatchRequest { query, cursor, resource_version, wait_for_kind, held } = request;
+        Self { query: query.map(Into::into), cursor, resource_version, wait_for_kind, held }
     }
 }
 
@@ -63,8 +63,8 @@ impl From<pb::ListRequest> for ReadRequest {
 }
 
 impl From<pb::NamedWatch> for NamedWatch {
-    fn from(pb::NamedWatch { id, query, cursor }: pb::NamedWatch) -> Self {
-        Self { id, query: query.map(Into::into), cursor }
+    fn from(pb::NamedWatch { id, query, cursor, held }: pb::NamedWatch) -> Self {
+        Self { id, query: query.map(Into::into), cursor, held }
     }
 }
 

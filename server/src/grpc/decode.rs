@@ -3,17 +3,13 @@
 //!
 //! The numbers here are the field numbers of the proto files.
 
-use std::ops::Range;
-
-use prost::{
-    DecodeError, Message,
-    encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
-};
+use prost::{DecodeError, Message};
 use watchgate_proto::v1 as pb;
 
 use super::inbound::{Payload, unreadable};
 use crate::{
     error::Error,
+    model::protobuf::{Field, fields},
     quota::{Limit, Permit},
     service::{Items, check_item_count},
 };
@@ -83,9 +79,10 @@ pub(super) fn request_with_items<M: Message + Default, I: Flat + Into<T>, T>(
 fn decoded_size<M: Flat>(message: &[u8], query_bytes: Limit) -> Result<usize, Error> {
     let items = M::REPEATED.iter().map(|path| count(message, path)).sum::<Result<usize, _>>();
     let items = items.map_err(unreadable)?;
-    // Each counts as at least two bytes of a query, and a vector can have room for twice as many.
+    // Each counts as at least two bytes of a query. A vector can have room for twice its items,
+    // which goes for `held` too.
     match 2 * items <= query_bytes.max {
-        true => Ok(message.len() + 2 * items * size_of::<pb::KindVersion>()),
+        true => Ok(2 * (message.len() + items * size_of::<pb::KindVersion>())),
         false => Err(query_bytes.exceeded("a query")),
     }
 }
@@ -102,35 +99,6 @@ fn count(message: &[u8], path: &[u32]) -> Result<usize, DecodeError> {
             Some(content) => sum + count(&message[content], rest)?,
         })
     })
-}
-
-/// Where one field lies in its message.
-struct Field {
-    number: u32,
-    whole: Range<usize>,
-    /// Of a string or a nested message.
-    content: Option<Range<usize>>,
-}
-
-/// Do not go on after an error.
-fn fields(message: &[u8]) -> impl Iterator<Item = Result<Field, DecodeError>> {
-    let offset = |rest: &[u8]| message.len() - rest.len();
-    let next = move |rest: &mut &[u8]| {
-        let start = offset(rest);
-        let (number, wire_type) = decode_key(rest)?;
-        let mut value = *rest;
-        skip_field(wire_type, number, rest, DecodeContext::default())?;
-        let content = match wire_type {
-            WireType::LengthDelimited => {
-                decode_varint(&mut value)?;
-                Some(offset(value)..offset(rest))
-            }
-            _ => None,
-        };
-        Ok(Field { number, whole: start..offset(rest), content })
-    };
-    let mut rest = message;
-    std::iter::from_fn(move || (!rest.is_empty()).then(|| next(&mut rest)))
 }
 
 #[cfg(test)]

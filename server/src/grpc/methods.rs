@@ -42,7 +42,7 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
     Ok(match call.rpc {
         Rpc::Watch => {
             let (request, _permit) = unary::<pb::WatchRequest>(inbound, limit).await?;
-            encode(service::watch(call, &request.into())?, Envelope::Watch)
+            encode(service::watch(call, request.into()).await?, Envelope::Watch)
         }
         Rpc::List => {
             let (request, _permit) = unary::<pb::ListRequest>(inbound, limit).await?;

@@ -7,14 +7,14 @@
 
 use std::sync::Arc;
 
-use prost::encoding::{WireType, encode_key, encode_varint, int32, message, uint32};
+use prost::encoding::{WireType, encode_key, fixed64, int32, message, uint32};
 use watchgate_proto::v1 as pb;
 
 use super::{convert, framed::Message};
 use crate::{
     cache::{Batch, Cursor, Event},
     error::{Error, Reason},
-    model::Object,
+    model::{Encoded, Object, protobuf},
     query::Etag,
     service::{Ack, Found, TrackEvent},
 };
@@ -39,15 +39,16 @@ pub(super) fn messages(batch: Batch, envelope: Envelope) -> impl Iterator<Item =
     std::iter::from_fn(move || {
         let start = sent.take()?;
         let oversized = batch.events.first().and_then(Event::object).filter(|o| is_oversized(o));
-        let rest = oversized.map_or("", |object| &object.body().encoded()[start..]);
-        if !rest.is_empty() {
-            let piece = &rest[..rest.floor_char_boundary(FRAGMENT_BYTES)];
+        let (field, piece) = oversized.map_or((0, &[][..]), |object| fragment(object, start));
+        if !piece.is_empty() {
             sent = Some(start + piece.len());
             return Some(envelope.message(
                 piece.len(),
                 (&batch.cursor_before, None),
-                |field, out| {
-                    nested(field, out, |out| nested(7, out, |out| text(1, piece, out)));
+                |events, out| {
+                    nested(events, out, |out| {
+                        nested(7, out, |out| protobuf::write(field, piece, out))
+                    });
                 },
             ));
         }
@@ -60,12 +61,21 @@ pub(super) fn messages(batch: Batch, envelope: Envelope) -> impl Iterator<Item =
     })
 }
 
+/// The piece of a body that begins at `start`, and its field of a `Fragment`.
+fn fragment(object: &Object, start: usize) -> (u32, &[u8]) {
+    let end = start + FRAGMENT_BYTES;
+    match object.body().encoded() {
+        Encoded::Json(text) => (1, &text.as_bytes()[start..text.floor_char_boundary(end)]),
+        Encoded::Protobuf(bytes) => (2, &bytes[start..end.min(bytes.len())]),
+    }
+}
+
 pub(super) fn get_response(
     Found { object, stale, etag }: &Found,
     any_size: bool,
 ) -> Result<Message, Error> {
     if let Some(object) = object.as_ref().filter(|object| !any_size && is_oversized(object)) {
-        let bytes = object.body().encoded().len();
+        let bytes = object.body().encoded().bytes().len();
         let message = format!(
             "the object is {bytes} bytes, too big for Get without any_size; or use List with its name"
         );
@@ -147,9 +157,10 @@ fn event(event: &Event, with_body: bool, out: &mut Vec<u8>) {
             message::encode(2, &pb::Synced { resource_version: version.to_string() }, out)
         }
         Event::Added(object) => kube_object(3, object, with_body, out),
+        Event::Kept(kept) => nested(8, out, |out| fixed64::encode_packed(1, kept, out)),
         Event::Modified(object) => kube_object(4, object, with_body, out),
         Event::Deleted(object, cause) => nested(5, out, |out| {
-            kube_object(1, object, with_body, out);
+            nested(1, out, |out| object_fields(object, with_body, out));
             int32::encode(2, &convert::deletion_cause(*cause).into(), out);
         }),
         Event::Condition(condition) => message::encode(6, &convert::condition(condition), out),
@@ -158,19 +169,27 @@ fn event(event: &Event, with_body: bool, out: &mut Vec<u8>) {
 
 fn kube_object(field: u32, object: &Object, with_body: bool, out: &mut Vec<u8>) {
     nested(field, out, |out| {
-        text(1, object.namespace(), out);
-        text(2, object.name(), out);
-        text(3, object.uid(), out);
-        text(4, object.version().as_str(), out);
-        text(5, if with_body { object.body().encoded() } else { "" }, out);
+        object_fields(object, with_body, out);
+        fixed64::encode(7, &object.fingerprint(), out);
     });
+}
+
+/// All but the fingerprint, which a deletion lacks.
+fn object_fields(object: &Object, with_body: bool, out: &mut Vec<u8>) {
+    text(1, object.namespace(), out);
+    text(2, object.name(), out);
+    text(3, object.uid(), out);
+    text(4, object.version().as_str(), out);
+    match object.body().encoded() {
+        Encoded::Json(json) if with_body => text(5, json, out),
+        Encoded::Protobuf(bytes) if with_body => protobuf::write(6, bytes, out),
+        _ => {}
+    }
 }
 
 fn text(field: u32, text: &str, out: &mut Vec<u8>) {
     if !text.is_empty() {
-        encode_key(field, WireType::LengthDelimited, out);
-        encode_varint(text.len() as u64, out);
-        out.extend_from_slice(text.as_bytes());
+        protobuf::write(field, text.as_bytes(), out);
     }
 }
 
@@ -194,7 +213,10 @@ mod tests {
     use super::*;
     use crate::{
         cache::DeletionCause,
-        model::{ResourceVersion, testing::*},
+        model::{
+            ResourceVersion,
+            testing::{self, config_maps, object},
+        },
     };
 
     fn decode(events: Vec<Event>) -> Vec<pb::WatchResponse> {
@@ -232,10 +254,13 @@ mod tests {
             name: "a".into(),
             uid: cached.uid().into(),
             resource_version: "7".into(),
-            json: cached.body().encoded().into(),
+            json: cached.body().json().into(),
+            fingerprint: cached.fingerprint(),
+            ..Default::default()
         };
         let responses = decode(vec![
             Event::Added(cached.clone()),
+            Event::Kept(vec![1, u64::MAX]),
             Event::Modified(cached.clone()),
             Event::Deleted(cached, DeletionCause::Inferred),
             Event::Synced(ResourceVersion::new("9")),
@@ -243,8 +268,12 @@ mod tests {
         let cause = pb::DeletionCause::Inferred.into();
         let expected = [
             Case::Added(sent.clone()),
+            Case::Kept(pb::Kept { fingerprints: vec![1, u64::MAX] }),
             Case::Modified(sent.clone()),
-            Case::Deleted(pb::Deletion { object: Some(sent), cause }),
+            Case::Deleted(pb::Deletion {
+                object: Some(pb::KubeObject { fingerprint: 0, ..sent }),
+                cause,
+            }),
             Case::Synced(pb::Synced { resource_version: "9".into() }),
         ];
         let [response] = &responses[..] else { panic!("{responses:?}") };
@@ -269,6 +298,20 @@ mod tests {
                 _ => panic!("not a fragment under the old cursor"),
             })
             .collect();
-        assert!(joined == big.body().encoded());
+        assert!(joined == big.body().json());
+    }
+
+    #[test]
+    fn a_protobuf_body_comes_in_fragments_too() {
+        let fields = [(1, &*testing::message(&[(1, b"a")])), (2, &vec![0xff; 5 << 20])];
+        let big = Object::parse_protobuf(&testing::message(&fields), &config_maps()).unwrap();
+        let expected = big.body().encoded().bytes().to_vec();
+        let events = decode(vec![Event::Added(big.into())]).into_iter().flat_map(|it| it.events);
+        let pieces = events.flat_map(|event| match event.event {
+            Some(Case::Fragment(piece)) => piece.protobuf,
+            Some(Case::Added(object)) => object.protobuf,
+            _ => unreachable!(),
+        });
+        assert!(pieces.eq(expected));
     }
 }

@@ -5,9 +5,9 @@
 pub(crate) struct Digest(pub u128);
 
 impl Digest {
-    pub fn of(text: &str) -> Self {
+    pub fn of(content: impl AsRef<[u8]>) -> Self {
         let mut bytes = [0; 16];
-        bytes.copy_from_slice(&blake3::hash(text.as_bytes()).as_bytes()[..16]);
+        bytes.copy_from_slice(&blake3::hash(content.as_ref()).as_bytes()[..16]);
         Self(u128::from_le_bytes(bytes))
     }
 

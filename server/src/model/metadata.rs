@@ -54,7 +54,7 @@ mod tests {
         let digest = |text: &str| Object::parse(text, &config_maps()).unwrap().metadata_digest();
         for text in [whole, partial] {
             let object = Object::parse_metadata(text, &config_maps()).unwrap();
-            assert_eq!(object.body().encoded(), expected);
+            assert_eq!(object.body().json(), expected);
             assert_eq!(object.metadata_digest(), digest(whole));
         }
         assert_ne!(digest(&whole.replace("1.10", "1.1")), digest(whole));
@@ -65,6 +65,6 @@ mod tests {
         let (open, close) = ("[".repeat(20_000), "]".repeat(20_000));
         let text = format!(r#"{{"metadata":{{"f":{open}{close},"name":"a"}}}}"#);
         let object = Object::parse_metadata(&text, &config_maps()).unwrap();
-        assert!(object.body().encoded().ends_with(&text[1..]));
+        assert!(object.body().json().ends_with(&text[1..]));
     }
 }

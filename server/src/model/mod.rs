@@ -1,4 +1,4 @@
-//! Kubernetes objects, their versions and their kinds. Only this module knows that a body is JSON.
+//! Kubernetes objects, their versions and their kinds. Only this module reads inside a body.
 
 mod body;
 mod digest;
@@ -7,13 +7,14 @@ mod json;
 mod metadata;
 pub(crate) mod names;
 mod object;
+pub(crate) mod protobuf;
 mod resource;
 mod resource_version;
 mod rest_mapper;
 #[cfg(test)]
 pub(crate) mod testing;
 
-pub(crate) use body::{Body, Content, Field, View};
+pub(crate) use body::{Body, Content, Encoded, Encoding, Field, View};
 pub(crate) use digest::Digest;
 pub(crate) use field_mask::{FieldMask, Step};
 pub(crate) use json::describe_error;

@@ -14,6 +14,7 @@ use smol_str::SmolStr;
 use super::{
     Body, Content, Digest, Field, FieldMask, Resource, ResourceVersion, View,
     json::{self, Members, Text, quote},
+    protobuf::{self, text_at},
 };
 
 /// `namespace/name`, which sorts as the apiserver's lists do.
@@ -119,19 +120,50 @@ impl Object {
         Ok(Self { metadata_digest: Digest::of(&metadata).into(), ..object })
     }
 
+    /// From a bare message, as a list has it. The body gets the envelope that a watch event has.
+    pub fn parse_protobuf(message: &[u8], resource: &Resource) -> Result<Self, String> {
+        let metadata = protobuf::bytes_at(message, &[protobuf::METADATA]);
+        let is_whole = |message| protobuf::fields(message).all(|field| field.is_ok());
+        // The numbers are those of `ObjectMeta`, of a map's entry and of `OwnerReference`.
+        let [name, namespace, uid, version] = [1, 3, 5, 6].map(|it| text_at(metadata, &[it]));
+        if name.is_empty() || !is_whole(message) || !is_whole(metadata) {
+            return Err("not a protobuf object with a name".into());
+        }
+        let label = |entry| (text_at(entry, &[1]).into(), text_at(entry, &[2]).into());
+        let body = protobuf::wrap(message, resource);
+        Ok(Self {
+            key: Key(format!("{namespace}/{name}").into()),
+            namespace_len: namespace.len(),
+            uid: uid.into(),
+            version: ResourceVersion::new(&version),
+            labels: protobuf::repeated(metadata, 11).map(label).collect(),
+            owners: protobuf::repeated(metadata, 13).map(|it| text_at(it, &[4]).into()).collect(),
+            fields: Mutex::default(),
+            digest: Digest::of(&body),
+            metadata_digest: OnceLock::new(),
+            body: Body::Protobuf(body.into()),
+        })
+    }
+
     /// This state under a later version, as Kubernetes shows an object that left a selector.
     pub fn at_version(&self, version: &ResourceVersion) -> Self {
         Self { version: version.clone(), ..self.with_body(self.body.with_version(version)) }
     }
 
     /// This state with only a part of its body: the view, cut down to the mask if there is one.
+    /// Its digest is that of the part.
     pub fn project(&self, view: View, mask: Option<&FieldMask>) -> Self {
-        self.with_body(self.body.project(view, mask))
+        let body = self.body.project(view, mask);
+        let digest = match view.ignores_version() {
+            true => body.digest_without_version(),
+            false => Digest::of(body.json()),
+        };
+        Self { digest, ..self.with_body(body) }
     }
 
     /// The same bytes, whether this is a whole object or only its metadata.
     pub fn metadata_only(&self) -> Self {
-        let metadata = super::metadata::canonical(self.body.encoded()).unwrap_or_default();
+        let metadata = super::metadata::canonical(self.body.json()).unwrap_or_default();
         // Whoever needs this state also needs that digest, for a cursor.
         self.metadata_digest.get_or_init(|| Digest::of(&metadata));
         self.with_body(self.body.metadata_only(&metadata))
@@ -181,11 +213,14 @@ impl Object {
         self.digest
     }
 
+    /// What a client knows this state by. Zero stands for none.
+    pub fn fingerprint(&self) -> u64 {
+        (self.digest.0 as u64).max(1)
+    }
+
     /// The same for a whole object as for only its metadata. It is computed on first use.
     pub fn metadata_digest(&self) -> Digest {
-        *self.metadata_digest.get_or_init(|| {
-            Digest::of(&super::metadata::canonical(self.body.encoded()).unwrap_or_default())
-        })
+        *self.metadata_digest.get_or_init(|| self.body.metadata_digest())
     }
 
     pub fn digest_of(&self, content: Content) -> Digest {
@@ -198,7 +233,7 @@ impl Object {
     /// About what the object takes in memory, and a little more than it takes on the wire.
     pub fn size(&self) -> usize {
         size_of::<Self>()
-            + self.body.encoded().len()
+            + self.body.encoded().bytes().len()
             + self.key.0.len()
             + size_of_val(&*self.labels)
             + self.owners().map(|uid| size_of::<Box<str>>() + uid.len()).sum::<usize>()
@@ -243,7 +278,7 @@ impl fmt::Debug for Object {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::testing::config_maps;
+    use crate::model::testing::{config_maps, message};
 
     const LISTED: &str = r#"{"metadata":{"name":"a\u003c","namespace":"n","resourceVersion":"7"},"data":{"resourceVersion":"7"}}"#;
 
@@ -253,7 +288,7 @@ mod tests {
         for text in [LISTED, &watched] {
             let object = Object::parse(text, &config_maps()).unwrap();
             assert_eq!(
-                (object.namespace(), object.name(), object.body().encoded()),
+                (object.namespace(), object.name(), object.body().json()),
                 ("n", "a<", &*watched)
             );
         }
@@ -263,10 +298,21 @@ mod tests {
     fn a_later_version_changes_only_the_metadata() {
         let object = Object::parse(LISTED, &config_maps()).unwrap();
         let later = object.at_version(&ResourceVersion::new("100"));
-        assert_eq!(
-            later.body().encoded(),
-            object.body().encoded().replacen(r#""7""#, r#""100""#, 1)
-        );
+        assert_eq!(later.body().json(), object.body().json().replacen(r#""7""#, r#""100""#, 1));
+    }
+
+    #[test]
+    fn a_protobuf_object_is_read_and_takes_a_later_version() {
+        let at = |version: &[u8]| {
+            let (label, owner) = (message(&[(1, b"k"), (2, b"v")]), message(&[(4, b"o")]));
+            let fields = [(1, &b"a"[..]), (3, b"n"), (6, version), (11, &label), (13, &owner)];
+            Object::parse_protobuf(&message(&[(1, &message(&fields))]), &config_maps()).unwrap()
+        };
+        let object = at(b"7");
+        assert_eq!(format!("{object:?}"), "n/a@7");
+        assert_eq!((object.label("k"), object.owners().next()), (Some("v"), Some("o")));
+        let later = object.at_version(&ResourceVersion::new("100"));
+        assert_eq!(later.body().encoded(), at(b"100").body().encoded());
     }
 
     #[test]

@@ -27,3 +27,10 @@ pub fn object(key: &str, version: u64, labels: &str) -> Arc<Object> {
 pub fn version(number: u64) -> ResourceVersion {
     ResourceVersion::new(&number.to_string())
 }
+
+/// A protobuf message of strings and nested messages.
+pub fn message(fields: &[(u32, &[u8])]) -> Vec<u8> {
+    let mut out = Vec::new();
+    fields.iter().for_each(|(number, bytes)| protobuf::write(*number, bytes, &mut out));
+    out
+}

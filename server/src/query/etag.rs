@@ -14,10 +14,10 @@ impl Etag {
     /// `view` is what [`Selection::view`] gave for an object.
     pub fn add(&mut self, selection: &Selection, view: &Object) {
         self.0.add(match selection.ignores_version() {
-            true => view.body().digest_without_version(),
+            true => view.digest(),
             false => {
                 let (namespace, name) = (view.namespace(), view.name());
-                Digest::of(&format!("{namespace}/{name}/{}/{}", view.uid(), view.version()))
+                Digest::of(format!("{namespace}/{name}/{}/{}", view.uid(), view.version()))
             }
         });
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Error, Quoted, Violations},
-    model::{Resource, ResourceRef, View, names},
+    model::{Encoding, Resource, ResourceRef, View, names},
     quota::{Limits, Permit, Quota, limit},
 };
 
@@ -38,10 +38,13 @@ pub(crate) struct RawQuery {
     pub shard: Option<(u32, u32)>,
     pub namespace_selector: String,
     pub owner_uid: String,
+    /// The number that the API gives it.
+    pub encoding: i32,
 }
 
 impl RawQuery {
     pub const VIEW_METADATA: i32 = 3;
+    pub const ENCODING_PROTOBUF: i32 = 2;
 
     pub fn resource_ref(&self) -> ResourceRef {
         let Self { api_version, kind, resource, .. } = self;
@@ -108,6 +111,7 @@ impl Query {
             labels: selector(labels, LabelSelector::parse, |s| s.terms(), limits, violations),
             fields: Box::default(),
             extensions: extensions(query, limits, evaluator, permit.quota(), violations),
+            encoding: violations.check("query.encoding", encoding(query.encoding)),
         };
         let fields = selector(fields, FieldSelector::parse, |s| s.0.len(), limits, violations);
         let _permit = Some(charge(bytes, permit, violations));
@@ -136,6 +140,12 @@ impl Query {
         if !self.fields.0.is_empty() {
             let bound = SelectableFields::of(resource, declared).bind(&self.fields);
             selection.fields = violations.check("query.field_selector", bound);
+        }
+        if !resource.is_built_in()
+            || selection.is_expensive()
+            || !selection.fields.iter().all(|term| term.field.is_readable_in_protobuf())
+        {
+            selection.encoding = Encoding::Json;
         }
         violations.finish(selection)
     }
@@ -242,6 +252,14 @@ fn namespaces(
         0 => (SmolStr::default(), (!text.is_empty()).then_some(Namespaces::Selected(labels))),
         1 => (names.pop_first().unwrap_or_default(), None),
         _ => (SmolStr::default(), Some(Namespaces::Listed(names))),
+    }
+}
+
+fn encoding(number: i32) -> Result<Encoding, String> {
+    match number {
+        0 | 1 => Ok(Encoding::Json),
+        RawQuery::ENCODING_PROTOBUF => Ok(Encoding::Protobuf),
+        other => Err(format!("{other} is unknown to this gateway")),
     }
 }
 

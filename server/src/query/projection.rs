@@ -46,7 +46,7 @@ impl Projection {
     }
 
     pub(super) fn ignores_version(&self) -> bool {
-        self.view != View::PartialObjectMetadata
+        self.view.ignores_version()
     }
 
     pub fn apply(&self, object: &Object) -> Object {

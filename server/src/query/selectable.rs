@@ -25,7 +25,8 @@ impl SelectableFields {
             fields.push(("metadata.namespace".into(), Field::Namespace));
         }
         fields.extend(built_in_fields(resource));
-        fields.extend(declared.iter().map(|path| plain(path)));
+        let field = |path: &SmolStr| Field::Path { path: path.clone(), absent: "", numbers: &[] };
+        fields.extend(declared.iter().map(|path| (path.clone(), field(path))));
         Self(fields)
     }
 
@@ -52,56 +53,65 @@ fn takes_namespace(resource: &Resource) -> bool {
     resource.namespaced || (resource.is_built_in() && !REFUSING.contains(&resource.kind.as_str()))
 }
 
+/// Each has its field numbers, which hold for `v1` of its group.
 fn built_in_fields(resource: &Resource) -> Vec<(SmolStr, Field)> {
+    let aliased = |name: &str, path: &str, absent, numbers: &'static [u32]| {
+        let numbers = if resource.version == "v1" { numbers } else { &[] };
+        (name.into(), Field::Path { path: path.into(), absent, numbers })
+    };
+    let defaulted = |path: &str, absent, numbers| aliased(path, path, absent, numbers);
+    let plain = |path: &str, numbers| defaulted(path, "", numbers);
     match (resource.group.as_str(), resource.kind.as_str()) {
         ("", "Pod") => vec![
-            plain("spec.nodeName"),
-            aliased("spec.host", "spec.nodeName", ""),
-            plain("spec.restartPolicy"),
-            plain("spec.schedulerName"),
-            plain("spec.serviceAccountName"),
-            defaulted("spec.hostNetwork", "false"),
-            plain("status.phase"),
-            plain("status.nominatedNodeName"),
-            plain("status.podIP"),
+            plain("spec.nodeName", &[2, 10]),
+            aliased("spec.host", "spec.nodeName", "", &[2, 10]),
+            plain("spec.restartPolicy", &[2, 3]),
+            plain("spec.schedulerName", &[2, 19]),
+            plain("spec.serviceAccountName", &[2, 8]),
+            defaulted("spec.hostNetwork", "false", &[2, 11]),
+            plain("status.phase", &[3, 1]),
+            plain("status.nominatedNodeName", &[3, 11]),
+            plain("status.podIP", &[3, 6]),
             ("status.podIPs".into(), Field::Blank),
         ],
-        ("", "Event") => {
-            let source = ("source".into(), Field::Either("source.component", "reportingComponent"));
-            event_fields("involvedObject").chain([plain("reportingComponent"), source]).collect()
+        ("", "Event") => vec![
+            plain("involvedObject.kind", &[2, 1]),
+            plain("involvedObject.namespace", &[2, 2]),
+            plain("involvedObject.name", &[2, 3]),
+            plain("involvedObject.uid", &[2, 4]),
+            plain("involvedObject.apiVersion", &[2, 5]),
+            plain("involvedObject.resourceVersion", &[2, 6]),
+            plain("involvedObject.fieldPath", &[2, 7]),
+            plain("reason", &[3]),
+            plain("type", &[9]),
+            plain("reportingComponent", &[14]),
+            ("source".into(), Field::Either("source.component", "reportingComponent")),
+        ],
+        ("events.k8s.io", "Event") => vec![
+            plain("regarding.kind", &[8, 1]),
+            plain("regarding.namespace", &[8, 2]),
+            plain("regarding.name", &[8, 3]),
+            plain("regarding.uid", &[8, 4]),
+            plain("regarding.apiVersion", &[8, 5]),
+            plain("regarding.resourceVersion", &[8, 6]),
+            plain("regarding.fieldPath", &[8, 7]),
+            plain("reason", &[7]),
+            plain("type", &[11]),
+            plain("reportingController", &[4]),
+        ],
+        ("", "Secret") => vec![plain("type", &[3])],
+        ("", "Service") => vec![plain("spec.clusterIP", &[2, 3]), plain("spec.type", &[2, 4])],
+        ("", "ReplicationController") => vec![defaulted("status.replicas", "0", &[3, 1])],
+        ("", "Node") => vec![defaulted("spec.unschedulable", "false", &[2, 4])],
+        ("", "Namespace") => vec![plain("status.phase", &[3, 1])],
+        ("batch", "Job") => vec![aliased("status.successful", "status.succeeded", "0", &[3, 5])],
+        ("certificates.k8s.io", "CertificateSigningRequest") => {
+            vec![plain("spec.signerName", &[2, 7])]
         }
-        ("events.k8s.io", "Event") => {
-            event_fields("regarding").chain([plain("reportingController")]).collect()
+        ("certificates.k8s.io", "ClusterTrustBundle") => vec![plain("spec.signerName", &[2, 1])],
+        ("resource.k8s.io", "ResourceSlice") => {
+            vec![plain("spec.nodeName", &[2, 3]), plain("spec.driver", &[2, 1])]
         }
-        ("", "Secret") => vec![plain("type")],
-        ("", "Service") => vec![plain("spec.clusterIP"), plain("spec.type")],
-        ("", "ReplicationController") => vec![defaulted("status.replicas", "0")],
-        ("", "Node") => vec![defaulted("spec.unschedulable", "false")],
-        ("", "Namespace") => vec![plain("status.phase")],
-        ("batch", "Job") => vec![aliased("status.successful", "status.succeeded", "0")],
-        ("certificates.k8s.io", "CertificateSigningRequest" | "ClusterTrustBundle") => {
-            vec![plain("spec.signerName")]
-        }
-        ("resource.k8s.io", "ResourceSlice") => vec![plain("spec.nodeName"), plain("spec.driver")],
         _ => Vec::new(),
     }
-}
-
-fn event_fields(subject: &str) -> impl Iterator<Item = (SmolStr, Field)> {
-    ["kind", "namespace", "name", "uid", "apiVersion", "resourceVersion", "fieldPath"]
-        .map(|field| plain(&format!("{subject}.{field}")))
-        .into_iter()
-        .chain([plain("reason"), plain("type")])
-}
-
-fn plain(path: &str) -> (SmolStr, Field) {
-    defaulted(path, "")
-}
-
-fn defaulted(path: &str, absent: &'static str) -> (SmolStr, Field) {
-    aliased(path, path, absent)
-}
-
-fn aliased(name: &str, path: &str, absent: &'static str) -> (SmolStr, Field) {
-    (name.into(), Field::Path { path: path.into(), absent })
 }

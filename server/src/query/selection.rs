@@ -8,7 +8,7 @@ use super::{
     Evaluator, FieldTerm, Filter, LabelSelector, Namespaces, NotEvaluated, Projection, Shard,
 };
 use crate::{
-    model::{Content, Field, Object},
+    model::{Content, Encoding, Field, Object},
     quota::Permit,
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct Selection {
     pub labels: LabelSelector,
     pub fields: Box<[FieldTerm]>,
     pub extensions: Option<Arc<Extensions>>,
+    /// Protobuf only if the kind and the rest of the selection allow it.
+    pub encoding: Encoding,
 }
 
 /// What a query asks beyond Kubernetes' selectors. Most have none, so it is allocated apart.
@@ -137,6 +139,9 @@ impl fmt::Display for Selection {
         write!(f, "{}/{} labels[{}]", self.namespace, self.name, self.labels)?;
         self.fields.iter().try_for_each(|term| write!(f, " field[{term}]"))?;
         self.extensions.iter().try_for_each(|extensions| write!(f, "{extensions}"))?;
+        if self.encoding == Encoding::Protobuf {
+            f.write_str(" encoding[protobuf]")?;
+        }
         match self.namespaces.as_deref() {
             Some(listed @ Namespaces::Listed(_)) => write!(f, " namespaces[{listed}]"),
             Some(selected) => write!(f, " namespace-labels[{selected}]"),

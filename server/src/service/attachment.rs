@@ -16,9 +16,9 @@ use tokio::time::{Instant, sleep_until};
 use super::{Call, Rpc, merger};
 use crate::{
     auth::{self, Caller, Grant, GrantStatus, Subject, Verb},
-    cache::{CallerId, Detach, Owner, Wake},
+    cache::{CallerId, Cursor, Detach, Owner, QueryHash, Wake},
     error::{Error, Quoted, Reason},
-    model::{Content, Resource, ResourceRef},
+    model::{Content, Encoding, Resource, ResourceRef},
     query::{Namespaces, Query, SelectableFields, Selection},
     upstream::{Demand, Discovery, DiscoveryResult, InformerHandle, Scope},
 };
@@ -66,12 +66,16 @@ impl<'a> Resolver<'a> {
 
     /// After a transient error, [`Resolver::retry`] says when to try again.
     pub async fn attach(&mut self, query: &Query) -> Result<Attachment, Error> {
+        self.resolve(query).await?.attach(self.call)
+    }
+
+    pub async fn resolve(&mut self, query: &Query) -> Result<ResolvedQuery, Error> {
         if self.claim_refresh(query) {
             self.discovered = self.call.gateway.discovery.fresh().await;
         }
         let resource =
             self.discovered.find(&query.kind).map_or_else(|| self.unknown_kind(query), Ok)?;
-        self.authorize(query, resource).await?.attach(self.call)
+        self.authorize(query, resource).await
     }
 
     /// Resolves without waiting for the kind, so that a request can be acknowledged. `None` if the
@@ -173,6 +177,18 @@ async fn authorize(
 }
 
 impl ResolvedQuery {
+    /// A cursor of the same query in JSON can only be replayed in JSON, which is worth more than
+    /// the client's preference.
+    pub fn continuing(mut self, cursor: &Cursor) -> Self {
+        if self.selection.encoding == Encoding::Protobuf {
+            let json = Selection { encoding: Encoding::Json, ..Selection::clone(&self.selection) };
+            if cursor.query == QueryHash::of(&self.resource, &json) {
+                self.selection = Arc::new(json);
+            }
+        }
+        self
+    }
+
     pub fn attach(self, call: &Call) -> Result<Attachment, Error> {
         let Self { resource, selection, grants, subject } = self;
         let demand = demand(call, &resource, &selection);
@@ -187,13 +203,13 @@ impl ResolvedQuery {
 }
 
 fn demand(call: &Call, resource: &Arc<Resource>, selection: &Selection) -> Demand {
-    let content = match call.rpc {
-        Rpc::Track => selection.content_for_triggers(),
+    let (content, encoding) = match call.rpc {
+        Rpc::Track => (selection.content_for_triggers(), Encoding::Json),
         // It would cost a body in each namespace, to return one.
-        Rpc::Get if selection.namespaces.is_some() => Content::Metadata,
-        _ => selection.content(),
+        Rpc::Get if selection.namespaces.is_some() => (Content::Metadata, Encoding::Json),
+        _ => (selection.content(), selection.encoding),
     };
-    let scope = Scope::of(resource, selection, content);
+    let scope = Scope { encoding, ..Scope::of(resource, selection, content) };
     Demand { scope, can_fetch: call.rpc == Rpc::Get, siblings: 0 }
 }
 
@@ -206,10 +222,12 @@ impl Attachment {
         worst.unwrap_or(GrantStatus::Allowed)
     }
 
-    /// Whether the informer has only the metadata of an object that is to be sent whole.
+    /// Whether an object is to be sent whole, and the informer has only its metadata, or has it in
+    /// another encoding.
     pub fn lacks_body(&self) -> bool {
-        self.informer.scope().content == Content::Metadata
-            && self.selection.content() == Content::Full
+        let Scope { content, encoding, .. } = *self.informer.scope();
+        self.selection.content() == Content::Full
+            && (content, encoding) != (Content::Full, self.selection.encoding)
     }
 
     /// Replaces an informer that cannot serve the query. `None` means to resolve the query again.

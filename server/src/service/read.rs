@@ -110,7 +110,8 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
     };
     let (informer, selection) = (attachment.informer.clone(), attachment.selection.clone());
     drop(listing);
-    let body = call.gateway.informers.body(informer, metadata, call.user.clone()).await?;
+    let informers = &call.gateway.informers;
+    let body = informers.body(informer, metadata, selection.encoding, call.user.clone()).await?;
     let is_expensive = selection.is_expensive();
     let view = move || {
         let (object, mut etag) = (body.and_then(|it| selection.view(&it, &it)), Etag::default());

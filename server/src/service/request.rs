@@ -1,8 +1,10 @@
 //! The requests of Watch, Get and List. A check reports all of a request's bad fields at once.
 
+use std::sync::Arc;
+
 use super::{Call, Rpc};
 use crate::{
-    cache::{ClientState, SnapshotReason, Start},
+    cache::{ClientState, Held, SnapshotReason, Start},
     error::{Error, Violations},
     model::{Resource, ResourceVersion},
     query::{Query, RawQuery},
@@ -10,12 +12,15 @@ use crate::{
 
 const MAX_VERSION_BYTES: usize = 256;
 const MAX_WRITTEN: usize = 64;
+/// Sorting more fingerprints than this would hold up other streams.
+const MAX_SORTED_INLINE: usize = 16 << 10;
 
 pub(crate) struct WatchRequest {
     pub query: Option<RawQuery>,
     pub cursor: String,
     pub resource_version: String,
     pub wait_for_kind: bool,
+    pub held: Vec<u64>,
 }
 
 /// For Get and List.
@@ -47,18 +52,41 @@ pub(super) struct Subscription {
 }
 
 impl WatchRequest {
-    pub(super) fn check(&self, call: &Call) -> Result<Subscription, Error> {
+    pub(super) async fn check(self, call: &Call) -> Result<Subscription, Error> {
         let mut violations = Violations::default();
         let query = call.parse(self.query.as_ref(), &mut violations);
         let version = violations.check("resource_version", version(&self.resource_version));
         if version.is_some() && !self.cursor.is_empty() {
             violations.add("resource_version", "cannot be combined with cursor");
         }
+        if version.is_some() && !self.held.is_empty() {
+            violations.add("held", "cannot be combined with resource_version");
+        }
+        let query = violations.finish(query)?;
         let client = match version {
             Some(version) => ClientState::new(Start::After(version)),
-            None => ClientState::resuming(&self.cursor),
+            None => call.resuming(&self.cursor, self.held).await?,
         };
-        violations.finish(Subscription { query, client, wait_for_kind: self.wait_for_kind })
+        Ok(Subscription { query, client, wait_for_kind: self.wait_for_kind })
+    }
+}
+
+impl Call {
+    /// The state of a client that brings this cursor and these fingerprints.
+    pub(super) async fn resuming(
+        &self,
+        cursor: &str,
+        held: Vec<u64>,
+    ) -> Result<ClientState, Error> {
+        let (mut client, count) = (ClientState::resuming(cursor), held.len());
+        let permit = self.quota.permit();
+        let sort = move || Held::new(held, permit).map(Arc::new);
+        client.held = match count {
+            0 => None,
+            1..=MAX_SORTED_INLINE => sort(),
+            _ => self.spawn(sort).finished().await?,
+        };
+        Ok(client)
     }
 }
 

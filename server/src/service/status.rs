@@ -61,7 +61,8 @@ impl WatcherStatus {
         let Some(Position { resource, selection, .. }) = &self.position else {
             return self.kind.to_string();
         };
-        let Selection { namespace, namespaces, name, labels, fields, extensions } = &**selection;
+        let Selection { namespace, namespaces, name, labels, fields, extensions, .. } =
+            &**selection;
         let several = namespaces.as_ref().map(ToString::to_string).unwrap_or_default();
         let parts = [("namespace", namespace.to_string()), ("namespaces", several)];
         let parts = parts.into_iter().chain([("name", name.to_string())]);

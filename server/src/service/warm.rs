@@ -15,7 +15,7 @@ use crate::{
 
 const RETRY: Duration = Duration::from_secs(5);
 
-/// One item of `--warm`: `[NAMESPACE/]KIND[:metadata]`.
+/// One item of `--warm`: `[NAMESPACE/]KIND[:metadata|:protobuf]`.
 pub(crate) struct Warm {
     text: String,
     query: RawQuery,
@@ -25,22 +25,24 @@ impl FromStr for Warm {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (rest, is_metadata) =
-            text.strip_suffix(":metadata").map_or((text, false), |rest| (rest, true));
+        let (rest, view, encoding) = match text.rsplit_once(':') {
+            Some((rest, "metadata")) => (rest, RawQuery::VIEW_METADATA, 0),
+            Some((rest, "protobuf")) => (rest, 0, RawQuery::ENCODING_PROTOBUF),
+            _ => (text, 0, 0),
+        };
         let (namespace, kind) = rest.split_once('/').map_or((None, rest), |(a, b)| (Some(a), b));
         if kind.is_empty()
             || kind.contains(['/', ':'])
             || !namespace.is_none_or(names::is_dns_label)
         {
             return Err(format!(
-                "cannot warm {}: write [NAMESPACE/]KIND[:metadata], as in pods, shop/pods or \
-                 secrets:metadata",
+                "cannot warm {}: write [NAMESPACE/]KIND[:metadata|:protobuf], as in pods, \
+                 shop/pods or secrets:metadata",
                 Quoted(text)
             ));
         }
         let (resource, namespace) = (kind.into(), namespace.unwrap_or_default().into());
-        let view = if is_metadata { RawQuery::VIEW_METADATA } else { 0 };
-        let query = RawQuery { resource, namespace, view, ..RawQuery::default() };
+        let query = RawQuery { resource, namespace, view, encoding, ..RawQuery::default() };
         Ok(Self { text: text.into(), query })
     }
 }

@@ -27,11 +27,11 @@ use crate::{
 };
 
 /// Batches and heartbeats, up to and including the first error.
-pub(crate) fn watch(
+pub(crate) async fn watch(
     call: Arc<Call>,
-    request: &WatchRequest,
+    request: WatchRequest,
 ) -> Result<impl Stream<Item = Result<Batch, Error>> + Send + use<>, Error> {
-    let subscription = request.check(&call)?;
+    let subscription = request.check(&call).await?;
     let watcher = Box::new(Watcher::new(call, subscription, None));
     Ok(stream::try_unfold(watcher, |mut watcher| async move {
         Ok(Some((watcher.next_or_heartbeat().await?, watcher)))
@@ -130,7 +130,8 @@ impl Watcher {
         let State::Detached(client, retry) = &mut self.state else { return Ok(None) };
         retry.due(&self.call.gateway.discovery).await;
         let mut resolver = Resolver::new(&self.call);
-        match resolver.attach(&self.query).await {
+        let resolved = resolver.resolve(&self.query).await;
+        match resolved.and_then(|query| query.continuing(&client.cursor).attach(&self.call)) {
             Ok(attachment) => {
                 let client = client.clone();
                 self.subscribe(attachment, client);
@@ -200,6 +201,11 @@ impl Watcher {
         metrics.events.inc_by(batch.events.len() as u64);
         if let Some(Event::Snapshot(reason)) = batch.events.first() {
             metrics.snapshots(reason.into()).inc();
+        }
+        for event in &batch.events {
+            if let Event::Kept(fingerprints) = event {
+                metrics.kept.inc_by(fingerprints.len() as u64);
+            }
         }
         batch
     }

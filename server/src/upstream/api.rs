@@ -11,7 +11,10 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use kube::{client::Body, core::Status};
+use kube::{
+    client::Body,
+    core::{Status, response::StatusDetails},
+};
 use tokio::time::{self, Instant, timeout_at};
 use tower::BoxError;
 
@@ -19,7 +22,7 @@ use super::transport::Transport;
 use crate::{
     error::{Error, Reason, root_cause},
     metrics::Metrics,
-    model,
+    model::{self, Encoding, protobuf},
 };
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -59,7 +62,10 @@ impl Failure {
     }
 
     fn of_response(head: &http::response::Parts, body: &[u8]) -> Self {
-        let Status { message, details, .. } = serde_json::from_slice(body).unwrap_or_default();
+        let Status { message, details, .. } = match Encoding::of_response(&head.headers) {
+            Encoding::Json => serde_json::from_slice(body).unwrap_or_default(),
+            Encoding::Protobuf => protobuf_status(protobuf::unwrap(body)),
+        };
         let reason = head.status.canonical_reason().unwrap_or_default();
         let message = if message.is_empty() { reason.into() } else { message };
         let header =
@@ -99,6 +105,19 @@ impl From<Status> for Failure {
     fn from(Status { code, message, details, .. }: Status) -> Self {
         let seconds = details.map_or(0, |details| details.retry_after_seconds);
         Self::status(code, message, seconds)
+    }
+}
+
+/// The numbers are those of `Status` and `StatusDetails`.
+pub(super) fn protobuf_status(status: &[u8]) -> Status {
+    let number = |path| protobuf::number_at(status, path).unwrap_or(0);
+    let (name, group, kind, uid, causes) = Default::default();
+    let retry_after_seconds = number(&[5, 5]).try_into().unwrap_or(0);
+    Status {
+        message: protobuf::text_at(status, &[3]).into(),
+        code: number(&[6]).try_into().unwrap_or(0),
+        details: Some(StatusDetails { name, group, kind, uid, causes, retry_after_seconds }),
+        ..Status::default()
     }
 }
 

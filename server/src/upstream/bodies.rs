@@ -1,5 +1,5 @@
-//! Single bodies, for reads that only a metadata informer covers. Each is fetched once per version,
-//! however many callers read it.
+//! Single bodies, for reads whose informer has only metadata, or another encoding. Each is fetched
+//! once per version, however many callers read it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Scope, api::Failure, informer::Informer, list::Lister};
 use crate::{
     error::{Error, Reason},
-    model::{Content, Digest, Field, Key, Object, ResourceVersion},
+    model::{Content, Digest, Encoding, Field, Key, Object, ResourceVersion},
     query::FieldTerm,
     quota::FairLimiter,
 };
@@ -19,8 +19,8 @@ use crate::{
 const CACHE_DIVISOR: usize = 8;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-/// The informer's id, and the object's key.
-type BodyKey = (u64, Key);
+/// The informer's id, and the object's key and encoding.
+type BodyKey = (u64, Key, Encoding);
 
 pub(super) struct Bodies {
     cache: Cache<BodyKey, Arc<Fetched>, BySize>,
@@ -58,7 +58,7 @@ impl Bodies {
     }
 
     pub fn forget(&self, informer: &Informer) {
-        self.cache.retain(|(id, _), _| *id != informer.id);
+        self.cache.retain(|(id, ..), _| *id != informer.id);
     }
 
     /// The object, at least as new as the metadata that the informer has of it.
@@ -67,9 +67,11 @@ impl Bodies {
         lister: &Lister,
         informer: &Informer,
         metadata: &Object,
+        encoding: Encoding,
         caller: SmolStr,
     ) -> Result<Option<Arc<Object>>, Error> {
-        let (key, lists) = ((informer.id, metadata.key().clone()), informer.cache.lock().lists());
+        let key = (informer.id, metadata.key().clone(), encoding);
+        let lists = informer.cache.lock().lists();
         if let Some(held) = self.cache.get(&key).filter(|held| held.serves(metadata, lists)) {
             return Ok(held.object.clone());
         }
@@ -86,7 +88,8 @@ impl Bodies {
         if let Some((error, _)) = failed.filter(|(_, until)| Instant::now() < *until) {
             return Err(error);
         }
-        let (object, at) = fetch(lister, &informer.scope, metadata).await.map_err(|failure| {
+        let scope = Scope { encoding, ..informer.scope.clone() };
+        let (object, at) = fetch(lister, scope, metadata).await.map_err(|failure| {
             let until = Instant::now() + failure.retry_after().unwrap_or(PAUSE_AFTER_FAILURE);
             let error = Error::from(failure);
             *informer.failed_fetch.lock() = Some((error.clone(), until));
@@ -101,11 +104,11 @@ impl Bodies {
 /// By a list of one name, which needs no permission that the informer lacks.
 async fn fetch(
     lister: &Lister,
-    scope: &Scope,
+    scope: Scope,
     metadata: &Object,
 ) -> Result<(Option<Arc<Object>>, ResourceVersion), Failure> {
     let term = FieldTerm { field: Field::Name, equal: true, value: metadata.name().into() };
-    let scope = Scope { namespace: metadata.namespace().into(), term: Some(term), ..scope.clone() };
+    let scope = Scope { namespace: metadata.namespace().into(), term: Some(term), ..scope };
     let mut found = None;
     let keep = |object: Object| {
         if object.key() == metadata.key() {

@@ -19,6 +19,7 @@ use super::{
     continuity::{Continuity, Gap},
     informer::Informer,
     list::Lister,
+    scope::Scope,
 };
 use crate::{
     cache::{Comparison, Verdict},
@@ -139,6 +140,9 @@ impl Checker<'_> {
             }
         }
         let mut comparison = cache.lock().begin_comparison();
+        // Digests compare only within one encoding, and a server may have ignored the one asked for.
+        let held = cache.lock().store().objects().next().map(|object| object.body().encoding());
+        let scope = &Scope { encoding: held.unwrap_or(scope.encoding), ..scope.clone() };
         let add = |object| comparison.add(&object).then_some(()).ok_or(Failure::OutOfStep);
         let version = self.lister.list_for_check(scope, !honours_versions, add).await?;
         let timeout = if is_for_gap && honours_versions { LAG_TIMEOUT } else { SHORT_LAG_TIMEOUT };

@@ -1,32 +1,45 @@
-//! How lists and watches ask for whole objects, or only for their metadata. An aggregated server that
-//! cannot send only metadata sends whole objects, which are cut down.
+//! How lists and watches ask for whole objects or their metadata, in JSON or in protobuf. A server
+//! that lacks either answers with whole objects in JSON.
+
+use http::{HeaderMap, header::CONTENT_TYPE};
 
 use super::api::Failure;
-use crate::model::{Content, Object, Resource};
+use crate::model::{Content, Encoded, Encoding, Object, Resource};
+
+const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+impl Encoding {
+    pub(super) fn of_response(headers: &HeaderMap) -> Self {
+        let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        if content_type.starts_with(PROTOBUF.as_bytes()) { Self::Protobuf } else { Self::Json }
+    }
+}
 
 impl Content {
-    pub(super) fn accept_for_list(self) -> &'static str {
-        match self {
-            Self::Full => "application/json",
-            Self::Metadata => {
-                "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-            }
+    pub(super) fn accept_for_list(self, encoding: Encoding) -> String {
+        self.accept(encoding, "PartialObjectMetadataList")
+    }
+
+    pub(super) fn accept_for_watch(self, encoding: Encoding) -> String {
+        self.accept(encoding, "PartialObjectMetadata")
+    }
+
+    fn accept(self, encoding: Encoding, partial: &str) -> String {
+        let media_type = if encoding == Encoding::Json { JSON } else { PROTOBUF };
+        match (self, encoding) {
+            (Self::Full, Encoding::Json) => JSON.into(),
+            (Self::Full, Encoding::Protobuf) => format!("{PROTOBUF},{JSON}"),
+            (Self::Metadata, _) => format!("{media_type};as={partial};g=meta.k8s.io;v=v1,{JSON}"),
         }
     }
 
-    pub(super) fn accept_for_watch(self) -> &'static str {
-        match self {
-            Self::Full => "application/json",
-            Self::Metadata => {
-                "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-            }
-        }
-    }
-
-    pub(super) fn parse(self, text: &str, resource: &Resource) -> Result<Object, Failure> {
-        let parsed = match self {
-            Self::Full => Object::parse(text, resource),
-            Self::Metadata => Object::parse_metadata(text, resource),
+    /// A protobuf item is a bare message.
+    pub(super) fn parse(self, item: Encoded<'_>, resource: &Resource) -> Result<Object, Failure> {
+        let parsed = match (item, self) {
+            (Encoded::Json(text), Self::Full) => Object::parse(text, resource),
+            (Encoded::Json(text), Self::Metadata) => Object::parse_metadata(text, resource),
+            (Encoded::Protobuf(message), _) => Object::parse_protobuf(message, resource),
         };
         parsed.map_err(Failure::Malformed)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::watch::WatchEvent;
+use super::events::WatchEvent;
 use crate::{
     cache::Store,
     model::{Digest, ResourceVersion},

@@ -12,10 +12,11 @@ use tokio::{
 use super::{
     api::Failure,
     backoff::Backoff,
+    events::WatchEvent,
     list::probe,
     retry::{self, Next},
     scope::Scope,
-    watch::{WatchEvent, Watcher},
+    watch::Watcher,
 };
 use crate::model::{Content, Field, Key, Object, Resource, ResourceVersion};
 
@@ -31,7 +32,11 @@ struct Generations(HashMap<Key, (SmolStr, Instant)>);
 impl Generations {
     /// Whether this state of a CRD can bring a new kind. A change to its labels cannot, for instance.
     fn may_bring_kind(&mut self, crd: &Object, now: Instant) -> bool {
-        let generation = crd.field(&Field::Path { path: "metadata.generation".into(), absent: "" });
+        let generation = crd.field(&Field::Path {
+            path: "metadata.generation".into(),
+            absent: "",
+            numbers: &[],
+        });
         let known = self.0.entry(crd.key().clone()).or_insert((generation.clone(), now));
         if known.0 != generation {
             *known = (generation, now);

@@ -12,11 +12,12 @@ use tokio::{
 use super::{
     Api,
     api::Failure,
+    events::WatchEvent,
     page::{ListMeta, PageDecoder},
     scope::Scope,
-    watch::{Watch, WatchEvent},
+    watch::Watch,
 };
-use crate::model::{Content, Object, ResourceVersion};
+use crate::model::{Content, Encoded, Encoding, Object, ResourceVersion};
 
 const PAGE_SIZE: &str = "500";
 /// The apiserver gives up on a request after a minute.
@@ -155,27 +156,27 @@ impl Lister {
     ) -> Result<ListMeta, Failure> {
         let _request = self.requests.acquire().await;
         let url = scope.url(&[("limit", PAGE_SIZE), ("continue", token)]);
-        let parse = |item: &str| visit(content.parse(item, &scope.resource)?);
-        fetch(&self.api, &url, content, head_timeout, parse).await
+        let parse = |item: Encoded<'_>| visit(content.parse(item, &scope.resource)?);
+        fetch(&self.api, &url, content.accept_for_list(scope.encoding), head_timeout, parse).await
     }
 }
 
 /// The cluster's current version, from a consistent list that reads one key of etcd.
 pub(super) async fn probe(api: &Api, scope: &Scope) -> Result<ResourceVersion, Failure> {
-    let url = scope.probe_url();
-    Ok(fetch(api, &url, Content::Metadata, CHECK_HEAD_TIMEOUT, |_| Ok(())).await?.version())
+    let (url, accept) = (scope.probe_url(), Content::Metadata.accept_for_list(Encoding::Json));
+    Ok(fetch(api, &url, accept, CHECK_HEAD_TIMEOUT, |_| Ok(())).await?.version())
 }
 
 async fn fetch(
     api: &Api,
     url: &str,
-    content: Content,
+    accept: String,
     head_timeout: Duration,
-    mut visit: impl FnMut(&str) -> Result<(), Failure>,
+    mut visit: impl FnMut(Encoded<'_>) -> Result<(), Failure>,
 ) -> Result<ListMeta, Failure> {
-    let request = Request::get(url).header(ACCEPT, content.accept_for_list()).body(Body::empty());
-    let mut body = api.open(request, head_timeout).await?.into_body();
-    let mut decoder = PageDecoder::default();
+    let request = Request::get(url).header(ACCEPT, accept).body(Body::empty());
+    let (head, mut body) = api.open(request, head_timeout).await?.into_parts();
+    let mut decoder = PageDecoder::new(Encoding::of_response(&head.headers));
     while let Some(bytes) = api.read(&mut body, Instant::now() + IDLE_TIMEOUT).await? {
         decoder.push(&bytes, &mut visit)?;
         tokio::task::yield_now().await;

@@ -12,6 +12,7 @@ mod content;
 mod continuity;
 mod crds;
 mod discovery;
+mod events;
 mod informer;
 mod jwt;
 mod list;
@@ -36,4 +37,4 @@ pub(crate) use schema::Schemas;
 pub(crate) use scope::{Demand, Merged, Scope};
 pub(crate) use singleflight::Singleflight;
 #[cfg(feature = "fuzzing")]
-pub(crate) use watch::Decoder;
+pub(crate) use {events::Decoder, page::PageDecoder};

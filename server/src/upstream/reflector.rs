@@ -16,11 +16,12 @@ use super::{
     budget::Share,
     check::{Checker, Schedule},
     continuity::{BRIEF_GAP, Continuity, HARMLESS_GAP},
+    events::WatchEvent,
     informer::Informer,
     list::Visit,
     registry::Upstream,
     retry::{self, Method, Next, Retries},
-    watch::{Watch, WatchEvent},
+    watch::Watch,
 };
 use crate::{
     cache::{Listed, StopReason, Store},

@@ -29,7 +29,7 @@ use crate::{
     cache::{Cache, Dispatcher, StopReason, Wake},
     error::{Error, Reason},
     metrics::Metrics,
-    model::{Content, Object, Resource, ResourceVersion},
+    model::{Encoding, Object, Resource, ResourceVersion},
     query::Evaluator,
     quota::{Limit, Limits, limit},
 };
@@ -118,7 +118,7 @@ impl Informers {
         let mut narrowest = demand.scope.clone();
         let mut covering = best_covering(&running, &narrowest);
         if demand.can_fetch && covering.is_none() {
-            narrowest.content = Content::Metadata;
+            narrowest = narrowest.metadata_only();
             covering = best_covering(&running, &narrowest);
         }
         if let Some(informer) = covering {
@@ -150,7 +150,7 @@ impl Informers {
             return None;
         }
         if self.settings.widen_after == 0 {
-            narrowest.content = demand.scope.content;
+            narrowest = demand.scope.clone();
         }
         let has_failed =
             |it: &Scope| self.failed_at.get(it).is_some_and(|at| at.elapsed() < NOT_WIDENED_FOR);
@@ -194,6 +194,7 @@ impl Informers {
         self: &Arc<Self>,
         informer: InformerHandle,
         metadata: Arc<Object>,
+        encoding: Encoding,
         caller: SmolStr,
     ) -> Result<Option<Arc<Object>>, Error> {
         // All callers share the bodies of the source that a merged informer has this object from.
@@ -209,7 +210,7 @@ impl Informers {
         // On a task, so that a caller who keeps cancelling cannot have it fetched over and over.
         let fetch = tokio::spawn(async move {
             let Upstream { budget, lister, .. } = &this.upstream;
-            budget.bodies.get(lister, &informer.0, &metadata, caller).await
+            budget.bodies.get(lister, &informer.0, &metadata, encoding, caller).await
         });
         let stopped = |_| Error::new(Reason::UpstreamUnavailable, "the fetch stopped; try again");
         fetch.await.map_err(stopped)?

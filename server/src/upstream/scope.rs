@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use crate::{
     error::{Error, Reason},
-    model::{Content, Digest, Field, Resource, names},
+    model::{Content, Digest, Encoding, Field, Resource, names},
     query::{FieldTerm, Namespaces, Selection},
 };
 
@@ -22,6 +22,8 @@ pub(crate) struct Scope {
     /// One name, or the Pods of one node. No object ever leaves either, but by being deleted.
     pub term: Option<FieldTerm>,
     pub content: Content,
+    /// Metadata is held as JSON.
+    pub encoding: Encoding,
     pub merged: Option<Merged>,
 }
 
@@ -46,7 +48,22 @@ pub(crate) struct Demand {
 
 impl Scope {
     pub fn whole(resource: Arc<Resource>, content: Content) -> Self {
-        Self { resource, namespace: SmolStr::default(), term: None, content, merged: None }
+        let (namespace, term, encoding, merged) = Default::default();
+        Self { resource, namespace, term, content, encoding, merged }
+    }
+
+    /// The same objects, with only their metadata.
+    pub(super) fn metadata_only(&self) -> Self {
+        Self { content: Content::Metadata, encoding: Encoding::Json, ..self.clone() }
+    }
+
+    /// What it holds of each object, for a log or a metric.
+    pub fn body(&self) -> &'static str {
+        match (self.content, self.encoding) {
+            (Content::Metadata, _) => "metadata",
+            (Content::Full, Encoding::Json) => "full",
+            (Content::Full, Encoding::Protobuf) => "protobuf",
+        }
     }
 
     /// The narrowest that has all that the selection may match, apart from its several namespaces.
@@ -96,7 +113,8 @@ impl Scope {
 
     /// The whole cluster, and for a gateway that may not read that, the whole namespace.
     pub(super) fn wider(&self) -> [Self; 2] {
-        [Self::whole(self.resource.clone(), self.content), Self { term: None, ..self.clone() }]
+        let namespace = Self { term: None, ..self.clone() };
+        [Self { namespace: SmolStr::default(), merged: None, ..namespace.clone() }, namespace]
     }
 
     /// Leaves out parameters that are empty.
@@ -152,7 +170,7 @@ impl Scope {
 /// What it covers of its kind and namespace, for a log.
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.content == Content::Full { "full" } else { "metadata" })?;
+        f.write_str(self.body())?;
         self.term.iter().try_for_each(|term| write!(f, " {term}"))?;
         self.merged
             .iter()
@@ -180,8 +198,10 @@ mod tests {
 
     #[test]
     fn bodies_cover_metadata_but_not_the_other_way_round() {
-        let metadata = |scope| Scope { content: Content::Metadata, ..scope };
-        assert!(metadata(named("a")).covering().any(|scope| scope == named("")));
+        let protobuf = Scope { encoding: Encoding::Protobuf, ..named("a") };
+        assert!(protobuf.covering().all(|scope| scope.body() == "protobuf"));
+        assert!(protobuf.metadata_only().covering().all(|scope| scope.body() != "protobuf"));
+        assert!(named("a").metadata_only().covering().any(|scope| scope == named("")));
         assert!(named("a").covering().all(|scope| scope.content == Content::Full));
         assert!(named("").covering().all(|scope| scope.term.is_none()));
     }

@@ -1,19 +1,19 @@
-//! One watch request: its framing, its events and its deadline.
+//! One watch request: its parameters and its deadline.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use http::{Request, header::ACCEPT};
-use kube::{
-    client::Body,
-    core::{Status, watch::BookmarkMeta},
-};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use kube::client::Body;
 use tokio::time::Instant;
 
-use super::{Api, api::Failure, scope::Scope};
-use crate::model::{Content, Object, Resource, ResourceVersion};
+use super::{
+    Api,
+    api::Failure,
+    events::{Decoder, WatchEvent},
+    scope::Scope,
+};
+use crate::model::{Content, Encoding, ResourceVersion};
 
 /// How long past its `timeoutSeconds` a watch may be silent before it counts as dead.
 const GRACE: Duration = Duration::from_secs(5);
@@ -21,18 +21,6 @@ const GRACE: Duration = Duration::from_secs(5);
 const SHORT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The range that client-go uses.
 const LONG_TIMEOUT_SECONDS: std::ops::Range<u64> = 300..600;
-/// Escapes make the largest legal object about 10 MB of JSON.
-pub(super) const MAX_OBJECT_BYTES: usize = 64 << 20;
-
-#[derive(Debug)]
-pub(crate) enum WatchEvent {
-    Added(Object),
-    Modified(Object),
-    Deleted(Object),
-    Bookmark(ResourceVersion),
-    /// The bookmark that follows the objects of a watch-list.
-    InitialEventsEnd(ResourceVersion),
-}
 
 /// Makes watches. Each sends its request when it is first awaited.
 #[derive(Clone)]
@@ -69,19 +57,21 @@ impl Watcher {
         let common =
             [("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &text)];
         let url = scope.url(&[&common, start].concat());
+        let (resource, accept) = (scope.resource.clone(), content.accept_for_watch(scope.encoding));
         let request = async move {
             let ends_after = Instant::now() + timeout;
-            let request = Request::get(url).header(ACCEPT, content.accept_for_watch());
+            let request = Request::get(url).header(ACCEPT, accept);
             // Some proxies hold the headers until the first event, or until the watch ends.
             let response = api.open(request.body(Body::empty()), timeout + GRACE).await?;
+            let decoder =
+                Decoder::new(resource, content, Encoding::of_response(response.headers()));
             let (body, now) = (response.into_body(), Instant::now());
             // The apiserver counts from when the request reached it, which may be as late as now.
             // Without pings, waiting that much longer would delay noticing a dead connection.
             let ends_by = if api.uses_http2() { now + timeout } else { ends_after };
-            Ok(Stream { api, body, opened_at: now, last_heard: now, ends_after, ends_by })
+            Ok(Stream { api, body, decoder, opened_at: now, last_heard: now, ends_after, ends_by })
         };
-        let decoder = Decoder::new(scope.resource.clone(), content);
-        Watch { response: Response::Awaited(Box::pin(request)), decoder }
+        Watch { response: Response::Awaited(Box::pin(request)) }
     }
 }
 
@@ -98,7 +88,6 @@ fn timeout_seconds(configured: Duration, has_pings: bool) -> u64 {
 /// Its methods are cancel-safe. Drop it after a failure.
 pub(super) struct Watch {
     response: Response,
-    decoder: Decoder,
 }
 
 enum Response {
@@ -109,6 +98,7 @@ enum Response {
 struct Stream {
     api: Arc<Api>,
     body: Body,
+    decoder: Decoder,
     opened_at: Instant,
     last_heard: Instant,
     /// The earliest and the latest that its timeout can end it.
@@ -127,7 +117,7 @@ impl Watch {
         tokio::task::consume_budget().await;
         let stream = self.response.stream().await?;
         loop {
-            if let Some(event) = self.decoder.next() {
+            if let Some(event) = stream.decoder.next() {
                 return event.map(Some);
             }
             let deadline = stream.ends_by.max(stream.last_heard) + GRACE;
@@ -136,8 +126,8 @@ impl Watch {
             match piece {
                 // A process that was paused can find an old, clean end before its timer fires.
                 _ if stream.last_heard > deadline => return Err(Failure::Timeout),
-                Some(bytes) => self.decoder.push(&bytes),
-                None if self.decoder.partial.is_empty() => return Ok(None),
+                Some(bytes) => stream.decoder.push(&bytes),
+                None if stream.decoder.is_between_events() => return Ok(None),
                 None => return Err(Failure::EndedEarly),
             }
         }
@@ -161,110 +151,9 @@ impl Response {
     }
 }
 
-/// Splits a watch's bytes into lines, one event each. Take all events before pushing more bytes.
-pub(crate) struct Decoder {
-    resource: Arc<Resource>,
-    content: Content,
-    partial: Vec<u8>,
-    events: VecDeque<Result<WatchEvent, Failure>>,
-}
-
-impl Decoder {
-    pub fn new(resource: Arc<Resource>, content: Content) -> Self {
-        Self { resource, content, partial: Vec::new(), events: VecDeque::new() }
-    }
-
-    pub fn push(&mut self, mut bytes: &[u8]) {
-        while let Some(end) = memchr::memchr(b'\n', bytes) {
-            let mut joined = std::mem::take(&mut self.partial);
-            let line = if joined.is_empty() {
-                &bytes[..end]
-            } else {
-                joined.extend_from_slice(&bytes[..end]);
-                &joined
-            };
-            if !line.trim_ascii().is_empty() {
-                self.events.push_back(self.decode(line));
-            }
-            bytes = &bytes[end + 1..];
-        }
-        self.partial.extend_from_slice(bytes);
-        if self.partial.len() > MAX_OBJECT_BYTES {
-            let problem = format!("an event is over {MAX_OBJECT_BYTES} bytes");
-            self.events.push_back(Err(Failure::Malformed(problem)));
-        }
-    }
-
-    fn decode(&self, line: &[u8]) -> Result<WatchEvent, Failure> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "UPPERCASE")]
-        enum Type {
-            Added,
-            Modified,
-            Deleted,
-            Bookmark,
-            Error,
-        }
-        #[derive(Deserialize)]
-        struct Line<'a> {
-            r#type: Type,
-            #[serde(borrow)]
-            object: &'a RawValue,
-        }
-        #[derive(Deserialize)]
-        struct Bookmark {
-            metadata: BookmarkMeta,
-        }
-
-        let Line { r#type, object } = serde_json::from_slice(line)?;
-        let parse = || self.content.parse(object.get(), &self.resource);
-        match r#type {
-            Type::Added => parse().map(WatchEvent::Added),
-            Type::Modified => parse().map(WatchEvent::Modified),
-            Type::Deleted => parse().map(WatchEvent::Deleted),
-            Type::Bookmark => {
-                let Bookmark { metadata } = serde_json::from_str(object.get())?;
-                let version = ResourceVersion::new(&metadata.resource_version);
-                Ok(match metadata.annotations.contains_key("k8s.io/initial-events-end") {
-                    true => WatchEvent::InitialEventsEnd(version),
-                    false => WatchEvent::Bookmark(version),
-                })
-            }
-            Type::Error => Err(serde_json::from_str::<Status>(object.get())?.into()),
-        }
-    }
-}
-
-impl Iterator for Decoder {
-    type Item = Result<WatchEvent, Failure>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.events.pop_front()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::testing::config_maps;
-
-    const STREAM: &str = r#"{"type":"ADDED","object":{"metadata":{"name":"é","resourceVersion":"1"}}}
-{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"2","annotations":{"k8s.io/initial-events-end":"true"}}}}
-
-{"type":"DELETED","object":{"metadata":{"name":"é","resourceVersion":"3"}}}
-{"type":"ERROR","object":{"code":410,"message":"too old"}}
-"#;
-
-    #[test]
-    fn events_do_not_depend_on_how_the_bytes_are_cut() {
-        for size in 1..=STREAM.len() {
-            let mut decoder = Decoder::new(config_maps().into(), Content::Full);
-            STREAM.as_bytes().chunks(size).for_each(|chunk| decoder.push(chunk));
-            let events: Vec<_> = decoder.map(|event| event.map_err(|e| e.code())).collect();
-            let expected = r#"[Ok(Added(/é@1)), Ok(InitialEventsEnd(ResourceVersion("2"))), Ok(Deleted(/é@3)), Err(Some(410))]"#;
-            assert_eq!(format!("{events:?}"), expected);
-        }
-    }
 
     #[test]
     fn watches_are_long_only_where_pings_show_a_dead_connection_or_by_choice() {

@@ -14,11 +14,11 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     Batch, Cache, Change, Checkpoint, ClientState, Condition, Cursor, DeletionCause, Detach, Entry,
-    Event, Owner, QueryHash, Record, Seq, SharedCache, SlotId, SnapshotReason, Stage, Start, Step,
-    Store, store::Scanned, tally::Tally,
+    Event, Held, Owner, QueryHash, Record, Seq, SharedCache, SlotId, SnapshotReason, Stage, Start,
+    Step, Store, store::Scanned, tally::Tally,
 };
 use crate::{
-    model::{Key, ResourceVersion},
+    model::{Key, Object, ResourceVersion},
     query::{Evaluated, Evaluation, Selection, ViewInput},
 };
 
@@ -44,6 +44,7 @@ enum State {
     /// Sending the objects of a snapshot, in key order.
     Snapshot {
         after: Option<Key>,
+        held: Option<Arc<Held>>,
         then: Alignment,
     },
     /// Sending changes from the history.
@@ -216,7 +217,8 @@ impl Subscriber {
     ) -> Work {
         cache.slots.slot(self.slot).unread = seq..cache.history.end();
         cache.snapshots.open(self.slot, seq, &cache.store, cache.position());
-        self.state = State::Snapshot { after: None, then: alignment(cache, &version) };
+        let (held, then) = (self.client.held.take(), alignment(cache, &version));
+        self.state = State::Snapshot { after: None, held, then };
         self.tally = Tally::new(&self.selection);
         let checkpoint = Checkpoint { version, digest: self.tally.digest };
         self.client.cursor = Cursor { query: self.query, checkpoint, exact: false };
@@ -295,9 +297,7 @@ impl Subscriber {
             let client_has_seen = matches!(self.state, State::Following(Alignment::ClientAhead))
                 && entry.checkpoint.version <= self.client.cursor.checkpoint.version;
             let view = |input: ViewInput<'_>| evaluated.view(&self.selection, input);
-            let Ok(event) =
-                entry.change().map(|change| change.event(&self.selection, view)).transpose()
-            else {
+            let Ok(event) = entry.change().map(|change| change.event(view)).transpose() else {
                 // A filter or a projection has yet to run on this entry.
                 let inputs = changes(&entries[count as usize..]).flat_map(Change::view_inputs);
                 let inputs = inputs.flatten();
@@ -343,14 +343,17 @@ impl Subscriber {
         evaluated: &Evaluated,
         batch: &mut Batch,
     ) -> Option<Evaluation> {
-        let (after, event): (_, fn(_) -> _) = match &mut self.state {
-            State::Snapshot { after, .. } => (after, Event::Added),
+        let (after, held, event): (_, _, fn(_) -> _) = match &mut self.state {
+            State::Snapshot { after, held, .. } => (after, held.as_deref(), Event::Added),
             State::DeletingAll { after } => {
-                (after, |it| Event::Deleted(it, DeletionCause::Unserved))
+                (after, None, |it| Event::Deleted(it, DeletionCause::Unserved))
             }
             _ => return None,
         };
-        let accept = |object| batch.try_push(event(object));
+        let accept = |object: Arc<Object>| match held.is_some_and(|held| held.contains(&object)) {
+            true => batch.try_keep(object.fingerprint()),
+            false => batch.try_push(event(object)),
+        };
         let scanned = store.scan(&self.selection, after, &mut self.tally, evaluated, accept);
         match (scanned, &self.state) {
             (Scanned::NotEvaluated(evaluation), _) => return Some(evaluation),

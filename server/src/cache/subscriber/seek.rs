@@ -3,8 +3,8 @@
 use super::{Alignment, SEEKING, State, Subscriber, Work, alignment, next_entries};
 use crate::{
     cache::{
-        Batch, Cache, Checkpoint, Cursor, Detach, Seq, SnapshotReason, Stage, Start, Step,
-        tally::Tally,
+        Batch, Cache, Checkpoint, Condition, Cursor, Detach, Seq, SnapshotReason, Stage, Start,
+        Step, tally::Tally,
     },
     model::ResourceVersion,
 };
@@ -41,6 +41,7 @@ impl Subscriber {
 
     fn started(&mut self, cache: &mut Cache) {
         cache.slots.stop_seeking(self.slot);
+        self.client.held = None;
         self.client.stage = self.client.stage.max(Stage::Started);
     }
 
@@ -80,7 +81,7 @@ impl Subscriber {
             Start::Cursor(reason) if self.client.cursor.query != self.query => {
                 self.snapshot(cache, reason, batch)
             }
-            Start::Cursor(reason) => match self.try_replay(cache, first_useful_check) {
+            Start::Cursor(reason) => match self.try_replay(cache, first_useful_check, batch) {
                 Some(work) => work,
                 // The client has seen a later version than this replica, and must not be taken back.
                 // If a check finds this replica current, the cursor is from before a restore.
@@ -93,12 +94,32 @@ impl Subscriber {
     }
 
     /// `None` if the cache cannot show, or not yet, that it was in the state that the cursor names.
-    fn try_replay(&mut self, cache: &mut Cache, first_useful_check: u64) -> Option<Work> {
-        let Cursor { checkpoint: Checkpoint { version, digest }, exact, .. } =
-            self.client.cursor.clone();
-        let (whole_store, next) = cache.history.state_at(&version).filter(|_| exact)?;
-        let unread = cache.slots.slot(self.slot).unread.clone();
+    fn try_replay(
+        &mut self,
+        cache: &mut Cache,
+        first_useful_check: u64,
+        batch: &mut Batch,
+    ) -> Option<Work> {
+        let Cursor { checkpoint: Checkpoint { version, digest }, exact: true, .. } =
+            self.client.cursor.clone()
+        else {
+            return None;
+        };
         let is_tallied = matches!(self.state, State::Seeking { is_tallied: true, .. });
+        let Some((whole_store, next)) = cache.history.state_at(&version) else {
+            // The history does not reach back that far, but the objects may still be the same.
+            if !is_tallied {
+                let end = cache.history.end();
+                return Some(self.start_tallying(cache, &version, end, first_useful_check));
+            }
+            // As with any relist, an object may have come and gone unseen.
+            return (digest == self.tally.digest).then(|| {
+                self.client.announce(Some(Condition::Relisted), batch);
+                self.state = State::Following(Alignment::CaughtUp);
+                Work::Continue
+            });
+        };
+        let unread = cache.slots.slot(self.slot).unread.clone();
         let entries = match unread.is_empty() {
             true => Some(Vec::new()),
             false => cache.history.read(next_entries(&unread)),
@@ -120,7 +141,7 @@ impl Subscriber {
         })
     }
 
-    /// `next` is the entry that follows `version`.
+    /// Works out the digest of the store as it was before the entry `next`.
     fn start_tallying(
         &mut self,
         cache: &mut Cache,

@@ -45,6 +45,7 @@ impl Mirror {
                 assert!(old.uid() == object.uid() && old.version() < object.version());
             }
             Event::Deleted(object, _) => assert!(self.held.remove(object.key()).is_some()),
+            Event::Kept(_) => unreachable!("nothing was held"),
             Event::Condition(_) => {}
         }
     }

@@ -5,6 +5,7 @@ use crate::{
     cache::{testing::*, *},
     model::{Object, ResourceVersion},
     query::Selection,
+    quota::{Limit, Quota},
 };
 
 fn cursor_of(cache: &SharedCache) -> Cursor {
@@ -72,13 +73,40 @@ fn a_cursor_moves_between_a_narrow_cache_and_a_wide_one() {
 fn any_other_cursor_gets_a_snapshot() {
     let cache = loaded(ROOMY, &[object("n/a", 1, "")], 5);
     let good = cursor_of(&cache);
-    let too_old = cursor_of(&loaded(ROOMY, &[object("n/a", 1, "")], 4));
+    let too_old = cursor_of(&loaded(ROOMY, &[], 4));
     let other_cluster = cursor_of(&loaded(ROOMY, &[object("n/a#2", 1, "")], 5));
     let inexact = Cursor { exact: false, ..good.clone() };
     for (labels, cursor) in [("!x", good), ("", too_old), ("", other_cluster), ("", inexact)] {
         let events = Client::resuming(&cache, labels, &cursor).read();
         assert_eq!(events, "snapshot:CursorUnusable +n/a@1 synced@5");
     }
+}
+
+#[test]
+fn a_cursor_from_before_the_history_resumes_if_its_objects_are_the_same() {
+    let mut old = Client::fresh(&loaded(ROOMY, &[object("n/a", 1, "x=1")], 2), "x");
+    old.read();
+    let cache = loaded(ROOMY, &[object("n/a", 1, "x=1"), object("n/other", 4, "")], 5);
+    let mut client = Client::resuming(&cache, "x", &old.cursor());
+    assert_eq!(client.read(), "relisted synced@5");
+    cache.lock().apply(object("n/a", 6, "x=2"));
+    assert_eq!(client.read(), "~n/a@6");
+    let late = Client::resuming(&cache, "x", &old.cursor()).read();
+    assert_eq!(late, "snapshot:CursorUnusable +n/a@6 synced@6");
+}
+
+#[test]
+fn only_a_first_snapshot_leaves_out_what_the_client_holds() {
+    let [a, b, c, gone] = ["a", "b", "c", "gone"].map(|name| object(&format!("n/{name}"), 1, ""));
+    let fingerprints = [&gone, &c, &b, &a].map(|object| object.fingerprint()).to_vec();
+    let quota = Quota::new(Limit { max: 1 << 20, unit: "", field: "" });
+    let held = Held::new(fingerprints, quota.permit()).map(Into::into);
+    let cache = loaded(0, &[a, b, object("n/c", 2, "")], 5);
+    let state = ClientState { held, ..ClientState::resuming("") };
+    let mut client = Client::of(0, &cache, selecting(""), state);
+    assert_eq!(client.read(), "snapshot:Initial kept:2 +n/c@2 synced@5");
+    (6..9).for_each(|at| cache.lock().apply(object("n/c", at, "")));
+    assert_eq!(client.read(), "snapshot:FellBehind +n/a@1 +n/b@1 +n/c@8 synced@8");
 }
 
 #[test]

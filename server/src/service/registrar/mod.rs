@@ -20,7 +20,7 @@ use super::{
     watcher::Watcher,
 };
 use crate::{
-    cache::{Batch, ClientState, Condition, Event},
+    cache::{Batch, Condition, Event},
     error::{Error, Reason, Violations},
     query::RawQuery,
     quota::limit,
@@ -37,6 +37,7 @@ pub(crate) struct NamedWatch {
     pub id: String,
     pub query: Option<RawQuery>,
     pub cursor: String,
+    pub held: Vec<u64>,
 }
 
 pub(crate) enum RegistrarEvent {
@@ -171,7 +172,7 @@ async fn check(call: Arc<Call>, request: RegistrarRequest) -> Result<CheckedRequ
                 Mode::Remove => continue,
                 _ if is_repeated => Err(set::repeated()),
                 _ if accepted >= limit.max => Err(limit.exceeded("the registrar")),
-                _ => check_watch(&call, &mut resolver, &id, &watch).await,
+                _ => check_watch(&call, &mut resolver, &id, watch).await,
             };
             accepted += usize::from(checked.is_ok());
             outcomes.push(match checked {
@@ -194,17 +195,17 @@ async fn check_watch(
     call: &Call,
     resolver: &mut Resolver<'_>,
     id: &str,
-    watch: &NamedWatch,
+    watch: NamedWatch,
 ) -> Result<Subscription, Error> {
     let mut violations = Violations::default();
     if id.len() > MAX_KEY_BYTES {
         violations.add("id", format!("is over the limit of {MAX_KEY_BYTES} bytes"));
     }
     let query = call.parse(watch.query.as_ref(), &mut violations);
-    let client = ClientState::resuming(&watch.cursor);
-    let subscription = violations.finish(Subscription { query, client, wait_for_kind: true })?;
-    resolver.try_resolve(&subscription.query).await?;
-    Ok(subscription)
+    let query = violations.finish(query)?;
+    resolver.try_resolve(&query).await?;
+    let client = call.resuming(&watch.cursor, watch.held).await?;
+    Ok(Subscription { query, client, wait_for_kind: true })
 }
 
 fn entry_id(watch: &NamedWatch) -> String {

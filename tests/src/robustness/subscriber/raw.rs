@@ -105,6 +105,7 @@ async fn open(
                 id: index.to_string(),
                 query: Some(query),
                 cursor,
+                held: Vec::new(),
             });
             let request =
                 pb::ReplaceWatchesRequest { watches: watches.collect(), ..Default::default() };
@@ -186,6 +187,7 @@ fn step(event: pb::Event) -> Step {
             Step::Deleted(parse(&deletion.object.unwrap().json), cause)
         }
         Case::Condition(news) => condition(news),
+        Case::Kept(_) => panic!("nothing was held"),
         Case::Fragment(_) => panic!("no object here is large enough for fragments"),
     }
 }

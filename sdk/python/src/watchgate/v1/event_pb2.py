@@ -24,29 +24,31 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchgate/v1/event.proto\x12\x0cwatchgate.v1\"\x8f\x01\n\nKubeObject\x12\x1c\n\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x03 \x01(\tR\x03uid\x12)\n\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion\x12\x12\n\x04json\x18\x05 \x01(\tR\x04json\"\x83\x03\n\x05\x45vent\x12\x34\n\x08snapshot\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.SnapshotH\x00R\x08snapshot\x12.\n\x06synced\x18\x02 \x01(\x0b\x32\x14.watchgate.v1.SyncedH\x00R\x06synced\x12\x30\n\x05\x61\x64\x64\x65\x64\x18\x03 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectH\x00R\x05\x61\x64\x64\x65\x64\x12\x36\n\x08modified\x18\x04 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectH\x00R\x08modified\x12\x32\n\x07\x64\x65leted\x18\x05 \x01(\x0b\x32\x16.watchgate.v1.DeletionH\x00R\x07\x64\x65leted\x12\x37\n\tcondition\x18\x06 \x01(\x0b\x32\x17.watchgate.v1.ConditionH\x00R\tcondition\x12\x34\n\x08\x66ragment\x18\x07 \x01(\x0b\x32\x16.watchgate.v1.FragmentH\x00R\x08\x66ragmentB\x07\n\x05\x65vent\"\"\n\x08Snapshot\x12\x16\n\x06reason\x18\x01 \x01(\tR\x06reason\"3\n\x06Synced\x12)\n\x10resource_version\x18\x01 \x01(\tR\x0fresourceVersion\"o\n\x08\x44\x65letion\x12\x30\n\x06object\x18\x01 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x06object\x12\x31\n\x05\x63\x61use\x18\x02 \x01(\x0e\x32\x1b.watchgate.v1.DeletionCauseR\x05\x63\x61use\"h\n\tCondition\x12)\n\x05state\x18\x01 \x01(\x0e\x32\x13.watchgate.v1.StateR\x05state\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\"\x1e\n\x08\x46ragment\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json*\xa4\x01\n\rDeletionCause\x12\x1e\n\x1a\x44\x45LETION_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x44\x45LETION_CAUSE_DELETED\x10\x01\x12\x1d\n\x19\x44\x45LETION_CAUSE_UNSELECTED\x10\x02\x12\x1b\n\x17\x44\x45LETION_CAUSE_INFERRED\x10\x03\x12\x1b\n\x17\x44\x45LETION_CAUSE_UNSERVED\x10\x04*d\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_PENDING\x10\x01\x12\x0e\n\nSTATE_LIVE\x10\x02\x12\x0f\n\x0bSTATE_STALE\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchgate/v1/event.proto\x12\x0cwatchgate.v1\"\xcd\x01\n\nKubeObject\x12\x1c\n\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x03 \x01(\tR\x03uid\x12)\n\x10resource_version\x18\x04 \x01(\tR\x0fresourceVersion\x12\x12\n\x04json\x18\x05 \x01(\tR\x04json\x12\x1a\n\x08protobuf\x18\x06 \x01(\x0cR\x08protobuf\x12 \n\x0b\x66ingerprint\x18\x07 \x01(\x06R\x0b\x66ingerprint\"\xad\x03\n\x05\x45vent\x12\x34\n\x08snapshot\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.SnapshotH\x00R\x08snapshot\x12.\n\x06synced\x18\x02 \x01(\x0b\x32\x14.watchgate.v1.SyncedH\x00R\x06synced\x12\x30\n\x05\x61\x64\x64\x65\x64\x18\x03 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectH\x00R\x05\x61\x64\x64\x65\x64\x12\x36\n\x08modified\x18\x04 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectH\x00R\x08modified\x12\x32\n\x07\x64\x65leted\x18\x05 \x01(\x0b\x32\x16.watchgate.v1.DeletionH\x00R\x07\x64\x65leted\x12\x37\n\tcondition\x18\x06 \x01(\x0b\x32\x17.watchgate.v1.ConditionH\x00R\tcondition\x12\x34\n\x08\x66ragment\x18\x07 \x01(\x0b\x32\x16.watchgate.v1.FragmentH\x00R\x08\x66ragment\x12(\n\x04kept\x18\x08 \x01(\x0b\x32\x12.watchgate.v1.KeptH\x00R\x04keptB\x07\n\x05\x65vent\"*\n\x04Kept\x12\"\n\x0c\x66ingerprints\x18\x01 \x03(\x06R\x0c\x66ingerprints\"\"\n\x08Snapshot\x12\x16\n\x06reason\x18\x01 \x01(\tR\x06reason\"3\n\x06Synced\x12)\n\x10resource_version\x18\x01 \x01(\tR\x0fresourceVersion\"o\n\x08\x44\x65letion\x12\x30\n\x06object\x18\x01 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x06object\x12\x31\n\x05\x63\x61use\x18\x02 \x01(\x0e\x32\x1b.watchgate.v1.DeletionCauseR\x05\x63\x61use\"h\n\tCondition\x12)\n\x05state\x18\x01 \x01(\x0e\x32\x13.watchgate.v1.StateR\x05state\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\":\n\x08\x46ragment\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json\x12\x1a\n\x08protobuf\x18\x02 \x01(\x0cR\x08protobuf*\xa4\x01\n\rDeletionCause\x12\x1e\n\x1a\x44\x45LETION_CAUSE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x44\x45LETION_CAUSE_DELETED\x10\x01\x12\x1d\n\x19\x44\x45LETION_CAUSE_UNSELECTED\x10\x02\x12\x1b\n\x17\x44\x45LETION_CAUSE_INFERRED\x10\x03\x12\x1b\n\x17\x44\x45LETION_CAUSE_UNSERVED\x10\x04*d\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n\rSTATE_PENDING\x10\x01\x12\x0e\n\nSTATE_LIVE\x10\x02\x12\x0f\n\x0bSTATE_STALE\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'watchgate.v1.event_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DELETIONCAUSE']._serialized_start=919
-  _globals['_DELETIONCAUSE']._serialized_end=1083
-  _globals['_STATE']._serialized_start=1085
-  _globals['_STATE']._serialized_end=1185
+  _globals['_DELETIONCAUSE']._serialized_start=1095
+  _globals['_DELETIONCAUSE']._serialized_end=1259
+  _globals['_STATE']._serialized_start=1261
+  _globals['_STATE']._serialized_end=1361
   _globals['_KUBEOBJECT']._serialized_start=43
-  _globals['_KUBEOBJECT']._serialized_end=186
-  _globals['_EVENT']._serialized_start=189
-  _globals['_EVENT']._serialized_end=576
-  _globals['_SNAPSHOT']._serialized_start=578
-  _globals['_SNAPSHOT']._serialized_end=612
-  _globals['_SYNCED']._serialized_start=614
-  _globals['_SYNCED']._serialized_end=665
-  _globals['_DELETION']._serialized_start=667
-  _globals['_DELETION']._serialized_end=778
-  _globals['_CONDITION']._serialized_start=780
-  _globals['_CONDITION']._serialized_end=884
-  _globals['_FRAGMENT']._serialized_start=886
-  _globals['_FRAGMENT']._serialized_end=916
+  _globals['_KUBEOBJECT']._serialized_end=248
+  _globals['_EVENT']._serialized_start=251
+  _globals['_EVENT']._serialized_end=680
+  _globals['_KEPT']._serialized_start=682
+  _globals['_KEPT']._serialized_end=724
+  _globals['_SNAPSHOT']._serialized_start=726
+  _globals['_SNAPSHOT']._serialized_end=760
+  _globals['_SYNCED']._serialized_start=762
+  _globals['_SYNCED']._serialized_end=813
+  _globals['_DELETION']._serialized_start=815
+  _globals['_DELETION']._serialized_end=926
+  _globals['_CONDITION']._serialized_start=928
+  _globals['_CONDITION']._serialized_end=1032
+  _globals['_FRAGMENT']._serialized_start=1034
+  _globals['_FRAGMENT']._serialized_end=1092
 # @@protoc_insertion_point(module_scope)

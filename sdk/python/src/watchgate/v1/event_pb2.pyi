@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -116,6 +118,8 @@ class KubeObject(_message.Message):
     UID_FIELD_NUMBER: _builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
     JSON_FIELD_NUMBER: _builtins.int
+    PROTOBUF_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Empty on a cluster-scoped kind."""
     name: _builtins.str
@@ -131,6 +135,15 @@ class KubeObject(_message.Message):
     reduced to the query's `view` and `fields`.
     Empty when the text came ahead of this event, in fragments.
     """
+    protobuf: _builtins.bytes
+    """With ENCODING_PROTOBUF, in place of `json`: the object as the apiserver
+    serves it as application/vnd.kubernetes.protobuf, with its envelope. It
+    too can come in fragments.
+    """
+    fingerprint: _builtins.int
+    """Names this object as this query shows it, on every replica. Keep it for
+    `WatchRequest.held`. Zero means that there is none.
+    """
     def __init__(
         self,
         *,
@@ -139,10 +152,12 @@ class KubeObject(_message.Message):
         uid: _builtins.str = ...,
         resource_version: _builtins.str = ...,
         json: _builtins.str = ...,
+        protobuf: _builtins.bytes = ...,
+        fingerprint: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "name", b"name", "namespace", b"namespace", "resource_version", b"resource_version", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "json", b"json", "name", b"name", "namespace", b"namespace", "protobuf", b"protobuf", "resource_version", b"resource_version", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -167,6 +182,7 @@ class Event(_message.Message):
     DELETED_FIELD_NUMBER: _builtins.int
     CONDITION_FIELD_NUMBER: _builtins.int
     FRAGMENT_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def snapshot(self) -> Global___Snapshot:
         """A complete set follows, up to `synced`."""
@@ -193,7 +209,11 @@ class Event(_message.Message):
 
     @_builtins.property
     def fragment(self) -> Global___Fragment:
-        """A piece of the next object's JSON."""
+        """A piece of the next object's body."""
+
+    @_builtins.property
+    def kept(self) -> Global___Kept:
+        """Objects of a snapshot that the client already holds."""
 
     def __init__(
         self,
@@ -205,21 +225,50 @@ class Event(_message.Message):
         deleted: Global___Deletion | None = ...,
         condition: Global___Condition | None = ...,
         fragment: Global___Fragment | None = ...,
+        kept: Global___Kept | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "condition", b"condition", "deleted", b"deleted", "event", b"event", "fragment", b"fragment", "modified", b"modified", "snapshot", b"snapshot", "synced", b"synced"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "condition", b"condition", "deleted", b"deleted", "event", b"event", "fragment", b"fragment", "kept", b"kept", "modified", b"modified", "snapshot", b"snapshot", "synced", b"synced"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "condition", b"condition", "deleted", b"deleted", "event", b"event", "fragment", b"fragment", "modified", b"modified", "snapshot", b"snapshot", "synced", b"synced"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "condition", b"condition", "deleted", b"deleted", "event", b"event", "fragment", b"fragment", "kept", b"kept", "modified", b"modified", "snapshot", b"snapshot", "synced", b"synced"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["snapshot", "synced", "added", "modified", "deleted", "condition", "fragment"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["snapshot", "synced", "added", "modified", "deleted", "condition", "fragment", "kept"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
 
 @_typing.final
+class Kept(_message.Message):
+    """Kept stands for one `added` per fingerprint: the objects that you hold under
+    these are part of the snapshot, unchanged. It comes only in a stream's first
+    snapshot, and only names fingerprints from the request's `held`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINGERPRINTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def fingerprints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Each is named once in a snapshot."""
+
+    def __init__(
+        self,
+        *,
+        fingerprints: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprints", b"fingerprints"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Kept: _TypeAlias = Kept  # noqa: Y015
+
+@_typing.final
 class Snapshot(_message.Message):
-    """Snapshot starts a complete set: one `added` per object, then `synced`. At
-    `synced`, drop every object that you hold and the snapshot left out.
+    """Snapshot starts a complete set: one `added` per object that is not `kept`,
+    then `synced`. At `synced`, drop every object that you hold and the snapshot
+    left out.
 
     It can come at any time, also inside an unfinished snapshot, which it
     restarts. It discards pending fragments.
@@ -340,24 +389,28 @@ Global___Condition: _TypeAlias = Condition  # noqa: Y015
 @_typing.final
 class Fragment(_message.Message):
     """Fragment carries part of an object too big for one message. Join the pieces
-    in order: they are the `json` of the next event that has an object. The
-    cursor does not pass the object until that event, so discard pending pieces
-    when a stream ends.
+    in order: they are the `json` or the `protobuf` of the next event that has an
+    object. The cursor does not pass the object until that event, so discard
+    pending pieces when a stream ends.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     JSON_FIELD_NUMBER: _builtins.int
+    PROTOBUF_FIELD_NUMBER: _builtins.int
     json: _builtins.str
     """The next piece, split at a UTF-8 boundary."""
+    protobuf: _builtins.bytes
+    """The next piece of an object that is sent as protobuf."""
     def __init__(
         self,
         *,
         json: _builtins.str = ...,
+        protobuf: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "protobuf", b"protobuf"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,17 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchgate/v1/query.proto\x12\x0cwatchgate.v1\"\xa7\x03\n\x05Query\x12\x1f\n\x0b\x61pi_version\x18\x01 \x01(\tR\napiVersion\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n\x08resource\x18\x03 \x01(\tR\x08resource\x12\x1c\n\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x05 \x01(\tR\x04name\x12%\n\x0elabel_selector\x18\x06 \x01(\tR\rlabelSelector\x12%\n\x0e\x66ield_selector\x18\x07 \x01(\tR\rfieldSelector\x12\x16\n\x06\x66ilter\x18\x08 \x01(\tR\x06\x66ilter\x12&\n\x04view\x18\t \x01(\x0e\x32\x12.watchgate.v1.ViewR\x04view\x12\x16\n\x06\x66ields\x18\n \x03(\tR\x06\x66ields\x12)\n\x05shard\x18\x0b \x01(\x0b\x32\x13.watchgate.v1.ShardR\x05shard\x12-\n\x12namespace_selector\x18\x0c \x01(\tR\x11namespaceSelector\x12\x1b\n\towner_uid\x18\x0e \x01(\tR\x08ownerUid\"3\n\x05Shard\x12\x14\n\x05index\x18\x01 \x01(\rR\x05index\x12\x14\n\x05\x63ount\x18\x02 \x01(\rR\x05\x63ount*|\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\r\n\tVIEW_FULL\x10\x01\x12\x1a\n\x16VIEW_NO_MANAGED_FIELDS\x10\x02\x12\x11\n\rVIEW_METADATA\x10\x03\x12 \n\x1cVIEW_PARTIAL_OBJECT_METADATA\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18watchgate/v1/query.proto\x12\x0cwatchgate.v1\"\xdb\x03\n\x05Query\x12\x1f\n\x0b\x61pi_version\x18\x01 \x01(\tR\napiVersion\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1a\n\x08resource\x18\x03 \x01(\tR\x08resource\x12\x1c\n\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n\x04name\x18\x05 \x01(\tR\x04name\x12%\n\x0elabel_selector\x18\x06 \x01(\tR\rlabelSelector\x12%\n\x0e\x66ield_selector\x18\x07 \x01(\tR\rfieldSelector\x12\x16\n\x06\x66ilter\x18\x08 \x01(\tR\x06\x66ilter\x12&\n\x04view\x18\t \x01(\x0e\x32\x12.watchgate.v1.ViewR\x04view\x12\x16\n\x06\x66ields\x18\n \x03(\tR\x06\x66ields\x12)\n\x05shard\x18\x0b \x01(\x0b\x32\x13.watchgate.v1.ShardR\x05shard\x12-\n\x12namespace_selector\x18\x0c \x01(\tR\x11namespaceSelector\x12\x32\n\x08\x65ncoding\x18\r \x01(\x0e\x32\x16.watchgate.v1.EncodingR\x08\x65ncoding\x12\x1b\n\towner_uid\x18\x0e \x01(\tR\x08ownerUid\"3\n\x05Shard\x12\x14\n\x05index\x18\x01 \x01(\rR\x05index\x12\x14\n\x05\x63ount\x18\x02 \x01(\rR\x05\x63ount*N\n\x08\x45ncoding\x12\x18\n\x14\x45NCODING_UNSPECIFIED\x10\x00\x12\x11\n\rENCODING_JSON\x10\x01\x12\x15\n\x11\x45NCODING_PROTOBUF\x10\x02*|\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\r\n\tVIEW_FULL\x10\x01\x12\x1a\n\x16VIEW_NO_MANAGED_FIELDS\x10\x02\x12\x11\n\rVIEW_METADATA\x10\x03\x12 \n\x1cVIEW_PARTIAL_OBJECT_METADATA\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'watchgate.v1.query_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VIEW']._serialized_start=521
-  _globals['_VIEW']._serialized_end=645
+  _globals['_ENCODING']._serialized_start=573
+  _globals['_ENCODING']._serialized_end=651
+  _globals['_VIEW']._serialized_start=653
+  _globals['_VIEW']._serialized_end=777
   _globals['_QUERY']._serialized_start=43
-  _globals['_QUERY']._serialized_end=466
-  _globals['_SHARD']._serialized_start=468
-  _globals['_SHARD']._serialized_end=519
+  _globals['_QUERY']._serialized_end=518
+  _globals['_SHARD']._serialized_start=520
+  _globals['_SHARD']._serialized_end=571
 # @@protoc_insertion_point(module_scope)

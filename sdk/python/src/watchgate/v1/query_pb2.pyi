@@ -19,6 +19,32 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Encoding:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _EncodingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Encoding.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ENCODING_UNSPECIFIED: _Encoding.ValueType  # 0
+    """The same as ENCODING_JSON."""
+    ENCODING_JSON: _Encoding.ValueType  # 1
+    """`KubeObject.json`."""
+    ENCODING_PROTOBUF: _Encoding.ValueType  # 2
+    """`KubeObject.protobuf`, where the query and the kind allow."""
+
+class Encoding(_Encoding, metaclass=_EncodingEnumTypeWrapper):
+    """Encoding is the form of an object's body. A value that the gateway does not
+    know is INVALID_QUERY.
+    """
+
+ENCODING_UNSPECIFIED: Encoding.ValueType  # 0
+"""The same as ENCODING_JSON."""
+ENCODING_JSON: Encoding.ValueType  # 1
+"""`KubeObject.json`."""
+ENCODING_PROTOBUF: Encoding.ValueType  # 2
+"""`KubeObject.protobuf`, where the query and the kind allow."""
+Global___Encoding: _TypeAlias = Encoding  # noqa: Y015
+
 class _View:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -82,6 +108,7 @@ class Query(_message.Message):
     FIELDS_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
     NAMESPACE_SELECTOR_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
     OWNER_UID_FIELD_NUMBER: _builtins.int
     api_version: _builtins.str
     """The kind's group and version as a manifest has them: "v1", "apps/v1"."""
@@ -126,6 +153,12 @@ class Query(_message.Message):
     to the kind, they get the namespaces in which they may watch it, and a
     STATE_LIVE condition names the others.
     """
+    encoding: Global___Encoding.ValueType
+    """How to send the objects. It is a preference, so take either. JSON comes for
+    a kind that has no protobuf, such as a custom resource, and for a query with
+    a `filter`, a `view`, `fields`, or a field selector that the gateway cannot
+    read from protobuf. Track sends no objects, and has no use for it.
+    """
     owner_uid: _builtins.str
     """Only objects that have an ownerReference to this UID."""
     @_builtins.property
@@ -158,11 +191,12 @@ class Query(_message.Message):
         fields: _abc.Iterable[_builtins.str] | None = ...,
         shard: Global___Shard | None = ...,
         namespace_selector: _builtins.str = ...,
+        encoding: Global___Encoding.ValueType = ...,
         owner_uid: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "field_selector", b"field_selector", "fields", b"fields", "filter", b"filter", "kind", b"kind", "label_selector", b"label_selector", "name", b"name", "namespace", b"namespace", "namespace_selector", b"namespace_selector", "owner_uid", b"owner_uid", "resource", b"resource", "shard", b"shard", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "encoding", b"encoding", "field_selector", b"field_selector", "fields", b"fields", "filter", b"filter", "kind", b"kind", "label_selector", b"label_selector", "name", b"name", "namespace", b"namespace", "namespace_selector", b"namespace_selector", "owner_uid", b"owner_uid", "resource", b"resource", "shard", b"shard", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

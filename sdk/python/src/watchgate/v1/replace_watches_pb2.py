@@ -27,7 +27,7 @@ from watchgate.v1 import event_pb2 as watchgate_dot_v1_dot_event__pb2
 from watchgate.v1 import query_pb2 as watchgate_dot_v1_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"watchgate/v1/replace_watches.proto\x12\x0cwatchgate.v1\x1a\x16watchgate/v1/ack.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"\xb0\x01\n\x15ReplaceWatchesRequest\x12\x1d\n\nrequest_id\x18\x01 \x01(\rR\trequestId\x12\x1c\n\tregistrar\x18\x02 \x01(\tR\tregistrar\x12&\n\x04mode\x18\x03 \x01(\x0e\x32\x12.watchgate.v1.ModeR\x04mode\x12\x32\n\x07watches\x18\x04 \x03(\x0b\x32\x18.watchgate.v1.NamedWatchR\x07watches\"_\n\nNamedWatch\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12)\n\x05query\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x16\n\x06\x63ursor\x18\x03 \x01(\tR\x06\x63ursor\"x\n\x16ReplaceWatchesResponse\x12%\n\x03\x61\x63k\x18\x01 \x01(\x0b\x32\x11.watchgate.v1.AckH\x00R\x03\x61\x63k\x12+\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.BatchH\x00R\x05\x62\x61tchB\n\n\x08response\"\\\n\x05\x42\x61tch\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12+\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.watchgate.v1.EventR\x06\x65vents\x12\x16\n\x06\x63ursor\x18\x03 \x01(\tR\x06\x63ursorb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"watchgate/v1/replace_watches.proto\x12\x0cwatchgate.v1\x1a\x16watchgate/v1/ack.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"\xb0\x01\n\x15ReplaceWatchesRequest\x12\x1d\n\nrequest_id\x18\x01 \x01(\rR\trequestId\x12\x1c\n\tregistrar\x18\x02 \x01(\tR\tregistrar\x12&\n\x04mode\x18\x03 \x01(\x0e\x32\x12.watchgate.v1.ModeR\x04mode\x12\x32\n\x07watches\x18\x04 \x03(\x0b\x32\x18.watchgate.v1.NamedWatchR\x07watches\"s\n\nNamedWatch\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12)\n\x05query\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x16\n\x06\x63ursor\x18\x03 \x01(\tR\x06\x63ursor\x12\x12\n\x04held\x18\x04 \x03(\x06R\x04held\"x\n\x16ReplaceWatchesResponse\x12%\n\x03\x61\x63k\x18\x01 \x01(\x0b\x32\x11.watchgate.v1.AckH\x00R\x03\x61\x63k\x12+\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.BatchH\x00R\x05\x62\x61tchB\n\n\x08response\"\\\n\x05\x42\x61tch\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12+\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.watchgate.v1.EventR\x06\x65vents\x12\x16\n\x06\x63ursor\x18\x03 \x01(\tR\x06\x63ursorb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,9 +37,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPLACEWATCHESREQUEST']._serialized_start=129
   _globals['_REPLACEWATCHESREQUEST']._serialized_end=305
   _globals['_NAMEDWATCH']._serialized_start=307
-  _globals['_NAMEDWATCH']._serialized_end=402
-  _globals['_REPLACEWATCHESRESPONSE']._serialized_start=404
-  _globals['_REPLACEWATCHESRESPONSE']._serialized_end=524
-  _globals['_BATCH']._serialized_start=526
-  _globals['_BATCH']._serialized_end=618
+  _globals['_NAMEDWATCH']._serialized_end=422
+  _globals['_REPLACEWATCHESRESPONSE']._serialized_start=424
+  _globals['_REPLACEWATCHESRESPONSE']._serialized_end=544
+  _globals['_BATCH']._serialized_start=546
+  _globals['_BATCH']._serialized_end=638
 # @@protoc_insertion_point(module_scope)

@@ -69,6 +69,7 @@ class NamedWatch(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     QUERY_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The entry's key, of at most 1 KiB. If empty, it is the query's `resource`,
     or its "API_VERSION/KIND", as written.
@@ -79,16 +80,21 @@ class NamedWatch(_message.Message):
     def query(self) -> _query_pb2.Query:
         """What to watch."""
 
+    @_builtins.property
+    def held(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """As in WatchRequest, for a new or changed entry."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         query: _query_pb2.Query | None = ...,
         cursor: _builtins.str = ...,
+        held: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "id", b"id", "query", b"query"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "held", b"held", "id", b"id", "query", b"query"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

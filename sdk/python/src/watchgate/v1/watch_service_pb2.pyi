@@ -30,6 +30,7 @@ class WatchRequest(_message.Message):
     CURSOR_FIELD_NUMBER: _builtins.int
     RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
     WAIT_FOR_KIND_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """The last cursor that this client saw. It works on any replica and never
     expires: the answer is either the missed changes and `synced`, or a
@@ -51,6 +52,13 @@ class WatchRequest(_message.Message):
     def query(self) -> _query_pb2.Query:
         """What to watch. Required."""
 
+    @_builtins.property
+    def held(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The fingerprints of the objects that the client holds. If the stream starts
+        with a snapshot, those that are still current come as `kept`, in place of
+        `added`. Any subset will do, so leave out what does not fit in a request.
+        """
+
     def __init__(
         self,
         *,
@@ -58,10 +66,11 @@ class WatchRequest(_message.Message):
         cursor: _builtins.str = ...,
         resource_version: _builtins.str = ...,
         wait_for_kind: _builtins.bool = ...,
+        held: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "query", b"query", "resource_version", b"resource_version", "wait_for_kind", b"wait_for_kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "held", b"held", "query", b"query", "resource_version", b"resource_version", "wait_for_kind", b"wait_for_kind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
