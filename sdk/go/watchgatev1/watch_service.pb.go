@@ -43,6 +43,7 @@ type WatchRequest struct {
 	// The fingerprints of the objects that the client holds. If the stream starts
 	// with a snapshot, those that are still current come as `kept`, in place of
 	// `added`. Any subset will do, so leave out what does not fit in a request.
+	// Not with `resource_version`.
 	Held          []uint64 `protobuf:"fixed64,5,rep,packed,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

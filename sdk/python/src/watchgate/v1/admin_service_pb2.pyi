@@ -117,6 +117,7 @@ class InformerStatus(_message.Message):
     NODE_NAME_FIELD_NUMBER: _builtins.int
     NAMESPACE_SELECTOR_FIELD_NUMBER: _builtins.int
     METADATA_ONLY_FIELD_NUMBER: _builtins.int
+    PROTOBUF_FIELD_NUMBER: _builtins.int
     resource: _builtins.str
     """As "apps/v1/deployments"."""
     namespace: _builtins.str
@@ -145,6 +146,8 @@ class InformerStatus(_message.Message):
     """Set if it covers only the namespaces that have these labels."""
     metadata_only: _builtins.bool
     """It holds only the objects' metadata."""
+    protobuf: _builtins.bool
+    """It serves the queries that get ENCODING_PROTOBUF."""
     @_builtins.property
     def condition(self) -> _event_pb2.Condition:
         """Its health."""
@@ -170,10 +173,11 @@ class InformerStatus(_message.Message):
         node_name: _builtins.str = ...,
         namespace_selector: _builtins.str = ...,
         metadata_only: _builtins.bool = ...,
+        protobuf: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "since_answer", b"since_answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "condition", b"condition", "history_bytes", b"history_bytes", "metadata_only", b"metadata_only", "name", b"name", "namespace", b"namespace", "namespace_selector", b"namespace_selector", "node_name", b"node_name", "objects", b"objects", "relists", b"relists", "resource", b"resource", "resource_version", b"resource_version", "since_answer", b"since_answer", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "condition", b"condition", "history_bytes", b"history_bytes", "metadata_only", b"metadata_only", "name", b"name", "namespace", b"namespace", "namespace_selector", b"namespace_selector", "node_name", b"node_name", "objects", b"objects", "protobuf", b"protobuf", "relists", b"relists", "resource", b"resource", "resource_version", b"resource_version", "since_answer", b"since_answer", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -142,7 +142,7 @@ class KubeObject(_message.Message):
     """
     fingerprint: _builtins.int
     """Names this object as this query shows it, on every replica. Keep it for
-    `WatchRequest.held`. Zero means that there is none.
+    `WatchRequest.held`. Zero means that there is none, as in a deletion.
     """
     def __init__(
         self,

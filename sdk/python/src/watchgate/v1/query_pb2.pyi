@@ -157,7 +157,8 @@ class Query(_message.Message):
     """How to send the objects. It is a preference, so take either. JSON comes for
     a kind that has no protobuf, such as a custom resource, and for a query with
     a `filter`, a `view`, `fields`, or a field selector that the gateway cannot
-    read from protobuf. Track sends no objects, and has no use for it.
+    read from protobuf, and for a watch that resumes from the cursor of a JSON
+    stream. Track sends no objects, and has no use for it.
     """
     owner_uid: _builtins.str
     """Only objects that have an ownerReference to this UID."""

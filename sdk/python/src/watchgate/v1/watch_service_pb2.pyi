@@ -57,6 +57,7 @@ class WatchRequest(_message.Message):
         """The fingerprints of the objects that the client holds. If the stream starts
         with a snapshot, those that are still current come as `kept`, in place of
         `added`. Any subset will do, so leave out what does not fit in a request.
+        Not with `resource_version`.
         """
 
     def __init__(
