@@ -2,7 +2,11 @@
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256, SignatureAlgorithm,
 };
+
+/// As in the chart's certificates.
+const P256: &SignatureAlgorithm = &PKCS_ECDSA_P256_SHA256;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -18,7 +22,7 @@ impl Default for Authority {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, crate::unique("test-ca"));
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate_for(P256).unwrap()).unwrap())
     }
 }
 
@@ -28,7 +32,12 @@ impl Authority {
     }
 
     pub fn server(&self) -> Identity {
-        self.sign(&CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap())
+        self.server_with(P256)
+    }
+
+    pub fn server_with(&self, algorithm: &'static SignatureAlgorithm) -> Identity {
+        let params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
+        self.sign_key(&params, &KeyPair::generate_for(algorithm).unwrap())
     }
 
     pub fn client(&self, user: &str, group: &str) -> Identity {
@@ -40,9 +49,12 @@ impl Authority {
     }
 
     pub fn sign(&self, params: &CertificateParams) -> Identity {
-        let key = KeyPair::generate().unwrap();
+        self.sign_key(params, &KeyPair::generate_for(P256).unwrap())
+    }
+
+    fn sign_key(&self, params: &CertificateParams, key: &KeyPair) -> Identity {
         Identity {
-            certificate: params.signed_by(&key, &self.0).unwrap().pem(),
+            certificate: params.signed_by(key, &self.0).unwrap().pem(),
             key: key.serialize_pem(),
         }
     }

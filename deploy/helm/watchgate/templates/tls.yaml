@@ -31,7 +31,8 @@ spec:
 {{- $signedNames := join "," $names | b64enc }}
 {{- if ne (get $data "names") $signedNames }}
   {{- $ca := buildCustomCert (get $data "ca.crt") (get $data "ca.key") }}
-  {{- $leaf := genSignedCert $name nil $names $days $ca }}
+  {{- /* Each handshake takes a signature, and one with P-256 is far cheaper than with RSA. */}}
+  {{- $leaf := genSignedCertWithKey $name nil $names $days $ca (genPrivateKey "ecdsa") }}
   {{- $data = merge (dict "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) "names" $signedNames) $data }}
 {{- end }}
 apiVersion: v1

@@ -1,12 +1,13 @@
-//! The same subscribers and writes on the apiserver and on the gateway, less the writes' own cost.
+//! The same subscribers and writes on the apiserver, on the gateway and on the limit.
 
 use anyhow::{Result, ensure};
 use watchgate_tests::Gateway;
 
 use crate::{
+    limit::Limit,
     load::{Delivery, Endpoint, Load, Server, Subscribers, Subscription, Written},
     meter::{Stopwatch, settle},
-    report::{Measure, Table, median},
+    report::{Measure, Table},
     testbed::Testbed,
 };
 
@@ -17,24 +18,24 @@ pub struct Window {
     pub written: Written,
     pub delivery: Delivery,
     apiserver_cpu: f64,
-    gateway_cpu: f64,
+    /// Of the gateway or the limit, if that had the subscribers.
+    own_cpu: Option<f64>,
 }
 
 impl Window {
-    /// All the CPU of both servers, beyond that of as many writes with no subscriber.
-    pub fn cpu_beyond(&self, baseline: &Self) -> f64 {
-        let per_write = baseline.apiserver_cpu / baseline.writes();
-        self.gateway_cpu + self.apiserver_cpu - per_write * self.writes()
+    /// The CPU of the server that had the subscribers. The apiserver's is less that of as many writes
+    /// with no subscriber, so it is only good where subscribers cost far more than a write.
+    pub fn cpu_for_subscribers(&self, baseline: &Self) -> f64 {
+        let for_writes = baseline.apiserver_cpu / baseline.writes() * self.writes();
+        self.own_cpu.unwrap_or(self.apiserver_cpu - for_writes)
     }
 
-    /// The same per write, for costs smaller than the apiserver's background noise. Taking its
-    /// median write leaves out its timers and its garbage collection. The gateway pays in full.
-    pub fn cpu_per_write_beyond(&self, baseline: &Self) -> f64 {
-        let typical = |window: &Self| median(&window.written.apiserver_laps);
-        self.gateway_cpu / self.writes() + typical(self) - typical(baseline)
+    /// All the CPU of both servers, the writes' own included. Nothing is subtracted.
+    pub fn total_cpu(&self) -> f64 {
+        self.apiserver_cpu + self.own_cpu.unwrap_or(0.0)
     }
 
-    fn writes(&self) -> f64 {
+    pub fn writes(&self) -> f64 {
         self.written.writes.len() as f64
     }
 }
@@ -53,17 +54,17 @@ impl<'a> Comparison<'a> {
         Self { testbed, gateway, endpoint, subscriptions, load }
     }
 
-    /// Hands `record` each side's window, and the baseline taken between the round's two sides.
-    pub async fn run(
+    /// Hands `record` each side's window, and the round's window with no subscriber.
+    pub async fn run<const N: usize>(
         &self,
+        servers: [Server; N],
         table: &mut Table,
         mut record: impl FnMut(&mut Table, Server, &Window, &Window),
     ) -> Result<()> {
-        for [first, second] in self.testbed.size.alternate(Server::BOTH) {
-            let before = self.window(first).await?;
-            let baseline = self.window_with(&self.testbed.apiserver, &[]).await?;
-            let after = self.window(second).await?;
-            for (server, window) in [(first, before), (second, after)] {
+        for servers in self.testbed.size.alternate(servers) {
+            let baseline = self.window_with(Server::Apiserver, &[]).await?;
+            for server in servers {
+                let window = self.window(server).await?;
                 record(table, server, &window, &baseline);
                 table.record(LOST, server, window.delivery.lost as f64);
             }
@@ -72,27 +73,35 @@ impl<'a> Comparison<'a> {
     }
 
     pub async fn window(&self, server: Server) -> Result<Window> {
-        let endpoint = self.testbed.endpoint(server, &self.endpoint);
-        let window = self.window_with(endpoint, &self.subscriptions).await?;
+        let window = self.window_with(server, &self.subscriptions).await?;
         let Delivery { lost, latencies, .. } = &window.delivery;
         ensure!(!latencies.is_empty(), "{server:?} delivered nothing");
         ensure!(*lost == 0 || self.testbed.size.tolerates_loss(), "{server:?} lost {lost} streams");
         Ok(window)
     }
 
-    async fn window_with(&self, to: &Endpoint, subscriptions: &[Subscription]) -> Result<Window> {
-        let Self { testbed, gateway, load, .. } = self;
+    async fn window_with(&self, server: Server, subscriptions: &[Subscription]) -> Result<Window> {
+        let Self { testbed, gateway, endpoint, load, .. } = self;
         testbed.await_no_watches().await;
+        let limit;
+        let (to, pid) = match server {
+            Server::Apiserver => (&testbed.apiserver, None),
+            Server::Gateway => (endpoint, Some(gateway.id())),
+            Server::Limit => {
+                limit = Limit::start(testbed, endpoint, &testbed.keys(), &subscriptions[0]).await?;
+                (&limit.endpoint, Some(limit.pid))
+            }
+        };
         let streams = Subscribers::connect(to, subscriptions).await?;
         testbed.collect_garbage().await?;
         settle(testbed.apiserver_pid()).await?;
 
         let mut apiserver_cpu = Stopwatch::start(testbed.apiserver_pid())?;
-        let mut gateway_cpu = Stopwatch::start(gateway.id())?;
+        let own_cpu = pid.map(Stopwatch::start).transpose()?;
         let written = load.write(testbed).await?;
         streams.await_delivery(&written.writes).await;
-        let (apiserver_cpu, gateway_cpu) = (apiserver_cpu.lap()?, gateway_cpu.lap()?);
-        let gateway_cpu = if to.server == Server::Gateway { gateway_cpu } else { 0.0 };
-        Ok(Window { delivery: streams.check(&written.writes), written, apiserver_cpu, gateway_cpu })
+        let (apiserver_cpu, own_cpu) =
+            (apiserver_cpu.lap()?, own_cpu.map(|mut cpu| cpu.lap()).transpose()?);
+        Ok(Window { delivery: streams.check(&written.writes), written, apiserver_cpu, own_cpu })
     }
 }

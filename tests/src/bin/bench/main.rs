@@ -4,6 +4,7 @@
 
 mod client;
 mod comparison;
+mod limit;
 mod load;
 mod meter;
 mod replay;
@@ -58,6 +59,10 @@ struct Arguments {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     shrink: u32,
 
+    /// Measure this build of `watchgate`, such as an earlier one, and not the one beside this program
+    #[arg(long, value_name = "PATH", conflicts_with = "write")]
+    gateway: Option<PathBuf>,
+
     /// Update performance.md, performance.svg and performance.json in this folder
     #[arg(long, value_name = "DIR")]
     write: Option<PathBuf>,
@@ -69,13 +74,20 @@ struct Arguments {
     /// Act as a client of the `sdks` row
     #[arg(long, hide = true, num_args = 5, exclusive = true)]
     client: Vec<String>,
+
+    /// Act as the bare server
+    #[arg(long, hide = true, num_args = 4, exclusive = true)]
+    limit: Vec<String>,
 }
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     if !arguments.client.is_empty() {
-        return rust_client::run(&arguments.client).await.map(|()| ExitCode::SUCCESS);
+        return as_child(rust_client::run(&arguments.client)).await;
+    }
+    if !arguments.limit.is_empty() {
+        return as_child(limit::serve(&arguments.limit)).await;
     }
     let mut size = if arguments.tiny { Size::TINY } else { Size::shrunk_by(arguments.shrink) };
     size.rounds = arguments.rounds.unwrap_or(size.rounds);
@@ -86,7 +98,7 @@ async fn main() -> Result<ExitCode> {
     raise_open_file_limit(&size)?;
 
     let started = Instant::now();
-    let mut testbed = Testbed::start(size).await?;
+    let mut testbed = Testbed::start(size, arguments.gateway.clone()).await?;
     let conditions = report::conditions(&testbed).await?;
     println!("{conditions}");
 
@@ -114,6 +126,17 @@ async fn main() -> Result<ExitCode> {
     }
     println!("These rows failed, and their figures were not written: {}", failed.join(", "));
     Ok(ExitCode::FAILURE)
+}
+
+/// A child ends when its parent does, as that closes its standard input.
+async fn as_child(work: impl Future<Output = Result<()>>) -> Result<ExitCode> {
+    // Not one of the runtime's threads, which it would wait for after an error.
+    let (closed, stdin_closed) = tokio::sync::oneshot::channel();
+    std::thread::spawn(|| closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+    tokio::select! {
+        ended = work => ended.map(|()| ExitCode::SUCCESS),
+        _ = stdin_closed => Ok(ExitCode::SUCCESS),
+    }
 }
 
 /// The harness panics where it fails, which must cost no other row.

@@ -15,20 +15,11 @@ pub async fn run(arguments: &[String]) -> Result<()> {
     let [mode, kubeconfig, address, ca_file, count] = arguments else {
         bail!("a client takes five arguments");
     };
-    let watch = async {
-        let progress = Progress { remaining: count.parse()? };
-        match mode.as_str() {
-            "gateway" => through_gateway(address, ca_file, progress).await,
-            "direct" => directly(kubeconfig, progress).await,
-            _ => bail!("{mode:?} is neither gateway nor direct"),
-        }
-    };
-    // Not one of the runtime's threads, which it would wait for after an error.
-    let (closed, stdin_closed) = tokio::sync::oneshot::channel();
-    std::thread::spawn(|| closed.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
-    tokio::select! {
-        ended = watch => ended,
-        _ = stdin_closed => Ok(()),
+    let progress = Progress { remaining: count.parse()? };
+    match mode.as_str() {
+        "gateway" => through_gateway(address, ca_file, progress).await,
+        "direct" => directly(kubeconfig, progress).await,
+        _ => bail!("{mode:?} is neither gateway nor direct"),
     }
 }
 

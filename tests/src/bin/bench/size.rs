@@ -36,8 +36,15 @@ impl Size {
         self.divisor < Self::TINY.divisor
     }
 
-    /// Each round's two sides, with the one that goes first alternating.
-    pub fn alternate<T: Copy>(&self, [a, b]: [T; 2]) -> impl Iterator<Item = [T; 2]> + use<T> {
-        [[a, b], [b, a]].into_iter().cycle().take(self.rounds as usize)
+    /// Each round's sides, which take turns at going first.
+    pub fn alternate<T: Clone, const N: usize>(
+        &self,
+        sides: [T; N],
+    ) -> impl Iterator<Item = [T; N]> + use<T, N> {
+        (0..self.rounds as usize).map(move |round| {
+            let mut sides = sides.clone();
+            sides.rotate_left(round % N);
+            sides
+        })
     }
 }

@@ -1,21 +1,29 @@
 //! The cluster that all rows share, its Pods, and gateways in front of it.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::time::timeout;
-use watchgate_tests::{Api, Cluster, Gateway, eventually};
+use watchgate_tests::{Api, Cluster, Gateway, command, eventually, watchgate};
 
 use crate::{
-    load::{Endpoint, Server, pods},
+    load::{Endpoint, pods},
     size::Size,
 };
 
 /// With this flag, a subscriber to one Pod has the gateway load them all.
 pub const WHOLE_KINDS: &str = "--widen-after=0";
 
+/// The files of a server's certificate and its key.
+pub struct Keys {
+    pub certificate: String,
+    pub key: String,
+}
+
 pub struct Testbed {
     pub size: Size,
+    /// The `watchgate` to measure.
+    pub program: PathBuf,
     pub cluster: Cluster,
     pub api: Api,
     pub apiserver: Endpoint,
@@ -26,11 +34,13 @@ pub struct Testbed {
 }
 
 impl Testbed {
-    pub async fn start(size: Size) -> Result<Self> {
+    pub async fn start(size: Size, program: Option<PathBuf>) -> Result<Self> {
         let cluster = Cluster::start().await;
         let apiserver = Endpoint::apiserver(&cluster)?;
         let api = cluster.api();
-        let mut testbed = Self { size, cluster, api, apiserver, pods: 0, own_watches: 0.0 };
+        let program = program.unwrap_or_else(|| watchgate().get_program().into());
+        let mut testbed =
+            Self { size, program, cluster, api, apiserver, pods: 0, own_watches: 0.0 };
         testbed.grow_to(1).await?;
         // It may be ready before its own informer has started to watch.
         eventually(async || testbed.watches().await > 0.0).await;
@@ -69,19 +79,28 @@ impl Testbed {
     }
 
     pub async fn gateway_to(&self, kubeconfig: &str, flags: &[&str]) -> (Gateway, Endpoint) {
+        self.gateway_with(kubeconfig, &self.keys(), flags).await
+    }
+
+    /// Those of the apiserver.
+    pub fn keys(&self) -> Keys {
         let [certificate, key] = ["tls.crt", "tls.key"].map(|name| self.cluster.scratch.path(name));
-        let common = ["--tls-cert", &certificate, "--tls-key", &key, "--linger=50ms"];
-        let gateway = Gateway::start_with(kubeconfig, &[&common, flags].concat()).await;
+        Keys { certificate, key }
+    }
+
+    pub async fn gateway_with(
+        &self,
+        kubeconfig: &str,
+        Keys { certificate, key }: &Keys,
+        flags: &[&str],
+    ) -> (Gateway, Endpoint) {
+        let mut serve = command(&self.program);
+        serve.args(["serve", "--kubeconfig", kubeconfig, "--linger=50ms"]).args(flags);
+        let gateway =
+            Gateway::spawn(serve.args(["--tls-cert", certificate, "--tls-key", key])).await;
         println!("  gateway pid {}", gateway.id());
         let endpoint = self.apiserver.gateway_at(gateway.port());
         (gateway, endpoint)
-    }
-
-    pub fn endpoint<'a>(&'a self, server: Server, gateway: &'a Endpoint) -> &'a Endpoint {
-        match server {
-            Server::Apiserver => &self.apiserver,
-            Server::Gateway => gateway,
-        }
     }
 
     /// Waits until the apiserver has let go of all earlier subscribers, the gateway included.

@@ -23,24 +23,33 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub enum Server {
     Apiserver,
     Gateway,
+    /// See [`crate::limit`]. It speaks as the gateway does.
+    Limit,
 }
 
 impl Server {
     pub const BOTH: [Self; 2] = [Self::Apiserver, Self::Gateway];
+    pub const ALL: [Self; 3] = [Self::Apiserver, Self::Gateway, Self::Limit];
 }
 
 #[derive(Clone)]
 pub struct Endpoint {
     pub server: Server,
-    port: u16,
-    tls: TlsConnector,
-    token: Option<String>,
+    pub port: u16,
+    pub tls: TlsConnector,
+    pub token: Option<String>,
 }
 
 impl Endpoint {
     pub fn apiserver(cluster: &Cluster) -> Result<Self> {
+        let authority = cluster.authority.certificate();
+        let anonymous = Self::new(Server::Apiserver, authority.as_bytes(), cluster.port)?;
+        Ok(anonymous.with_token(&cluster.admin_token))
+    }
+
+    pub fn new(server: Server, authority: &[u8], port: u16) -> Result<Self> {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(cluster.authority.certificate().as_bytes())?)?;
+        roots.add(CertificateDer::from_pem_slice(authority)?)?;
         #[allow(
             deprecated,
             reason = "for its lack of post-quantum key exchange, as in the gateway"
@@ -53,8 +62,7 @@ impl Endpoint {
         config.alpn_protocols = vec![b"h2".into()];
         // Each subscriber stands for a process of its own.
         config.resumption = Resumption::disabled();
-        let (tls, token) = (Arc::new(config).into(), Some(cluster.admin_token.clone()));
-        Ok(Self { server: Server::Apiserver, port: cluster.port, tls, token })
+        Ok(Self { server, port, tls: Arc::new(config).into(), token: None })
     }
 
     /// A gateway whose certificate has the same authority.

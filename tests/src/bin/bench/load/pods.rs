@@ -11,6 +11,8 @@ use watchgate_proto::v1 as pb;
 use super::{Endpoint, wire};
 
 pub const PATH: &str = "/api/v1/namespaces/default/pods";
+/// No Pod ever has this number, or a higher one.
+pub const ABSENT: usize = 900_000;
 
 pub fn name(number: usize) -> String {
     format!("web-{number:06}")

@@ -150,12 +150,11 @@ async fn read_snapshot(
     let (mut size, mut added, mut synced) = (SnapshotSize::default(), 0, false);
     while !synced {
         wire::events(server, messages.next().await?, |event| match event {
-            Event::Added(bytes) => (added, size.objects) = (added + 1, size.objects + bytes),
+            Event::Added(bytes, _) => (added, size.objects) = (added + 1, size.objects + bytes),
+            Event::Kept(count) => added += count,
             Event::Synced => synced = true,
             Event::Modified(_) => {}
         })?;
-        // The apiserver does not mark the end of its snapshot.
-        synced |= server == Server::Apiserver && added == due;
     }
     ensure!(added == due, "a snapshot had {added} objects instead of {due}");
     size.messages = messages.received;

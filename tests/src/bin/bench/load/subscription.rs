@@ -19,6 +19,9 @@ pub enum Selection {
     Label(usize),
     Name(usize),
     Node(usize),
+    /// The same by a filter that compares its node with a constant, and by one that searches it.
+    Equality(usize),
+    Suffix(usize),
 }
 
 impl Selection {
@@ -27,18 +30,23 @@ impl Selection {
         match self {
             Self::All(_) => None,
             Self::Key(pod) | Self::Label(pod) | Self::Name(pod) | Self::Node(pod) => Some(pod),
+            Self::Equality(pod) | Self::Suffix(pod) => Some(pod),
         }
     }
 
     pub fn matches(self) -> usize {
-        if let Self::All(count) = self { count } else { 1 }
+        if let Self::All(count) = self { count } else { (self.pod() < Some(pods::ABSENT)).into() }
+    }
+
+    pub fn in_protobuf(self) -> Subscription {
+        Subscription { encoding: pb::Encoding::Protobuf, ..self.into() }
     }
 
     /// The label selector and the field selector.
     fn selectors(self) -> (String, String) {
         let term = |key: &str, pod: usize| format!("{key}={}", pods::name(pod));
         match self {
-            Self::All(_) => Default::default(),
+            Self::All(_) | Self::Equality(_) | Self::Suffix(_) => Default::default(),
             Self::Label(pod) => (term("instance", pod), String::new()),
             Self::Key(pod) | Self::Name(pod) => (String::new(), term("metadata.name", pod)),
             Self::Node(pod) => (String::new(), term("spec.nodeName", pod)),
@@ -49,14 +57,18 @@ impl Selection {
 #[derive(Clone)]
 pub struct Subscription {
     pub selection: Selection,
-    /// Only the gateway has these.
-    pub fields: &'static [&'static str],
     pub token: Option<String>,
+    /// The rest is only for the gateway. The apiserver always sends protobuf.
+    pub encoding: pb::Encoding,
+    pub fields: &'static [&'static str],
+    pub cursor: String,
+    pub held: Vec<u64>,
 }
 
 impl From<Selection> for Subscription {
     fn from(selection: Selection) -> Self {
-        Self { selection, fields: &[], token: None }
+        let (token, encoding, fields, cursor, held) = Default::default();
+        Self { selection, token, encoding, fields, cursor, held }
     }
 }
 
@@ -69,7 +81,7 @@ impl Subscription {
             Server::Apiserver => {
                 connection.open(connection.protobuf(Method::GET, &self.url()), Vec::new()).await?
             }
-            Server::Gateway => connection.call("Watch", self.request()).await?,
+            Server::Gateway | Server::Limit => connection.call("Watch", self.request()).await?,
         };
         Ok(Messages::new(endpoint.server, body, connection))
     }
@@ -79,18 +91,28 @@ impl Subscription {
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("labelSelector", labels), ("fieldSelector", fields)])
             .finish();
-        format!("{}?watch=true&resourceVersion=0&{query}", pods::PATH)
+        let watch_list = "watch=true&sendInitialEvents=true&allowWatchBookmarks=true";
+        let from_cache = "resourceVersion=0&resourceVersionMatch=NotOlderThan";
+        format!("{}?{watch_list}&{from_cache}&{query}", pods::PATH)
     }
 
-    fn request(&self) -> Vec<u8> {
+    pub fn request(&self) -> Vec<u8> {
         let mut query = pods::query();
         match self.selection {
             Selection::Key(pod) => query.name = pods::name(pod),
+            Selection::Equality(pod) => {
+                query.filter = format!("object.spec.nodeName == '{}'", pods::name(pod));
+            }
+            Selection::Suffix(pod) => {
+                query.filter = format!("object.spec.nodeName.endsWith('{pod:06}')");
+            }
             other => (query.label_selector, query.field_selector) = other.selectors(),
         }
         query.fields = self.fields.iter().map(|&path| path.into()).collect();
+        query.set_encoding(self.encoding);
+        let (query, cursor, held) = (Some(query), self.cursor.clone(), self.held.clone());
         let mut framed = Vec::new();
-        wire::frame(&pb::WatchRequest { query: Some(query), ..Default::default() }, &mut framed);
+        wire::frame(&pb::WatchRequest { query, cursor, held, ..Default::default() }, &mut framed);
         framed
     }
 }

@@ -12,8 +12,10 @@ use super::{Server, connection::Connection};
 pub const MAGIC: &[u8] = b"k8s\0";
 
 pub enum Event {
-    /// With the length of the object's encoding.
-    Added(usize),
+    /// With the length of the object's encoding, and from the gateway its fingerprint.
+    Added(usize, u64),
+    /// With the number of objects.
+    Kept(usize),
     /// With the object's resourceVersion.
     Modified(u64),
     Synced,
@@ -31,7 +33,7 @@ pub struct Messages {
 
 impl Messages {
     pub fn new(server: Server, body: Incoming, connection: Connection) -> Self {
-        let head = if server == Server::Gateway { 5 } else { 4 };
+        let head = if server == Server::Apiserver { 4 } else { 5 };
         Self { body, buffer: BytesMut::new(), head, received: 0, _connection: connection }
     }
 
@@ -65,7 +67,8 @@ pub fn events(server: Server, message: Bytes, mut visit: impl FnMut(Event)) -> R
         let WatchEvent { r#type, object } = WatchEvent::decode(message)?;
         let object = object.unwrap_or_default().raw;
         match &r#type[..] {
-            b"ADDED" => visit(Event::Added(object.len())),
+            b"ADDED" => visit(Event::Added(object.len(), 0)),
+            b"BOOKMARK" => visit(Event::Synced),
             b"MODIFIED" => visit(Event::Modified(version_of(object)?)),
             b"ERROR" => bail!("the apiserver ended the watch: {object:?}"),
             _ => {}
@@ -74,7 +77,10 @@ pub fn events(server: Server, message: Bytes, mut visit: impl FnMut(Event)) -> R
     }
     for event in WatchResponse::decode(message)?.events {
         match event {
-            GatewayEvent { added: Some(object), .. } => visit(Event::Added(object.json.len())),
+            GatewayEvent { added: Some(object), .. } => {
+                visit(Event::Added(object.json.len() + object.protobuf.len(), object.fingerprint));
+            }
+            GatewayEvent { kept: Some(kept), .. } => visit(Event::Kept(kept.fingerprints.len())),
             GatewayEvent { modified: Some(object), .. } => {
                 visit(Event::Modified(number(&object.resource_version)?));
             }
@@ -157,6 +163,8 @@ struct GatewayEvent {
     added: Option<KubeObject>,
     #[prost(message, optional, tag = "4")]
     modified: Option<KubeObject>,
+    #[prost(message, optional, tag = "8")]
+    kept: Option<watchgate_proto::v1::Kept>,
 }
 
 #[derive(Message)]
@@ -165,4 +173,8 @@ struct KubeObject {
     resource_version: Bytes,
     #[prost(bytes = "bytes", tag = "5")]
     json: Bytes,
+    #[prost(bytes = "bytes", tag = "6")]
+    protobuf: Bytes,
+    #[prost(fixed64, tag = "7")]
+    fingerprint: u64,
 }

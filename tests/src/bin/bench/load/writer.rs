@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::sleep_until;
 
 use super::{Endpoint, connection::Connection, pods, wire};
-use crate::{meter::Stopwatch, testbed::Testbed};
+use crate::testbed::Testbed;
 
 /// What each write changes.
 pub const STAMP_PATH: &str = "metadata.annotations.stamp";
@@ -31,8 +31,6 @@ pub struct Written {
     pub writes: Vec<Write>,
     /// Writes per second.
     pub rate: f64,
-    /// The apiserver's microseconds of CPU from each write to the next.
-    pub apiserver_laps: Vec<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,13 +39,24 @@ pub struct Load {
     gap: Duration,
     /// When to stop, even if the apiserver has not taken all writes.
     cutoff: Duration,
+    /// How many of the Pods it changes, at most.
+    pods: usize,
 }
 
 impl Load {
     pub fn new(per_second: u32, window: Duration) -> Self {
         let gap = Duration::from_secs(1) / per_second;
         let count = (window.div_duration_f64(gap).round() as usize).max(3);
-        Self { count, gap, cutoff: Duration::MAX }
+        Self { count, gap, cutoff: Duration::MAX, pods: usize::MAX }
+    }
+
+    pub fn to_first_pod(self) -> Self {
+        Self { pods: 1, ..self }
+    }
+
+    /// As fast as the apiserver takes them.
+    pub fn burst(count: usize) -> Self {
+        Self { count, gap: Duration::ZERO, cutoff: Duration::MAX, pods: usize::MAX }
     }
 
     /// For a load that the apiserver may not keep up with.
@@ -63,37 +72,28 @@ impl Load {
 
     /// Writes to the Pods in turn, from a thread that busy subscribers cannot hold up.
     pub async fn write(self, testbed: &Testbed) -> Result<Written> {
-        let (endpoint, pid, pods) =
-            (testbed.apiserver.clone(), testbed.apiserver_pid(), testbed.pods);
+        let (endpoint, pods) = (testbed.apiserver.clone(), testbed.pods.min(self.pods));
         let write = move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(self.write_to(&endpoint, pid, pods))
+            runtime.block_on(self.write_to(&endpoint, pods))
         };
         tokio::task::spawn_blocking(write).await?.context("writing")
     }
 
-    async fn write_to(self, apiserver: &Endpoint, pid: u32, pods: usize) -> Result<Written> {
+    async fn write_to(self, apiserver: &Endpoint, pods: usize) -> Result<Written> {
         let connection = apiserver.connect().await?;
-        let (started, mut stopwatch) = (Instant::now(), Stopwatch::start(pid)?);
-        let mut laps = Vec::new();
+        let started = Instant::now();
         let mut writes: Vec<Write> = stream::iter(self.schedule())
             .then(|due| sleep_until(due.into()))
             .take_while(|()| std::future::ready(started.elapsed() < self.cutoff))
             .enumerate()
-            .map(|(n, ())| {
-                laps.push(stopwatch.lap());
-                stamp(&connection, n % pods)
-            })
+            .map(|(n, ())| stamp(&connection, n % pods))
             .buffer_unordered(MAX_IN_FLIGHT)
             .try_collect()
             .await?;
         let elapsed = started.elapsed().max(self.gap * writes.len() as u32);
         writes.sort_by_key(|write| write.version);
-        Ok(Written {
-            rate: writes.len() as f64 / elapsed.as_secs_f64(),
-            apiserver_laps: laps.into_iter().skip(1).collect::<Result<_>>()?,
-            writes,
-        })
+        Ok(Written { rate: writes.len() as f64 / elapsed.as_secs_f64(), writes })
     }
 }
 

@@ -1,13 +1,13 @@
 //! A pair of bars for the first measure of each row that compares the gateway with the apiserver.
 
 use super::{
-    figures::{Line, Table},
+    figures::{Column, Line, Table},
     numbers::percentile,
 };
 
 const WIDTH: f64 = 900.0;
 const MARGIN: f64 = 20.0;
-const BARS_LEFT: f64 = 270.0;
+const BARS_LEFT: f64 = 290.0;
 const MAX_BAR_WIDTH: f64 = 290.0;
 const BAR_HEIGHT: f64 = 13.0;
 const LINE_HEIGHT: f64 = 38.0;
@@ -46,7 +46,7 @@ struct Chart {
 impl Chart {
     fn pair(&mut self, table: &Table, line: &Line) {
         self.text(MARGIN, 18.0, INK, "", &line.label);
-        let highest = line.samples.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let highest = line.samples[..2].iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
         let length = |value: f64| (value.max(0.0) / highest * MAX_BAR_WIDTH).max(1.0);
         for (side, (name, samples)) in table.columns.iter().zip(&line.samples).enumerate() {
             let [low, median, high] = [0.0, 0.5, 1.0].map(|share| percentile(samples, share));
@@ -57,7 +57,7 @@ impl Chart {
             self.text(BARS_LEFT + length(high) + 6.0, y + 11.0, FAINT, "", &label);
         }
         let attributes = r#"text-anchor="end" font-weight="bold""#;
-        self.text(WIDTH - MARGIN, 18.0, INK, attributes, &table.ratio(line));
+        self.text(WIDTH - MARGIN, 18.0, INK, attributes, &line.ratio(Column::Reference));
         self.top += LINE_HEIGHT;
     }
 

@@ -6,12 +6,16 @@ use super::numbers::{median, percentile, rounded};
 use crate::{load::Server, rows::Row};
 
 const SERVERS: [&str; 2] = ["kube-apiserver", "Watchgate"];
+/// A side whose rounds differ by more than this factor has no one figure to divide by.
+const STEADY: f64 = 1.15;
+const TIMES: [&str; 3] = ["µs", "ms", "s"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Column {
     /// What the subject is compared with.
     Reference,
     Subject,
+    Limit,
 }
 
 impl From<Server> for Column {
@@ -19,6 +23,7 @@ impl From<Server> for Column {
         match server {
             Server::Apiserver => Self::Reference,
             Server::Gateway => Self::Subject,
+            Server::Limit => Self::Limit,
         }
     }
 }
@@ -54,11 +59,6 @@ impl Table {
         self.columns == SERVERS
     }
 
-    /// Empty where it would be a ratio of noise.
-    pub fn ratio(&self, line: &Line) -> String {
-        if self.row.is_within_noise() { String::new() } else { line.ratio() }
-    }
-
     /// Adds one round's figure.
     pub fn record(&mut self, measure: Measure, column: impl Into<Column>, value: f64) {
         let Measure(label, unit) = measure;
@@ -78,17 +78,13 @@ impl Table {
 pub struct Line {
     pub label: String,
     pub unit: String,
-    /// The rounds of the reference and of the subject.
-    pub samples: [Vec<f64>; 2],
+    /// The rounds of each [`Column`].
+    pub samples: [Vec<f64>; 3],
 }
 
 impl Line {
-    fn medians(&self) -> [f64; 2] {
-        self.samples.each_ref().map(|samples| median(samples))
-    }
-
     /// Each column's median, with the lowest and the highest round if they differ.
-    pub fn cells(&self) -> [String; 2] {
+    pub fn cells(&self) -> [String; 3] {
         self.samples.each_ref().map(|samples| {
             let [lowest, highest] = [0.0, 1.0].map(|share| rounded(percentile(samples, share)));
             match samples.len() {
@@ -99,18 +95,26 @@ impl Line {
         })
     }
 
-    /// Empty if a side is missing, or has a round that is not positive, as when noise exceeds a
-    /// subtracted cost.
-    fn ratio(&self) -> String {
-        let [reference, subject] = self.medians();
-        if !self.samples.iter().all(|rounds| percentile(rounds, 0.0) > 0.0) {
-            String::new()
-        } else if subject == reference {
-            "the same".into()
-        } else if subject < reference {
-            format!("{}× less", rounded(reference / subject))
-        } else {
-            format!("{}× more", rounded(subject / reference))
+    /// How the subject compares with another column, as far as the rounds show. It is a range unless
+    /// both are steady, and empty if a side is missing or zero, or is a time that was taken once.
+    pub fn ratio(&self, to: Column) -> String {
+        let sides = [&self.samples[Column::Subject as usize], &self.samples[to as usize]];
+        let spread = |rounds: &Vec<f64>| [0.0, 0.5, 1.0].map(|share| percentile(rounds, share));
+        let least_rounds = if TIMES.contains(&&*self.unit) { 2 } else { 1 };
+        if !sides.iter().all(|rounds| rounds.len() >= least_rounds && spread(rounds)[0] > 0.0) {
+            return String::new();
+        }
+        let ([low, middle, high], smaller, word) = match sides.map(spread) {
+            [subject, other] if subject[2] < other[0] => (other, subject, "less"),
+            [subject, other] if subject[0] > other[2] => (subject, other, "more"),
+            [subject, other] if subject == other => return "the same".into(),
+            _ => return "within the spread".into(),
+        };
+        match high <= STEADY * low && smaller[2] <= STEADY * smaller[0] {
+            true => format!("{}× {word}", rounded(middle / smaller[1])),
+            false => {
+                format!("{}–{}× {word}", rounded(low / smaller[2]), rounded(high / smaller[0]))
+            }
         }
     }
 
@@ -125,27 +129,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ratio_compares_the_medians_of_rounds_that_are_all_positive() {
-        let ratio = |reference: &[f64], subject: &[f64]| {
-            let samples = [reference.into(), subject.into()];
-            Line { label: String::new(), unit: "ms".into(), samples }.ratio()
-        };
-        assert_eq!(ratio(&[10.0], &[1.0, 2.0, 9.0]), "5× less");
-        assert_eq!(ratio(&[10.0], &[16.0]), "1.60× more");
-        assert_eq!(ratio(&[10.0], &[-1.0]), "");
-        assert_eq!(ratio(&[], &[501.0]), "");
-        assert_eq!(ratio(&[-1_146.0, 1.6, 1_012.0], &[1_303.0]), "");
-        assert_eq!(ratio(&[100.0], &[100.0]), "the same");
-    }
-
-    #[test]
-    fn a_row_within_the_noise_has_no_ratio() {
-        let ratio = |row| {
-            let mut table = Table::new(row, "");
-            table.record(Measure("CPU", "µs"), Column::Reference, 2.0);
-            table.record(Measure("CPU", "µs"), Column::Subject, 1_000.0);
-            table.ratio(&table.lines[0])
-        };
-        assert_eq!([Row::Labels, Row::Names].map(ratio), ["500× more", ""]);
+    fn a_ratio_says_no_more_than_the_rounds_show() {
+        for (unit, reference, subject, expected) in [
+            ("ms", &[10.0, 11.0, 10.0][..], &[2.0, 2.0][..], "5× less"),
+            ("ms", &[10.0, 10.0], &[16.0, 16.0], "1.60× more"),
+            ("ms", &[10.0, 20.0], &[1.0, 2.0, 5.0], "2–20× less"),
+            ("ms", &[10.0, 12.0], &[11.0, 30.0], "within the spread"),
+            ("ms", &[-1_146.0, 1.6, 1_012.0], &[1_303.0, 1_303.0], ""),
+            ("ms", &[], &[501.0, 501.0], ""),
+            ("ms", &[10.0], &[20.0], ""),
+            ("MiB", &[10.0], &[20.0], "2× more"),
+            ("", &[100.0], &[100.0], "the same"),
+        ] {
+            let samples = [reference.into(), subject.into(), Vec::new()];
+            let line = Line { label: String::new(), unit: unit.into(), samples };
+            assert_eq!(line.ratio(Column::Reference), expected);
+        }
     }
 }

@@ -1,33 +1,48 @@
 //! Tables for the terminal and in Markdown.
 
-use super::figures::Table;
+use super::figures::{Column, Line, Table};
 
 pub fn plain(table: &Table) -> String {
     let mut text = format!("  {}\n", table.workload);
     for line in &table.lines {
         let sides = table.columns.iter().zip(line.cells()).filter(|(_, cell)| !cell.is_empty());
         let mut parts: Vec<_> = sides.map(|(column, cell)| format!("{column} {cell}")).collect();
-        parts.push(table.ratio(line));
+        parts.extend([line.ratio(Column::Reference), limit(line, "limit ")]);
         parts.retain(|part| !part.is_empty());
         text += &format!("    {}: {}\n", line.label, parts.join(" | "));
     }
     text
 }
 
+/// The limit's figure, and how the subject compares with it. Empty if it has none.
+fn limit(line: &Line, prefix: &str) -> String {
+    match (&line.cells()[Column::Limit as usize], line.ratio(Column::Limit)) {
+        (cell, _) if cell.is_empty() => String::new(),
+        (cell, ratio) if ratio.is_empty() => format!("{prefix}{cell}"),
+        (cell, ratio) => format!("{prefix}{cell}; the gateway: {ratio}"),
+    }
+}
+
 pub fn markdown(tables: &[Table]) -> String {
     let mut text = "![The gateway beside the apiserver](performance.svg)\n".to_owned();
     for group in tables.chunk_by(|a, b| a.columns == b.columns) {
         let [reference, subject] = &group[0].columns;
-        text += &format!("\n| Workload | Measure | {reference} | {subject} | Ratio |\n");
-        text += "|---|---|---|---|---|\n";
+        let has_limit = group[0].is_beside_apiserver();
+        let mut row = |cells: [&str; 6]| {
+            text += &format!("\n| {} |", cells[..5 + usize::from(has_limit)].join(" | "));
+        };
+        row(["Workload", "Measure", reference, subject, "Ratio", "The limit"]);
+        row(["---"; 6]);
         for table in group {
             let mut workload = format!("{} (`{}`)", table.workload, table.row);
             for line in &table.lines {
-                let (first, cells) = (std::mem::take(&mut workload), line.cells().join(" | "));
-                text +=
-                    &format!("| {first} | {} | {cells} | {} |\n", line.label, table.ratio(line));
+                let (first, [reference, subject, _]) =
+                    (std::mem::take(&mut workload), line.cells());
+                let ratio = line.ratio(Column::Reference);
+                row([&first, &line.label, &reference, &subject, &ratio, &limit(line, "")]);
             }
         }
+        text += "\n";
     }
     text + &conditions(tables)
 }

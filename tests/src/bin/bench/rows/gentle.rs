@@ -50,11 +50,11 @@ pub async fn run(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
 
     let arguments = [&[links[0].kubeconfig.as_str()], kinds].concat();
     let factory = Client::start(Language::Go, "factory", &arguments).await?;
-    let warm = format!("--warm={}", kinds.join(","));
+    let warm = format!("--warm={}:protobuf", kinds.join(":protobuf,"));
     let (_gateway, endpoint) =
         testbed.gateway_to(&links[1].kubeconfig, &[&warm, WHOLE_KINDS]).await;
     let subscriber =
-        Subscribers::connect(&endpoint, &[Selection::All(testbed.pods).into()]).await?;
+        Subscribers::connect(&endpoint, &[Selection::All(testbed.pods).in_protobuf()]).await?;
     let mut sides = Sides { links, kinds: kinds.len(), factory, subscriber };
     sides.recover(testbed).await?;
     sides.record("Start", table);

@@ -31,7 +31,7 @@ pub async fn idle(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
                         join(&testbed.apiserver, pid, pods, subscribers).await?;
                     (growth, testbed.live_memory().await? - before)
                 }
-                Server::Gateway => {
+                Server::Gateway | Server::Limit => {
                     let (gateway, endpoint) = testbed.gateway(&[]).await;
                     let _loaded =
                         Subscribers::connect(&endpoint, &[Selection::All(pods).into()]).await?;

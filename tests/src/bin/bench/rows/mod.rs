@@ -1,12 +1,15 @@
 //! The workloads.
 
 mod auth;
+mod connect;
 mod fields;
 mod frugal;
 mod gentle;
+mod intake;
 mod live;
 mod memory;
 mod noisy;
+mod resync;
 mod scale;
 mod sdks;
 mod snapshot;
@@ -35,6 +38,10 @@ pub enum Row {
     Fanout,
     /// 1,000 subscribers at 10 writes/s
     Trickle,
+    /// Opening a stream on a new TLS connection
+    Connect,
+    /// Taking in a write with many selectors or filters
+    Intake,
     /// Client CPU in Rust, Go and Python
     Sdks,
     /// What `--auth kubernetes` adds for 1,000 callers
@@ -57,6 +64,8 @@ pub enum Row {
     Gentle,
     /// The memory of 10,000 cached Pods
     Cache,
+    /// 20 clients of 10,000 Pods move to a cold replica
+    Resync,
     /// 20 clients load 10,000 Pods at once
     Snapshot,
     /// Tracking some of 2,000 and of 20,000 large Secrets, beside client-go
@@ -65,15 +74,18 @@ pub enum Row {
 
 impl Row {
     /// The order of the docs, which keeps rows with the same columns together.
-    pub const AS_PRESENTED: [Self; 17] = [
+    pub const AS_PRESENTED: [Self; 20] = [
+        Self::Resync,
         Self::Snapshot,
         Self::Labels,
         Self::Names,
         Self::Nodes,
         Self::Fanout,
         Self::Trickle,
+        Self::Connect,
         Self::Latency,
         Self::Idle,
+        Self::Intake,
         Self::Cache,
         Self::Track,
         Self::Scale,
@@ -89,37 +101,42 @@ impl Row {
         let few = size.of(2_000).min(32);
         match self {
             Self::Idle | Self::Latency | Self::Fanout | Self::Trickle => few,
+            Self::Connect | Self::Intake => few,
             Self::Sdks | Self::Auth | Self::Track | Self::Scale | Self::Noisy => few,
             Self::Labels | Self::Names | Self::Nodes | Self::Fields | Self::Gentle => {
                 size.of(2_000)
             }
-            Self::Cache | Self::Snapshot => size.of(10_000),
+            Self::Cache | Self::Resync | Self::Snapshot => size.of(10_000),
             Self::Frugal => 0,
         }
-    }
-
-    /// Whether the apiserver's figure is too small to tell from its noise, whatever the rounds show.
-    pub fn is_within_noise(self) -> bool {
-        matches!(self, Self::Names | Self::Nodes)
     }
 
     pub async fn run(self, testbed: &mut Testbed, table: &mut Table) -> Result<()> {
         match self {
             Self::Idle => memory::idle(testbed, table).await,
             Self::Latency => live::latency(testbed, table).await,
-            Self::Fanout => live::fanout(testbed, table).await,
-            Self::Trickle => live::trickle(testbed, table).await,
+            Self::Fanout => live::broadcast(testbed, table, 100).await,
+            Self::Trickle => live::broadcast(testbed, table, 10).await,
+            Self::Connect => connect::run(testbed, table).await,
+            Self::Intake => intake::run(testbed, table).await,
             Self::Sdks => sdks::run(testbed, table).await,
             Self::Auth => auth::run(testbed, table).await,
             Self::Track => track::run(testbed, table).await,
             Self::Scale => scale::run(testbed, table).await,
             Self::Noisy => noisy::run(testbed, table).await,
-            Self::Labels => live::labels(testbed, table).await,
-            Self::Names => live::indexed(testbed, table, "metadata.name", Selection::Name).await,
-            Self::Nodes => live::indexed(testbed, table, "spec.nodeName", Selection::Node).await,
+            Self::Labels => {
+                live::selectors(testbed, table, "label selectors", Selection::Label).await
+            }
+            Self::Names => {
+                live::selectors(testbed, table, "selectors on a name", Selection::Name).await
+            }
+            Self::Nodes => {
+                live::selectors(testbed, table, "selectors on a node", Selection::Node).await
+            }
             Self::Fields => fields::run(testbed, table).await,
             Self::Gentle => gentle::run(testbed, table).await,
             Self::Cache => memory::cache(testbed, table).await,
+            Self::Resync => resync::run(testbed, table).await,
             Self::Snapshot => snapshot::run(testbed, table).await,
             Self::Frugal => frugal::run(testbed, table).await,
         }

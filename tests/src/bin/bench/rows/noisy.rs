@@ -15,13 +15,13 @@ use tonic::{
     transport::{Certificate, ClientTlsConfig, Endpoint},
 };
 use watchgate_proto::v1 as pb;
-use watchgate_tests::{Gateway, GreedyCaller, GreedyLoad, command, tiny_items, watchgate};
+use watchgate_tests::{Gateway, GreedyCaller, GreedyLoad, command, tiny_items};
 
 use crate::{
     load::{self, Load, Selection, Subscribers, pods, wire},
     meter::MIB,
     report::{Column, Measure, Table, grouped, percentile},
-    testbed::Testbed,
+    testbed::{Keys, Testbed},
 };
 
 const LIMITS: [&str; 2] = ["--max-cache-bytes=48Mi", "--max-bytes-per-caller=512Mi"];
@@ -51,7 +51,7 @@ type Running = (Box<dyn Any>, usize);
 /// There is one round, on a cluster of its own: the ConfigMaps would weigh on later rows.
 pub async fn run(shared: &Testbed, table: &mut Table) -> Result<()> {
     let size = shared.size;
-    let mut testbed = Testbed::start(size).await?;
+    let mut testbed = Testbed::start(size, Some(shared.program.clone())).await?;
     testbed.grow_to(shared.pods).await?;
     let config_maps = size.of(40);
     for n in 0..config_maps {
@@ -86,10 +86,10 @@ pub async fn run(shared: &Testbed, table: &mut Table) -> Result<()> {
 
 /// With so few descriptors that one caller can use them up.
 async fn gateway(testbed: &Testbed) -> Gateway {
-    let [certificate, key] = ["tls.crt", "tls.key"].map(|name| testbed.cluster.scratch.path(name));
+    let Keys { certificate, key } = testbed.keys();
     let mut serve = command("sh");
     serve.args(["-c", &format!(r#"ulimit -n {MAX_OPEN_FILES} && exec "$@""#), "sh"]);
-    serve.arg(watchgate().get_program());
+    serve.arg(&testbed.program);
     serve.args(["serve", "--kubeconfig", &testbed.cluster.kubeconfig()]);
     serve.args(["--tls-cert", &certificate, "--tls-key", &key]);
     Gateway::spawn(serve.args(["--auth=kubernetes", "--auth-recheck=2s"]).args(LIMITS)).await

@@ -8,6 +8,7 @@ use http::Method;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    limit::Limit,
     load::{Endpoint, Selection, Server, Subscribers, pods, wire},
     meter::{MIB, Stopwatch, settle},
     report::{Measure, Table, grouped},
@@ -16,51 +17,64 @@ use crate::{
 
 pub const CLIENTS: usize = 20;
 
-const CPU: Measure = Measure("CPU per object", "µs");
-const GROWTH: Measure = Measure("Peak memory growth", "MiB");
-const TIME: Measure = Measure("Time until all have all", "s");
-
-pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
+pub async fn run(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
     table.beside_apiserver(format!("{CLIENTS} clients × {} Pods at once", grouped(testbed.pods)));
-    let (gateway, endpoint) = testbed.gateway(&[WHOLE_KINDS]).await;
-    let _loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).into()]).await?;
-    let subscriptions = vec![Selection::All(testbed.pods).into(); CLIENTS];
-    // Growth counts from before the first round, as a process keeps what it grew by.
-    let sides = [(Server::Apiserver, testbed.cluster.apiserver()), (Server::Gateway, &*gateway)]
-        .map(|(server, process)| (server, process, process.resident_bytes()));
+    storm(testbed, table, false).await?;
+    // A process keeps what it grew by.
+    testbed.restart_apiserver().await;
+    storm(testbed, table, true).await
+}
 
-    for (server, process, at_rest) in testbed.size.alternate(sides).flatten() {
-        if server == Server::Apiserver {
-            testbed.collect_garbage().await?;
-        }
-        settle(testbed.apiserver_pid()).await?;
-        process.take_peak_bytes();
-        let (started, mut cpu) = (Instant::now(), Stopwatch::start(process.id())?);
-        match server {
+/// The apiserver sends watch-lists, or else lists.
+async fn storm(testbed: &Testbed, table: &mut Table, is_watch_list: bool) -> Result<()> {
+    let subscriptions = vec![Selection::All(testbed.pods).in_protobuf(); CLIENTS];
+    let (gateway, endpoint) = testbed.gateway(&[WHOLE_KINDS]).await;
+    let _loaded = Subscribers::connect(&endpoint, &[Selection::Key(0).in_protobuf()]).await?;
+    let apiserver = testbed.cluster.apiserver();
+    let at_rest = [apiserver.resident_bytes(), gateway.resident_bytes()];
+    let limit = Limit::start(testbed, &endpoint, &testbed.keys(), &subscriptions[0]).await?;
+    let path = if is_watch_list { "watch-lists" } else { "lists" };
+    let mut record = |what: &str, unit, server, value| {
+        table.record(Measure(&format!("{what}, beside {path}"), unit), server, value);
+    };
+
+    for server in testbed.size.alternate(Server::ALL).flatten() {
+        let (to, pid, memory) = match server {
             Server::Apiserver => {
-                let list = |_| tokio::spawn(list(testbed.apiserver.clone(), testbed.pods));
-                let lists =
-                    try_join_all((0..CLIENTS).map(list).map(AbortOnDropHandle::new)).await?;
-                lists.into_iter().collect::<Result<()>>()?;
+                (&testbed.apiserver, apiserver.id(), Some((apiserver, at_rest[0])))
             }
-            Server::Gateway => drop(Subscribers::connect(&endpoint, &subscriptions).await?),
+            Server::Gateway => (&endpoint, gateway.id(), Some((&*gateway, at_rest[1]))),
+            Server::Limit => (&limit.endpoint, limit.pid, None),
+        };
+        testbed.collect_garbage().await?;
+        settle(testbed.apiserver_pid()).await?;
+        memory.inspect(|(process, _)| _ = process.take_peak_bytes());
+        let (started, mut cpu) = (Instant::now(), Stopwatch::start(pid)?);
+        match server {
+            Server::Apiserver if !is_watch_list => drop(list_all(testbed).await?),
+            _ => drop(Subscribers::connect(to, &subscriptions).await?),
         }
-        table.record(CPU, server, cpu.lap()? / (CLIENTS * testbed.pods) as f64);
-        table.record(
-            GROWTH,
-            server,
-            process.take_peak_bytes().saturating_sub(at_rest) as f64 / MIB,
-        );
-        table.record(TIME, server, started.elapsed().as_secs_f64());
+        record("CPU per object", "µs", server, cpu.lap()? / (CLIENTS * testbed.pods) as f64);
+        record("Time until all have all", "s", server, started.elapsed().as_secs_f64());
+        if let Some((process, at_rest)) = memory {
+            let growth = process.take_peak_bytes().saturating_sub(at_rest);
+            record("Peak memory growth", "MiB", server, growth as f64 / MIB);
+        }
     }
     Ok(())
 }
 
-/// The apiserver's cheapest way: one protobuf list from its cache.
-async fn list(apiserver: Endpoint, due: usize) -> Result<()> {
+/// Each client takes one protobuf list from the apiserver's cache. Returns the bytes of all.
+pub async fn list_all(testbed: &Testbed) -> Result<usize> {
+    let list = |_| tokio::spawn(list(testbed.apiserver.clone(), testbed.pods));
+    try_join_all((0..CLIENTS).map(list).map(AbortOnDropHandle::new)).await?.into_iter().sum()
+}
+
+async fn list(apiserver: Endpoint, due: usize) -> Result<usize> {
     let connection = apiserver.connect().await?;
     let request = connection.protobuf(Method::GET, &format!("{}?resourceVersion=0", pods::PATH));
-    let listed = wire::length_of(connection.fetch(request, Vec::new()).await?)?;
+    let list = connection.fetch(request, Vec::new()).await?;
+    let listed = wire::length_of(list.clone())?;
     ensure!(listed == due, "a list had {listed} Pods instead of {due}");
-    Ok(())
+    Ok(list.len())
 }
