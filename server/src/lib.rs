@@ -30,6 +30,7 @@ mod upstream;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+pub mod jsonpath;
 
 pub use config::{Auth, Config};
 pub use net::{Address, Tls};

@@ -7,9 +7,9 @@ use std::{
 };
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 14] = [
-    "error", "metrics", "quota", "model", "query", "cache", "upstream", "auth", "service", "net",
-    "grpc", "admin", "config", "server",
+const LAYERS: [&str; 15] = [
+    "error", "jsonpath", "metrics", "quota", "model", "query", "cache", "upstream", "auth",
+    "service", "net", "grpc", "admin", "config", "server",
 ];
 
 /// A library, and the only modules that may name it.
