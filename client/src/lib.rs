@@ -23,6 +23,7 @@
 
 mod admin;
 mod bidi;
+mod changes;
 mod client;
 mod decode;
 mod error;
@@ -42,6 +43,7 @@ mod tracker;
 mod transport;
 mod watch;
 
+pub use changes::{Change, Changes};
 pub use client::{Builder, Client};
 pub use error::{Error, Reason};
 pub use event::{Condition, DeletionCause, Event, State};

@@ -11,12 +11,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{authorization::*, streams::*, support::*};
 
-async fn status(gateway: &Gateway, flags: &str) -> Value {
+pub async fn status(gateway: &Gateway, flags: &str) -> Value {
     let output = run(cli(gateway, format!("status -o json {flags}").trim())).await;
     serde_json::from_str(&output.out).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
-fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a str> {
+pub fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a str> {
     rows.as_array().unwrap().iter().map(|row| row[key].as_str().unwrap_or_default()).collect()
 }
 

@@ -18,6 +18,7 @@ mod limits;
 mod manual;
 mod namespaces;
 mod narrowing;
+mod on_call;
 mod protobuf;
 mod reads;
 mod registrar;

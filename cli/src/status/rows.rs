@@ -25,14 +25,18 @@ pub fn totals(status: &pb::GetStatusResponse) -> Row {
     )
 }
 
-pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
+pub fn summary(status: &pb::GetStatusResponse, subscribers: Section) -> Vec<Section> {
     let informers = status.informers.iter().map(|informer| {
         json!({
             "resource": informer.resource,
             "namespace": if informer.namespace.is_empty() { "*" } else { &informer.namespace },
             "scope": scope(informer),
             "selector": selector(informer),
-            "body": if informer.metadata_only { "metadata" } else { "full" },
+            "body": match (informer.metadata_only, informer.protobuf) {
+                (true, _) => "metadata",
+                (_, true) => "protobuf",
+                _ => "full",
+            },
             "state": state(informer.condition.as_ref().map(pb::Condition::state)),
             "users": informer.users,
             "objects": informer.objects,
@@ -58,7 +62,21 @@ pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
             })
         })
     });
-    let subscribers = status.subscribers.iter().map(|subscriber| {
+    let filters = status
+        .failing_filters
+        .iter()
+        .map(|f| json!({ "errors": f.errors, "lastError": f.last_error, "filter": f.filter }));
+    vec![
+        section("informers", "Informers", informers),
+        section("registrars", "Registrars", entries),
+        subscribers,
+        section("failingFilters", "Failing filters", filters),
+    ]
+}
+
+pub fn subscribers(mut subscribers: Vec<pb::SubscriberStatus>) -> Section {
+    subscribers.sort_by_key(|subscriber| std::cmp::Reverse(subscriber.behind));
+    let rows = subscribers.iter().map(|subscriber| {
         let stream = subscriber.stream.clone().unwrap_or_default();
         json!({
             "behind": subscriber.behind,
@@ -67,19 +85,11 @@ pub fn summary(status: &pb::GetStatusResponse) -> Vec<Section> {
             "peer": stream.peer,
             "ageSeconds": seconds(stream.age),
             "state": state(Some(subscriber.state())),
+            "entry": subscriber.id,
             "query": subscriber.query,
         })
     });
-    let filters = status
-        .failing_filters
-        .iter()
-        .map(|f| json!({ "errors": f.errors, "lastError": f.last_error, "filter": f.filter }));
-    vec![
-        section("informers", "Informers", informers),
-        section("registrars", "Registrars", entries),
-        section("subscribers", "Subscribers, furthest behind first", subscribers),
-        section("failingFilters", "Failing filters", filters),
-    ]
+    section("subscribers", "Subscribers, furthest behind first", rows)
 }
 
 fn scope(informer: &pb::InformerStatus) -> &'static str {
@@ -103,8 +113,8 @@ fn selector(informer: &pb::InformerStatus) -> String {
     Vec::from_iter(terms.map(|(field, value)| format!("{field}{value}"))).join(" ")
 }
 
-pub fn references(found: &pb::ListReferencesResponse) -> Section {
-    let rows = found.references.iter().map(|status| {
+pub fn references(references: &[pb::ReferenceStatus]) -> Section {
+    let rows = references.iter().map(|status| {
         let pb::Observer { namespace, name, kind } = status.observer.clone().unwrap_or_default();
         let cause = status
             .since_fired
@@ -116,6 +126,7 @@ pub fn references(found: &pb::ListReferencesResponse) -> Section {
             "state": state(status.condition.as_ref().map(pb::Condition::state)),
             "sinceFiredSeconds": seconds(status.since_fired),
             "cause": cause,
+            "firedBy": status.last_object,
             "waiting": status.waiting,
             "leaseSeconds": seconds(status.lease),
             "user": status.stream.as_ref().map(|stream| &stream.user),

@@ -694,7 +694,8 @@ pub struct GetStatusResponse {
     /// The ReplaceWatches streams.
     #[prost(message, repeated, tag = "3")]
     pub registrars: ::prost::alloc::vec::Vec<RegistrarStatus>,
-    /// At most 20 watches and entries, the furthest behind first.
+    /// At most 20 watches and entries, the furthest behind first. ListSubscribers
+    /// has them all.
     #[prost(message, repeated, tag = "4")]
     pub subscribers: ::prost::alloc::vec::Vec<SubscriberStatus>,
     /// How many watches and entries there are in all.
@@ -824,7 +825,48 @@ pub struct FilterStatus {
     #[prost(string, tag = "3")]
     pub last_error: ::prost::alloc::string::String,
 }
-/// ListReferencesRequest selects references. With neither field, all of them.
+/// StreamFilter narrows a listing to some streams, and cuts it into pages. A row
+/// that comes or goes between two pages can make another repeat or be skipped.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StreamFilter {
+    /// Only this user's, as in StreamStatus.
+    #[prost(string, tag = "1")]
+    pub user: ::prost::alloc::string::String,
+    /// Only the caller's own. This needs no permission.
+    #[prost(bool, tag = "2")]
+    pub own: bool,
+    /// Only queries for this kind, in any version. As in `Query.resource`.
+    #[prost(string, tag = "3")]
+    pub resource: ::prost::alloc::string::String,
+    /// The most rows in a page. Zero is as many as fit a message. A page that is
+    /// not the last can have fewer, or none.
+    #[prost(uint32, tag = "4")]
+    pub page_size: u32,
+    /// The last page's `next_page_token`. It is good only on the same replica.
+    #[prost(string, tag = "5")]
+    pub page_token: ::prost::alloc::string::String,
+}
+/// ListSubscribersRequest selects subscribers. With no field, all of them.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListSubscribersRequest {
+    /// Which streams, and which page.
+    #[prost(message, optional, tag = "1")]
+    pub filter: ::core::option::Option<StreamFilter>,
+    /// As in ListReferencesRequest.
+    #[prost(message, optional, tag = "2")]
+    pub object: ::core::option::Option<Query>,
+}
+/// ListSubscribersResponse is one page of the subscribers that were found.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListSubscribersResponse {
+    /// Sorted by stream.
+    #[prost(message, repeated, tag = "1")]
+    pub subscribers: ::prost::alloc::vec::Vec<SubscriberStatus>,
+    /// Empty on the last page.
+    #[prost(string, tag = "2")]
+    pub next_page_token: ::prost::alloc::string::String,
+}
+/// ListReferencesRequest selects references. With no field, all of them.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListReferencesRequest {
     /// Only this observer's. An empty `kind` stands for any.
@@ -834,16 +876,22 @@ pub struct ListReferencesRequest {
     /// does not exist, those that name it.
     #[prost(message, optional, tag = "2")]
     pub object: ::core::option::Option<Query>,
+    /// Which streams, and which page.
+    #[prost(message, optional, tag = "3")]
+    pub filter: ::core::option::Option<StreamFilter>,
 }
-/// ListReferencesResponse is the references that were found.
+/// ListReferencesResponse is one page of the references that were found.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ListReferencesResponse {
     /// Sorted by stream and observer.
     #[prost(message, repeated, tag = "1")]
     pub references: ::prost::alloc::vec::Vec<ReferenceStatus>,
-    /// Some were left out to fit the message.
+    /// There is a `next_page_token`.
     #[prost(bool, tag = "2")]
     pub truncated: bool,
+    /// Empty on the last page.
+    #[prost(string, tag = "3")]
+    pub next_page_token: ::prost::alloc::string::String,
 }
 /// ReferenceStatus describes one tracked reference.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -872,6 +920,10 @@ pub struct ReferenceStatus {
     /// A change is waiting, as when the client is not reading its stream.
     #[prost(bool, tag = "8")]
     pub waiting: bool,
+    /// The object whose change last fired it, as "namespace/name" or "name". Empty
+    /// after a catch-up.
+    #[prost(string, tag = "9")]
+    pub last_object: ::prost::alloc::string::String,
 }
 /// Generated client implementations.
 pub mod admin_service_client {
@@ -890,7 +942,8 @@ pub mod admin_service_client {
     ///
     /// Errors and credentials are those of WatchService. With authentication, the
     /// caller needs the RBAC rule
-    /// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    /// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    /// list its own streams.
     #[derive(Debug, Clone)]
     pub struct AdminServiceClient<T> {
         inner: tonic::client::Grpc<T>,
@@ -985,6 +1038,31 @@ pub mod admin_service_client {
                 .insert(GrpcMethod::new("watchgate.v1.AdminService", "GetStatus"));
             self.inner.unary(req, path, codec).await
         }
+        /// ListSubscribers finds watches, reads and registrars' entries.
+        pub async fn list_subscribers(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListSubscribersRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListSubscribersResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.AdminService/ListSubscribers",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("watchgate.v1.AdminService", "ListSubscribers"));
+            self.inner.unary(req, path, codec).await
+        }
         /// ListReferences finds tracked references, by observer or by object.
         pub async fn list_references(
             &mut self,
@@ -1036,6 +1114,16 @@ pub mod admin_service_server {
         > {
             Err(tonic::Status::unimplemented("Not yet implemented"))
         }
+        /// ListSubscribers finds watches, reads and registrars' entries.
+        async fn list_subscribers(
+            &self,
+            request: tonic::Request<super::ListSubscribersRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListSubscribersResponse>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
         /// ListReferences finds tracked references, by observer or by object.
         async fn list_references(
             &self,
@@ -1052,7 +1140,8 @@ pub mod admin_service_server {
     ///
     /// Errors and credentials are those of WatchService. With authentication, the
     /// caller needs the RBAC rule
-    /// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    /// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    /// list its own streams.
     #[derive(Debug)]
     pub struct AdminServiceServer<T> {
         inner: Arc<T>,
@@ -1174,6 +1263,51 @@ pub mod admin_service_server {
                     };
                     Box::pin(fut)
                 }
+                "/watchgate.v1.AdminService/ListSubscribers" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListSubscribersSvc<T: AdminService>(pub Arc<T>);
+                    impl<
+                        T: AdminService,
+                    > tonic::server::UnaryService<super::ListSubscribersRequest>
+                    for ListSubscribersSvc<T> {
+                        type Response = super::ListSubscribersResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListSubscribersRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as AdminService>::list_subscribers(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListSubscribersSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
                 "/watchgate.v1.AdminService/ListReferences" => {
                     #[allow(non_camel_case_types)]
                     struct ListReferencesSvc<T: AdminService>(pub Arc<T>);
@@ -1258,6 +1392,49 @@ pub mod admin_service_server {
     impl<T> tonic::server::NamedService for AdminServiceServer<T> {
         const NAME: &'static str = SERVICE_NAME;
     }
+}
+/// ListChangesRequest asks what has happened lately.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListChangesRequest {
+    /// Whose changes. Required.
+    #[prost(message, optional, tag = "1")]
+    pub query: ::core::option::Option<Query>,
+    /// How far to look back. Required, and positive.
+    #[prost(message, optional, tag = "2")]
+    pub since: ::core::option::Option<::prost_types::Duration>,
+}
+/// ListChangesResponse is the next changes, if any. It has no fragments, so with
+/// very large objects it can exceed 4 MiB.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListChangesResponse {
+    /// In the order of a watch.
+    #[prost(message, repeated, tag = "1")]
+    pub changes: ::prost::alloc::vec::Vec<Change>,
+    /// The stream has every change that the informer saw from this time on. It is
+    /// later than was asked for if the history does not reach back that far.
+    #[prost(message, optional, tag = "2")]
+    pub start: ::core::option::Option<::prost_types::Timestamp>,
+    /// No more responses follow.
+    #[prost(bool, tag = "3")]
+    pub done: bool,
+}
+/// Change is what a watch of the query would have been sent as one event.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Change {
+    /// When the gateway learned of it. After an upstream outage, that is later
+    /// than it happened.
+    #[prost(message, optional, tag = "1")]
+    pub time: ::core::option::Option<::prost_types::Timestamp>,
+    /// The state before a modification, or the last one of a deletion. Unset for
+    /// an addition.
+    #[prost(message, optional, tag = "2")]
+    pub before: ::core::option::Option<KubeObject>,
+    /// The new state. Unset for a deletion.
+    #[prost(message, optional, tag = "3")]
+    pub after: ::core::option::Option<KubeObject>,
+    /// Set for a deletion.
+    #[prost(enumeration = "DeletionCause", tag = "4")]
+    pub cause: i32,
 }
 /// ReplaceWatchesRequest changes the stream's set of watches.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -1708,6 +1885,34 @@ pub mod watch_service_client {
                 .insert(GrpcMethod::new("watchgate.v1.WatchService", "List"));
             self.inner.server_streaming(req, path, codec).await
         }
+        /// ListChanges streams the recent changes that the gateway still holds, oldest
+        /// first, and ends. It is for people who ask what happened: an informer has
+        /// history only from when it started, and only the replica that answers is
+        /// asked. It is EXPIRED if the history is dropped faster than it is read.
+        pub async fn list_changes(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListChangesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ListChangesResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.WatchService/ListChanges",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("watchgate.v1.WatchService", "ListChanges"));
+            self.inner.server_streaming(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -1782,6 +1987,19 @@ pub mod watch_service_server {
             request: tonic::Request<super::ListRequest>,
         ) -> std::result::Result<
             tonic::Response<BoxStream<super::ListResponse>>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
+        /// ListChanges streams the recent changes that the gateway still holds, oldest
+        /// first, and ends. It is for people who ask what happened: an informer has
+        /// history only from when it started, and only the replica that answers is
+        /// asked. It is EXPIRED if the history is dropped faster than it is read.
+        async fn list_changes(
+            &self,
+            request: tonic::Request<super::ListChangesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<BoxStream<super::ListChangesResponse>>,
             tonic::Status,
         > {
             Err(tonic::Status::unimplemented("Not yet implemented"))
@@ -2117,6 +2335,52 @@ pub mod watch_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ListSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/watchgate.v1.WatchService/ListChanges" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListChangesSvc<T: WatchService>(pub Arc<T>);
+                    impl<
+                        T: WatchService,
+                    > tonic::server::ServerStreamingService<super::ListChangesRequest>
+                    for ListChangesSvc<T> {
+                        type Response = super::ListChangesResponse;
+                        type ResponseStream = BoxStream<super::ListChangesResponse>;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListChangesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as WatchService>::list_changes(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListChangesSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

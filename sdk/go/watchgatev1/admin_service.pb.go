@@ -68,7 +68,8 @@ type GetStatusResponse struct {
 	Informers []*InformerStatus `protobuf:"bytes,2,rep,name=informers,proto3" json:"informers,omitempty"`
 	// The ReplaceWatches streams.
 	Registrars []*RegistrarStatus `protobuf:"bytes,3,rep,name=registrars,proto3" json:"registrars,omitempty"`
-	// At most 20 watches and entries, the furthest behind first.
+	// At most 20 watches and entries, the furthest behind first. ListSubscribers
+	// has them all.
 	Subscribers []*SubscriberStatus `protobuf:"bytes,4,rep,name=subscribers,proto3" json:"subscribers,omitempty"`
 	// How many watches and entries there are in all.
 	SubscriberCount uint64 `protobuf:"varint,5,opt,name=subscriber_count,json=subscriberCount,proto3" json:"subscriber_count,omitempty"`
@@ -627,21 +628,217 @@ func (x *FilterStatus) GetLastError() string {
 	return ""
 }
 
-// ListReferencesRequest selects references. With neither field, all of them.
+// StreamFilter narrows a listing to some streams, and cuts it into pages. A row
+// that comes or goes between two pages can make another repeat or be skipped.
+type StreamFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this user's, as in StreamStatus.
+	User string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// Only the caller's own. This needs no permission.
+	Own bool `protobuf:"varint,2,opt,name=own,proto3" json:"own,omitempty"`
+	// Only queries for this kind, in any version. As in `Query.resource`.
+	Resource string `protobuf:"bytes,3,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The most rows in a page. Zero is as many as fit a message. A page that is
+	// not the last can have fewer, or none.
+	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The last page's `next_page_token`. It is good only on the same replica.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamFilter) Reset() {
+	*x = StreamFilter{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamFilter) ProtoMessage() {}
+
+func (x *StreamFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamFilter.ProtoReflect.Descriptor instead.
+func (*StreamFilter) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *StreamFilter) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *StreamFilter) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
+func (x *StreamFilter) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *StreamFilter) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *StreamFilter) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// ListSubscribersRequest selects subscribers. With no field, all of them.
+type ListSubscribersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Which streams, and which page.
+	Filter *StreamFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// As in ListReferencesRequest.
+	Object        *Query `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSubscribersRequest) Reset() {
+	*x = ListSubscribersRequest{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSubscribersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSubscribersRequest) ProtoMessage() {}
+
+func (x *ListSubscribersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSubscribersRequest.ProtoReflect.Descriptor instead.
+func (*ListSubscribersRequest) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListSubscribersRequest) GetFilter() *StreamFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *ListSubscribersRequest) GetObject() *Query {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+// ListSubscribersResponse is one page of the subscribers that were found.
+type ListSubscribersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sorted by stream.
+	Subscribers []*SubscriberStatus `protobuf:"bytes,1,rep,name=subscribers,proto3" json:"subscribers,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSubscribersResponse) Reset() {
+	*x = ListSubscribersResponse{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSubscribersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSubscribersResponse) ProtoMessage() {}
+
+func (x *ListSubscribersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSubscribersResponse.ProtoReflect.Descriptor instead.
+func (*ListSubscribersResponse) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListSubscribersResponse) GetSubscribers() []*SubscriberStatus {
+	if x != nil {
+		return x.Subscribers
+	}
+	return nil
+}
+
+func (x *ListSubscribersResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// ListReferencesRequest selects references. With no field, all of them.
 type ListReferencesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this observer's. An empty `kind` stands for any.
 	Observer *Observer `protobuf:"bytes,1,opt,name=observer,proto3" json:"observer,omitempty"`
 	// Only those that select this object: a kind, a name and its namespace. If it
 	// does not exist, those that name it.
-	Object        *Query `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	Object *Query `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	// Which streams, and which page.
+	Filter        *StreamFilter `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListReferencesRequest) Reset() {
 	*x = ListReferencesRequest{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +850,7 @@ func (x *ListReferencesRequest) String() string {
 func (*ListReferencesRequest) ProtoMessage() {}
 
 func (x *ListReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +863,7 @@ func (x *ListReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ListReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{7}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListReferencesRequest) GetObserver() *Observer {
@@ -683,20 +880,29 @@ func (x *ListReferencesRequest) GetObject() *Query {
 	return nil
 }
 
-// ListReferencesResponse is the references that were found.
+func (x *ListReferencesRequest) GetFilter() *StreamFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+// ListReferencesResponse is one page of the references that were found.
 type ListReferencesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sorted by stream and observer.
 	References []*ReferenceStatus `protobuf:"bytes,1,rep,name=references,proto3" json:"references,omitempty"`
-	// Some were left out to fit the message.
-	Truncated     bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// There is a `next_page_token`.
+	Truncated bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,3,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListReferencesResponse) Reset() {
 	*x = ListReferencesResponse{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +914,7 @@ func (x *ListReferencesResponse) String() string {
 func (*ListReferencesResponse) ProtoMessage() {}
 
 func (x *ListReferencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +927,7 @@ func (x *ListReferencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReferencesResponse.ProtoReflect.Descriptor instead.
 func (*ListReferencesResponse) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{8}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListReferencesResponse) GetReferences() []*ReferenceStatus {
@@ -736,6 +942,13 @@ func (x *ListReferencesResponse) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *ListReferencesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 // ReferenceStatus describes one tracked reference.
@@ -756,14 +969,17 @@ type ReferenceStatus struct {
 	// Why it last fired.
 	LastCause TriggerCause `protobuf:"varint,7,opt,name=last_cause,json=lastCause,proto3,enum=watchgate.v1.TriggerCause" json:"last_cause,omitempty"`
 	// A change is waiting, as when the client is not reading its stream.
-	Waiting       bool `protobuf:"varint,8,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	Waiting bool `protobuf:"varint,8,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// The object whose change last fired it, as "namespace/name" or "name". Empty
+	// after a catch-up.
+	LastObject    string `protobuf:"bytes,9,opt,name=last_object,json=lastObject,proto3" json:"last_object,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReferenceStatus) Reset() {
 	*x = ReferenceStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +991,7 @@ func (x *ReferenceStatus) String() string {
 func (*ReferenceStatus) ProtoMessage() {}
 
 func (x *ReferenceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +1004,7 @@ func (x *ReferenceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferenceStatus.ProtoReflect.Descriptor instead.
 func (*ReferenceStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{9}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReferenceStatus) GetStream() *StreamStatus {
@@ -847,6 +1063,13 @@ func (x *ReferenceStatus) GetWaiting() bool {
 	return false
 }
 
+func (x *ReferenceStatus) GetLastObject() string {
+	if x != nil {
+		return x.LastObject
+	}
+	return ""
+}
+
 var File_watchgate_v1_admin_service_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_admin_service_proto_rawDesc = "" +
@@ -900,15 +1123,30 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\x06filter\x18\x01 \x01(\tR\x06filter\x12\x16\n" +
 	"\x06errors\x18\x02 \x01(\x04R\x06errors\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\x03 \x01(\tR\tlastError\"x\n" +
+	"last_error\x18\x03 \x01(\tR\tlastError\"\x8c\x01\n" +
+	"\fStreamFilter\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
+	"\x03own\x18\x02 \x01(\bR\x03own\x12\x1a\n" +
+	"\bresource\x18\x03 \x01(\tR\bresource\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"y\n" +
+	"\x16ListSubscribersRequest\x122\n" +
+	"\x06filter\x18\x01 \x01(\v2\x1a.watchgate.v1.StreamFilterR\x06filter\x12+\n" +
+	"\x06object\x18\x02 \x01(\v2\x13.watchgate.v1.QueryR\x06object\"\x83\x01\n" +
+	"\x17ListSubscribersResponse\x12@\n" +
+	"\vsubscribers\x18\x01 \x03(\v2\x1e.watchgate.v1.SubscriberStatusR\vsubscribers\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xac\x01\n" +
 	"\x15ListReferencesRequest\x122\n" +
 	"\bobserver\x18\x01 \x01(\v2\x16.watchgate.v1.ObserverR\bobserver\x12+\n" +
-	"\x06object\x18\x02 \x01(\v2\x13.watchgate.v1.QueryR\x06object\"u\n" +
+	"\x06object\x18\x02 \x01(\v2\x13.watchgate.v1.QueryR\x06object\x122\n" +
+	"\x06filter\x18\x03 \x01(\v2\x1a.watchgate.v1.StreamFilterR\x06filter\"\x9d\x01\n" +
 	"\x16ListReferencesResponse\x12=\n" +
 	"\n" +
 	"references\x18\x01 \x03(\v2\x1d.watchgate.v1.ReferenceStatusR\n" +
 	"references\x12\x1c\n" +
-	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xa5\x03\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12&\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc6\x03\n" +
 	"\x0fReferenceStatus\x122\n" +
 	"\x06stream\x18\x01 \x01(\v2\x1a.watchgate.v1.StreamStatusR\x06stream\x122\n" +
 	"\bobserver\x18\x02 \x01(\v2\x16.watchgate.v1.ObserverR\bobserver\x121\n" +
@@ -919,9 +1157,12 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"sinceFired\x129\n" +
 	"\n" +
 	"last_cause\x18\a \x01(\x0e2\x1a.watchgate.v1.TriggerCauseR\tlastCause\x12\x18\n" +
-	"\awaiting\x18\b \x01(\bR\awaiting2\xb9\x01\n" +
+	"\awaiting\x18\b \x01(\bR\awaiting\x12\x1f\n" +
+	"\vlast_object\x18\t \x01(\tR\n" +
+	"lastObject2\x99\x02\n" +
 	"\fAdminService\x12L\n" +
-	"\tGetStatus\x12\x1e.watchgate.v1.GetStatusRequest\x1a\x1f.watchgate.v1.GetStatusResponse\x12[\n" +
+	"\tGetStatus\x12\x1e.watchgate.v1.GetStatusRequest\x1a\x1f.watchgate.v1.GetStatusResponse\x12^\n" +
+	"\x0fListSubscribers\x12$.watchgate.v1.ListSubscribersRequest\x1a%.watchgate.v1.ListSubscribersResponse\x12[\n" +
 	"\x0eListReferences\x12#.watchgate.v1.ListReferencesRequest\x1a$.watchgate.v1.ListReferencesResponseB\x8d\x01\n" +
 	"\x10com.watchgate.v1B\x11AdminServiceProtoP\x01Z\x15watchgate/watchgatev1\xa2\x02\x03WXX\xaa\x02\fWatchgate.V1\xca\x02\fWatchgate\\V1\xe2\x02\x18Watchgate\\V1\\GPBMetadata\xea\x02\rWatchgate::V1b\x06proto3"
 
@@ -937,56 +1178,65 @@ func file_watchgate_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_watchgate_v1_admin_service_proto_rawDescData
 }
 
-var file_watchgate_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_watchgate_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_watchgate_v1_admin_service_proto_goTypes = []any{
-	(*GetStatusRequest)(nil),       // 0: watchgate.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),      // 1: watchgate.v1.GetStatusResponse
-	(*InformerStatus)(nil),         // 2: watchgate.v1.InformerStatus
-	(*StreamStatus)(nil),           // 3: watchgate.v1.StreamStatus
-	(*RegistrarStatus)(nil),        // 4: watchgate.v1.RegistrarStatus
-	(*SubscriberStatus)(nil),       // 5: watchgate.v1.SubscriberStatus
-	(*FilterStatus)(nil),           // 6: watchgate.v1.FilterStatus
-	(*ListReferencesRequest)(nil),  // 7: watchgate.v1.ListReferencesRequest
-	(*ListReferencesResponse)(nil), // 8: watchgate.v1.ListReferencesResponse
-	(*ReferenceStatus)(nil),        // 9: watchgate.v1.ReferenceStatus
-	(*Condition)(nil),              // 10: watchgate.v1.Condition
-	(*durationpb.Duration)(nil),    // 11: google.protobuf.Duration
-	(State)(0),                     // 12: watchgate.v1.State
-	(*Observer)(nil),               // 13: watchgate.v1.Observer
-	(*Query)(nil),                  // 14: watchgate.v1.Query
-	(TriggerCause)(0),              // 15: watchgate.v1.TriggerCause
+	(*GetStatusRequest)(nil),        // 0: watchgate.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),       // 1: watchgate.v1.GetStatusResponse
+	(*InformerStatus)(nil),          // 2: watchgate.v1.InformerStatus
+	(*StreamStatus)(nil),            // 3: watchgate.v1.StreamStatus
+	(*RegistrarStatus)(nil),         // 4: watchgate.v1.RegistrarStatus
+	(*SubscriberStatus)(nil),        // 5: watchgate.v1.SubscriberStatus
+	(*FilterStatus)(nil),            // 6: watchgate.v1.FilterStatus
+	(*StreamFilter)(nil),            // 7: watchgate.v1.StreamFilter
+	(*ListSubscribersRequest)(nil),  // 8: watchgate.v1.ListSubscribersRequest
+	(*ListSubscribersResponse)(nil), // 9: watchgate.v1.ListSubscribersResponse
+	(*ListReferencesRequest)(nil),   // 10: watchgate.v1.ListReferencesRequest
+	(*ListReferencesResponse)(nil),  // 11: watchgate.v1.ListReferencesResponse
+	(*ReferenceStatus)(nil),         // 12: watchgate.v1.ReferenceStatus
+	(*Condition)(nil),               // 13: watchgate.v1.Condition
+	(*durationpb.Duration)(nil),     // 14: google.protobuf.Duration
+	(State)(0),                      // 15: watchgate.v1.State
+	(*Query)(nil),                   // 16: watchgate.v1.Query
+	(*Observer)(nil),                // 17: watchgate.v1.Observer
+	(TriggerCause)(0),               // 18: watchgate.v1.TriggerCause
 }
 var file_watchgate_v1_admin_service_proto_depIdxs = []int32{
 	2,  // 0: watchgate.v1.GetStatusResponse.informers:type_name -> watchgate.v1.InformerStatus
 	4,  // 1: watchgate.v1.GetStatusResponse.registrars:type_name -> watchgate.v1.RegistrarStatus
 	5,  // 2: watchgate.v1.GetStatusResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
 	6,  // 3: watchgate.v1.GetStatusResponse.failing_filters:type_name -> watchgate.v1.FilterStatus
-	10, // 4: watchgate.v1.InformerStatus.condition:type_name -> watchgate.v1.Condition
-	11, // 5: watchgate.v1.InformerStatus.since_answer:type_name -> google.protobuf.Duration
-	11, // 6: watchgate.v1.StreamStatus.age:type_name -> google.protobuf.Duration
+	13, // 4: watchgate.v1.InformerStatus.condition:type_name -> watchgate.v1.Condition
+	14, // 5: watchgate.v1.InformerStatus.since_answer:type_name -> google.protobuf.Duration
+	14, // 6: watchgate.v1.StreamStatus.age:type_name -> google.protobuf.Duration
 	3,  // 7: watchgate.v1.RegistrarStatus.stream:type_name -> watchgate.v1.StreamStatus
 	5,  // 8: watchgate.v1.RegistrarStatus.entries:type_name -> watchgate.v1.SubscriberStatus
 	3,  // 9: watchgate.v1.SubscriberStatus.stream:type_name -> watchgate.v1.StreamStatus
-	12, // 10: watchgate.v1.SubscriberStatus.state:type_name -> watchgate.v1.State
-	13, // 11: watchgate.v1.ListReferencesRequest.observer:type_name -> watchgate.v1.Observer
-	14, // 12: watchgate.v1.ListReferencesRequest.object:type_name -> watchgate.v1.Query
-	9,  // 13: watchgate.v1.ListReferencesResponse.references:type_name -> watchgate.v1.ReferenceStatus
-	3,  // 14: watchgate.v1.ReferenceStatus.stream:type_name -> watchgate.v1.StreamStatus
-	13, // 15: watchgate.v1.ReferenceStatus.observer:type_name -> watchgate.v1.Observer
-	14, // 16: watchgate.v1.ReferenceStatus.reference:type_name -> watchgate.v1.Query
-	10, // 17: watchgate.v1.ReferenceStatus.condition:type_name -> watchgate.v1.Condition
-	11, // 18: watchgate.v1.ReferenceStatus.lease:type_name -> google.protobuf.Duration
-	11, // 19: watchgate.v1.ReferenceStatus.since_fired:type_name -> google.protobuf.Duration
-	15, // 20: watchgate.v1.ReferenceStatus.last_cause:type_name -> watchgate.v1.TriggerCause
-	0,  // 21: watchgate.v1.AdminService.GetStatus:input_type -> watchgate.v1.GetStatusRequest
-	7,  // 22: watchgate.v1.AdminService.ListReferences:input_type -> watchgate.v1.ListReferencesRequest
-	1,  // 23: watchgate.v1.AdminService.GetStatus:output_type -> watchgate.v1.GetStatusResponse
-	8,  // 24: watchgate.v1.AdminService.ListReferences:output_type -> watchgate.v1.ListReferencesResponse
-	23, // [23:25] is the sub-list for method output_type
-	21, // [21:23] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	15, // 10: watchgate.v1.SubscriberStatus.state:type_name -> watchgate.v1.State
+	7,  // 11: watchgate.v1.ListSubscribersRequest.filter:type_name -> watchgate.v1.StreamFilter
+	16, // 12: watchgate.v1.ListSubscribersRequest.object:type_name -> watchgate.v1.Query
+	5,  // 13: watchgate.v1.ListSubscribersResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
+	17, // 14: watchgate.v1.ListReferencesRequest.observer:type_name -> watchgate.v1.Observer
+	16, // 15: watchgate.v1.ListReferencesRequest.object:type_name -> watchgate.v1.Query
+	7,  // 16: watchgate.v1.ListReferencesRequest.filter:type_name -> watchgate.v1.StreamFilter
+	12, // 17: watchgate.v1.ListReferencesResponse.references:type_name -> watchgate.v1.ReferenceStatus
+	3,  // 18: watchgate.v1.ReferenceStatus.stream:type_name -> watchgate.v1.StreamStatus
+	17, // 19: watchgate.v1.ReferenceStatus.observer:type_name -> watchgate.v1.Observer
+	16, // 20: watchgate.v1.ReferenceStatus.reference:type_name -> watchgate.v1.Query
+	13, // 21: watchgate.v1.ReferenceStatus.condition:type_name -> watchgate.v1.Condition
+	14, // 22: watchgate.v1.ReferenceStatus.lease:type_name -> google.protobuf.Duration
+	14, // 23: watchgate.v1.ReferenceStatus.since_fired:type_name -> google.protobuf.Duration
+	18, // 24: watchgate.v1.ReferenceStatus.last_cause:type_name -> watchgate.v1.TriggerCause
+	0,  // 25: watchgate.v1.AdminService.GetStatus:input_type -> watchgate.v1.GetStatusRequest
+	8,  // 26: watchgate.v1.AdminService.ListSubscribers:input_type -> watchgate.v1.ListSubscribersRequest
+	10, // 27: watchgate.v1.AdminService.ListReferences:input_type -> watchgate.v1.ListReferencesRequest
+	1,  // 28: watchgate.v1.AdminService.GetStatus:output_type -> watchgate.v1.GetStatusResponse
+	9,  // 29: watchgate.v1.AdminService.ListSubscribers:output_type -> watchgate.v1.ListSubscribersResponse
+	11, // 30: watchgate.v1.AdminService.ListReferences:output_type -> watchgate.v1.ListReferencesResponse
+	28, // [28:31] is the sub-list for method output_type
+	25, // [25:28] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_watchgate_v1_admin_service_proto_init() }
@@ -1003,7 +1253,7 @@ func file_watchgate_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_watchgate_v1_admin_service_proto_rawDesc), len(file_watchgate_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

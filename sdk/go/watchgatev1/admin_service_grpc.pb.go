@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_GetStatus_FullMethodName      = "/watchgate.v1.AdminService/GetStatus"
-	AdminService_ListReferences_FullMethodName = "/watchgate.v1.AdminService/ListReferences"
+	AdminService_GetStatus_FullMethodName       = "/watchgate.v1.AdminService/GetStatus"
+	AdminService_ListSubscribers_FullMethodName = "/watchgate.v1.AdminService/ListSubscribers"
+	AdminService_ListReferences_FullMethodName  = "/watchgate.v1.AdminService/ListReferences"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -32,10 +33,13 @@ const (
 //
 // Errors and credentials are those of WatchService. With authentication, the
 // caller needs the RBAC rule
-// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+// list its own streams.
 type AdminServiceClient interface {
 	// GetStatus describes the informers and the streams.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// ListSubscribers finds watches, reads and registrars' entries.
+	ListSubscribers(ctx context.Context, in *ListSubscribersRequest, opts ...grpc.CallOption) (*ListSubscribersResponse, error)
 	// ListReferences finds tracked references, by observer or by object.
 	ListReferences(ctx context.Context, in *ListReferencesRequest, opts ...grpc.CallOption) (*ListReferencesResponse, error)
 }
@@ -52,6 +56,16 @@ func (c *adminServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetStatusResponse)
 	err := c.cc.Invoke(ctx, AdminService_GetStatus_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ListSubscribers(ctx context.Context, in *ListSubscribersRequest, opts ...grpc.CallOption) (*ListSubscribersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSubscribersResponse)
+	err := c.cc.Invoke(ctx, AdminService_ListSubscribers_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -77,10 +91,13 @@ func (c *adminServiceClient) ListReferences(ctx context.Context, in *ListReferen
 //
 // Errors and credentials are those of WatchService. With authentication, the
 // caller needs the RBAC rule
-// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+// {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+// list its own streams.
 type AdminServiceServer interface {
 	// GetStatus describes the informers and the streams.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// ListSubscribers finds watches, reads and registrars' entries.
+	ListSubscribers(context.Context, *ListSubscribersRequest) (*ListSubscribersResponse, error)
 	// ListReferences finds tracked references, by observer or by object.
 	ListReferences(context.Context, *ListReferencesRequest) (*ListReferencesResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
@@ -95,6 +112,9 @@ type UnimplementedAdminServiceServer struct{}
 
 func (UnimplementedAdminServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedAdminServiceServer) ListSubscribers(context.Context, *ListSubscribersRequest) (*ListSubscribersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSubscribers not implemented")
 }
 func (UnimplementedAdminServiceServer) ListReferences(context.Context, *ListReferencesRequest) (*ListReferencesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListReferences not implemented")
@@ -138,6 +158,24 @@ func _AdminService_GetStatus_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ListSubscribers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSubscribersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ListSubscribers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ListSubscribers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ListSubscribers(ctx, req.(*ListSubscribersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_ListReferences_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListReferencesRequest)
 	if err := dec(in); err != nil {
@@ -166,6 +204,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _AdminService_GetStatus_Handler,
+		},
+		{
+			MethodName: "ListSubscribers",
+			Handler:    _AdminService_ListSubscribers_Handler,
 		},
 		{
 			MethodName: "ListReferences",

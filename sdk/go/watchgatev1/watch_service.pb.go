@@ -519,7 +519,7 @@ var File_watchgate_v1_watch_service_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\n" +
-	" watchgate/v1/watch_service.proto\x12\fwatchgate.v1\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n" +
+	" watchgate/v1/watch_service.proto\x12\fwatchgate.v1\x1a\x1awatchgate/v1/changes.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n" +
 	"\fWatchRequest\x12)\n" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12)\n" +
@@ -552,13 +552,14 @@ const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\fListResponse\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.watchgate.v1.EventR\x06events\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x12\n" +
-	"\x04etag\x18\x03 \x01(\tR\x04etag2\xf6\x02\n" +
+	"\x04etag\x18\x03 \x01(\tR\x04etag2\xcc\x03\n" +
 	"\fWatchService\x12B\n" +
 	"\x05Watch\x12\x1a.watchgate.v1.WatchRequest\x1a\x1b.watchgate.v1.WatchResponse0\x01\x12D\n" +
 	"\x05Track\x12\x1a.watchgate.v1.TrackRequest\x1a\x1b.watchgate.v1.TrackResponse(\x010\x01\x12_\n" +
 	"\x0eReplaceWatches\x12#.watchgate.v1.ReplaceWatchesRequest\x1a$.watchgate.v1.ReplaceWatchesResponse(\x010\x01\x12:\n" +
 	"\x03Get\x12\x18.watchgate.v1.GetRequest\x1a\x19.watchgate.v1.GetResponse\x12?\n" +
-	"\x04List\x12\x19.watchgate.v1.ListRequest\x1a\x1a.watchgate.v1.ListResponse0\x01B\x8d\x01\n" +
+	"\x04List\x12\x19.watchgate.v1.ListRequest\x1a\x1a.watchgate.v1.ListResponse0\x01\x12T\n" +
+	"\vListChanges\x12 .watchgate.v1.ListChangesRequest\x1a!.watchgate.v1.ListChangesResponse0\x01B\x8d\x01\n" +
 	"\x10com.watchgate.v1B\x11WatchServiceProtoP\x01Z\x15watchgate/watchgatev1\xa2\x02\x03WXX\xaa\x02\fWatchgate.V1\xca\x02\fWatchgate\\V1\xe2\x02\x18Watchgate\\V1\\GPBMetadata\xea\x02\rWatchgate::V1b\x06proto3"
 
 var (
@@ -587,8 +588,10 @@ var file_watchgate_v1_watch_service_proto_goTypes = []any{
 	(*KubeObject)(nil),             // 9: watchgate.v1.KubeObject
 	(*TrackRequest)(nil),           // 10: watchgate.v1.TrackRequest
 	(*ReplaceWatchesRequest)(nil),  // 11: watchgate.v1.ReplaceWatchesRequest
-	(*TrackResponse)(nil),          // 12: watchgate.v1.TrackResponse
-	(*ReplaceWatchesResponse)(nil), // 13: watchgate.v1.ReplaceWatchesResponse
+	(*ListChangesRequest)(nil),     // 12: watchgate.v1.ListChangesRequest
+	(*TrackResponse)(nil),          // 13: watchgate.v1.TrackResponse
+	(*ReplaceWatchesResponse)(nil), // 14: watchgate.v1.ReplaceWatchesResponse
+	(*ListChangesResponse)(nil),    // 15: watchgate.v1.ListChangesResponse
 }
 var file_watchgate_v1_watch_service_proto_depIdxs = []int32{
 	7,  // 0: watchgate.v1.WatchRequest.query:type_name -> watchgate.v1.Query
@@ -604,13 +607,15 @@ var file_watchgate_v1_watch_service_proto_depIdxs = []int32{
 	11, // 10: watchgate.v1.WatchService.ReplaceWatches:input_type -> watchgate.v1.ReplaceWatchesRequest
 	2,  // 11: watchgate.v1.WatchService.Get:input_type -> watchgate.v1.GetRequest
 	5,  // 12: watchgate.v1.WatchService.List:input_type -> watchgate.v1.ListRequest
-	1,  // 13: watchgate.v1.WatchService.Watch:output_type -> watchgate.v1.WatchResponse
-	12, // 14: watchgate.v1.WatchService.Track:output_type -> watchgate.v1.TrackResponse
-	13, // 15: watchgate.v1.WatchService.ReplaceWatches:output_type -> watchgate.v1.ReplaceWatchesResponse
-	3,  // 16: watchgate.v1.WatchService.Get:output_type -> watchgate.v1.GetResponse
-	6,  // 17: watchgate.v1.WatchService.List:output_type -> watchgate.v1.ListResponse
-	13, // [13:18] is the sub-list for method output_type
-	8,  // [8:13] is the sub-list for method input_type
+	12, // 13: watchgate.v1.WatchService.ListChanges:input_type -> watchgate.v1.ListChangesRequest
+	1,  // 14: watchgate.v1.WatchService.Watch:output_type -> watchgate.v1.WatchResponse
+	13, // 15: watchgate.v1.WatchService.Track:output_type -> watchgate.v1.TrackResponse
+	14, // 16: watchgate.v1.WatchService.ReplaceWatches:output_type -> watchgate.v1.ReplaceWatchesResponse
+	3,  // 17: watchgate.v1.WatchService.Get:output_type -> watchgate.v1.GetResponse
+	6,  // 18: watchgate.v1.WatchService.List:output_type -> watchgate.v1.ListResponse
+	15, // 19: watchgate.v1.WatchService.ListChanges:output_type -> watchgate.v1.ListChangesResponse
+	14, // [14:20] is the sub-list for method output_type
+	8,  // [8:14] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -621,6 +626,7 @@ func file_watchgate_v1_watch_service_proto_init() {
 	if File_watchgate_v1_watch_service_proto != nil {
 		return
 	}
+	file_watchgate_v1_changes_proto_init()
 	file_watchgate_v1_event_proto_init()
 	file_watchgate_v1_query_proto_init()
 	file_watchgate_v1_replace_watches_proto_init()

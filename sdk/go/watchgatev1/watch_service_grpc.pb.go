@@ -24,6 +24,7 @@ const (
 	WatchService_ReplaceWatches_FullMethodName = "/watchgate.v1.WatchService/ReplaceWatches"
 	WatchService_Get_FullMethodName            = "/watchgate.v1.WatchService/Get"
 	WatchService_List_FullMethodName           = "/watchgate.v1.WatchService/List"
+	WatchService_ListChanges_FullMethodName    = "/watchgate.v1.WatchService/ListChanges"
 )
 
 // WatchServiceClient is the client API for WatchService service.
@@ -94,6 +95,11 @@ type WatchServiceClient interface {
 	// STATE_STALE condition before that marks the answer as possibly old. It is
 	// UPSTREAM_UNAVAILABLE while the kind cannot be loaded.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListResponse], error)
+	// ListChanges streams the recent changes that the gateway still holds, oldest
+	// first, and ends. It is for people who ask what happened: an informer has
+	// history only from when it started, and only the replica that answers is
+	// asked. It is EXPIRED if the history is dropped faster than it is read.
+	ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListChangesResponse], error)
 }
 
 type watchServiceClient struct {
@@ -178,6 +184,25 @@ func (c *watchServiceClient) List(ctx context.Context, in *ListRequest, opts ...
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WatchService_ListClient = grpc.ServerStreamingClient[ListResponse]
 
+func (c *watchServiceClient) ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListChangesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &WatchService_ServiceDesc.Streams[4], WatchService_ListChanges_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ListChangesRequest, ListChangesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WatchService_ListChangesClient = grpc.ServerStreamingClient[ListChangesResponse]
+
 // WatchServiceServer is the server API for WatchService service.
 // All implementations must embed UnimplementedWatchServiceServer
 // for forward compatibility.
@@ -246,6 +271,11 @@ type WatchServiceServer interface {
 	// STATE_STALE condition before that marks the answer as possibly old. It is
 	// UPSTREAM_UNAVAILABLE while the kind cannot be loaded.
 	List(*ListRequest, grpc.ServerStreamingServer[ListResponse]) error
+	// ListChanges streams the recent changes that the gateway still holds, oldest
+	// first, and ends. It is for people who ask what happened: an informer has
+	// history only from when it started, and only the replica that answers is
+	// asked. It is EXPIRED if the history is dropped faster than it is read.
+	ListChanges(*ListChangesRequest, grpc.ServerStreamingServer[ListChangesResponse]) error
 	mustEmbedUnimplementedWatchServiceServer()
 }
 
@@ -270,6 +300,9 @@ func (UnimplementedWatchServiceServer) Get(context.Context, *GetRequest) (*GetRe
 }
 func (UnimplementedWatchServiceServer) List(*ListRequest, grpc.ServerStreamingServer[ListResponse]) error {
 	return status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedWatchServiceServer) ListChanges(*ListChangesRequest, grpc.ServerStreamingServer[ListChangesResponse]) error {
+	return status.Error(codes.Unimplemented, "method ListChanges not implemented")
 }
 func (UnimplementedWatchServiceServer) mustEmbedUnimplementedWatchServiceServer() {}
 func (UnimplementedWatchServiceServer) testEmbeddedByValue()                      {}
@@ -346,6 +379,17 @@ func _WatchService_List_Handler(srv interface{}, stream grpc.ServerStream) error
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WatchService_ListServer = grpc.ServerStreamingServer[ListResponse]
 
+func _WatchService_ListChanges_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ListChangesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(WatchServiceServer).ListChanges(m, &grpc.GenericServerStream[ListChangesRequest, ListChangesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type WatchService_ListChangesServer = grpc.ServerStreamingServer[ListChangesResponse]
+
 // WatchService_ServiceDesc is the grpc.ServiceDesc for WatchService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -379,6 +423,11 @@ var WatchService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "List",
 			Handler:       _WatchService_List_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ListChanges",
+			Handler:       _WatchService_ListChanges_Handler,
 			ServerStreams: true,
 		},
 	},

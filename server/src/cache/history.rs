@@ -1,6 +1,11 @@
 //! The recent changes of one informer, shared by all of its subscribers.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{Checkpoint, DeletionCause, Event};
 use crate::{
@@ -114,6 +119,7 @@ pub(crate) struct Entry {
     pub is_late: bool,
     /// How many subscribers the writer found it to match.
     pub fan_out: u32,
+    pub recorded_at: Instant,
 }
 
 impl Entry {
@@ -148,7 +154,7 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(super) struct History {
+pub(crate) struct History {
     entries: VecDeque<Arc<Entry>>,
     first: Seq,
     bytes: usize,
@@ -156,6 +162,8 @@ pub(super) struct History {
     /// The oldest state that a replay can start from, and the entry that follows it. Versions
     /// never decrease from there on, so they can be searched.
     horizon: (Checkpoint, Seq),
+    /// It has all that was recorded after this. `None` until it has started.
+    complete_since: Option<Instant>,
 }
 
 impl History {
@@ -166,6 +174,7 @@ impl History {
     /// Sets the state that the first entry will follow.
     pub fn start_at(&mut self, checkpoint: Checkpoint) {
         self.horizon = (checkpoint, self.end());
+        self.complete_since = Some(Instant::now());
     }
 
     pub fn start(&self) -> Seq {
@@ -199,6 +208,7 @@ impl History {
         {
             self.bytes -= oldest.size();
             self.first += 1;
+            self.complete_since = Some(oldest.recorded_at);
             if self.first > self.horizon.1 {
                 self.horizon = (oldest.checkpoint.clone(), self.first);
             }
@@ -232,6 +242,14 @@ impl History {
         let earlier = self.entries.range(self.offset(self.horizon.1)?..self.offset(next)?).rev();
         let late = earlier.take_while(|it| it.is_late && it.checkpoint.version == *version);
         Some(next - late.count() as Seq)
+    }
+
+    /// The entries of the last `period`, and how much of that they cover.
+    pub fn within(&self, period: Duration) -> (Range<Seq>, Duration) {
+        let now = Instant::now();
+        let older = self.entries.partition_point(|entry| now - entry.recorded_at > period);
+        let covered = self.complete_since.map_or(Duration::ZERO, |since| period.min(now - since));
+        (self.first + older as Seq..self.end(), covered)
     }
 
     /// The oldest version that a replay can start from.

@@ -1,6 +1,6 @@
 //! The writing side of a cache: what an informer does to it.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 
@@ -101,6 +101,10 @@ impl Cache {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
     /// The version that the watch has reached. Empty until the first list is in.
@@ -361,7 +365,8 @@ impl Cache {
         let is_late = matches!(record, Record::Watched(_) | Record::Reselected(_))
             && self.merged.is_some()
             && self.position.as_ref() == Some(version);
-        self.history.push(Arc::new(Entry { record, checkpoint, is_late, fan_out }));
+        let recorded_at = Instant::now();
+        self.history.push(Arc::new(Entry { record, checkpoint, is_late, fan_out, recorded_at }));
     }
 
     pub(super) fn move_to(&mut self, version: ResourceVersion) {

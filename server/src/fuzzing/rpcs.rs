@@ -13,7 +13,7 @@ use crate::{
     upstream::Api,
 };
 
-pub const METHODS: [&str; 9] = [
+pub const METHODS: [&str; 11] = [
     "/watchgate.v1.WatchService/Watch",
     "/watchgate.v1.WatchService/Get",
     "/watchgate.v1.WatchService/List",
@@ -23,6 +23,8 @@ pub const METHODS: [&str; 9] = [
     "/watchgate.v1.AdminService/ListReferences",
     "/grpc.health.v1.Health/Check",
     "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+    "/watchgate.v1.WatchService/ListChanges",
+    "/watchgate.v1.AdminService/ListSubscribers",
 ];
 
 pub struct Rpcs {

@@ -8,45 +8,79 @@ use watchgate_proto::v1 as pb;
 use super::{convert, framed};
 use crate::{
     cache::Condition,
-    error::{Error, Reason},
+    error::Error,
     model::{Content, Encoding},
     query::Namespaces,
     quota::Permit,
-    service::{Call, Gateway, ReferenceFilter, ReferenceStatus, WatcherStatus},
+    service::{Call, Gateway, Listing, Place, ReferenceStatus, StreamFilter, WatcherStatus},
     upstream::InformerStatus,
 };
 
 const MAX_SUBSCRIBERS: usize = 20;
-const MAX_REFERENCES_PER_STREAM: usize = 20_000;
 const MAX_QUERY_BYTES: usize = 500;
 /// About the most that collecting one response takes.
 const COLLECTING_BYTES: usize = 8 << 20;
 
 pub(super) async fn get_status(call: Arc<Call>) -> Result<framed::Message, Error> {
-    authorize(&call).await?;
+    call.authorize_status().await?;
     collect(&call, call.quota.request_permit(), status).await
 }
 
-/// `permit` is the request's.
-pub(super) async fn list_references(
+/// `permit` is the request's, here and below.
+pub(super) async fn list_subscribers(
     call: Arc<Call>,
-    pb::ListReferencesRequest { observer, object }: pb::ListReferencesRequest,
+    pb::ListSubscribersRequest { filter, object }: pb::ListSubscribersRequest,
     permit: Permit,
 ) -> Result<framed::Message, Error> {
-    authorize(&call).await?;
+    let listing = Listing::new(&call, stream_filter(filter), object.map(Into::into), None).await?;
+    let respond = move |gateway: &Gateway| {
+        let row = |call: &Call, watcher| pb::SubscriberStatus {
+            stream: stream(call),
+            ..subscriber(&watcher)
+        };
+        let (subscribers, next_page_token) = page(listing.subscribers(gateway), row);
+        pb::ListSubscribersResponse { subscribers, next_page_token }
+    };
+    collect(&call, permit, respond).await
+}
+
+pub(super) async fn list_references(
+    call: Arc<Call>,
+    pb::ListReferencesRequest { observer, object, filter }: pb::ListReferencesRequest,
+    permit: Permit,
+) -> Result<framed::Message, Error> {
     let (observer, object) = (observer.map(Into::into), object.map(Into::into));
-    let filter = ReferenceFilter::new(&call, observer, object).await?;
-    collect(&call, permit, move |gateway| references(gateway, &filter)).await
+    let listing = Listing::new(&call, stream_filter(filter), object, observer).await?;
+    let respond = move |gateway: &Gateway| {
+        let (references, next_page_token) = page(listing.references(gateway), reference);
+        pb::ListReferencesResponse {
+            references,
+            truncated: !next_page_token.is_empty(),
+            next_page_token,
+        }
+    };
+    collect(&call, permit, respond).await
 }
 
-async fn authorize(call: &Call) -> Result<(), Error> {
-    match &call.caller {
-        Some(caller) => caller.authorize_status().await,
-        None => Ok(()),
-    }
+fn stream_filter(filter: Option<pb::StreamFilter>) -> StreamFilter {
+    let pb::StreamFilter { user, own, resource, page_size, page_token } =
+        filter.unwrap_or_default();
+    StreamFilter { user, own, resource, page_size, page_token }
 }
 
-/// Makes the response on a blocking thread.
+/// As many of the rows as fit a message, and the token of the page after them.
+fn page<T, M: Message>(
+    (rows, next): (Vec<(Place, Arc<Call>, T)>, Option<Place>),
+    convert: impl Fn(&Call, T) -> M,
+) -> (Vec<M>, String) {
+    let places = Vec::from_iter(rows.iter().map(|(place, ..)| *place));
+    let rows = MessageSpace::new().take(rows.into_iter().map(|(_, call, row)| convert(&call, row)));
+    // A row that is too large for any message is passed over.
+    let next = places.get(rows.len().max(1)).copied().or(next);
+    (rows, next.as_ref().map(Place::to_string).unwrap_or_default())
+}
+
+/// Makes the response on a worker thread, in the caller's turn.
 async fn collect<M: Message>(
     call: &Call,
     mut permit: Permit,
@@ -56,8 +90,7 @@ async fn collect<M: Message>(
     // An operator needs the status under any quota, however small.
     permit.grow(COLLECTING_BYTES.min(gateway.limits.bytes_per_caller / 16))?;
     let encode = move || (framed::Message::encode(&response(&gateway)), permit);
-    let stopped = |_| Error::new(Reason::Draining, "the gateway stopped before it could answer");
-    Ok(tokio::task::spawn_blocking(encode).await.map_err(stopped)?.0)
+    Ok(call.spawn(encode).finished().await?.0)
 }
 
 fn status(gateway: &Gateway) -> pb::GetStatusResponse {
@@ -94,16 +127,6 @@ fn status(gateway: &Gateway) -> pb::GetStatusResponse {
         failing_filters,
         truncated: space.truncated,
     }
-}
-
-fn references(gateway: &Gateway, filter: &ReferenceFilter) -> pb::ListReferencesResponse {
-    let (mut space, mut references) = (MessageSpace::new(), Vec::new());
-    for call in gateway.calls.all() {
-        let (found, truncated) = call.references(filter, MAX_REFERENCES_PER_STREAM);
-        references.extend(space.take(found.into_iter().map(|found| reference(&call, found))));
-        space.truncated |= truncated;
-    }
-    pb::ListReferencesResponse { references, truncated: space.truncated }
 }
 
 /// Keeps a response within a client's default limit on messages.
@@ -183,6 +206,7 @@ fn reference(call: &Call, reference: ReferenceStatus) -> pb::ReferenceStatus {
         since_fired: reference.fired.and_then(|(ago, _)| duration(ago)),
         last_cause: reference.fired.map_or(0, |(_, cause)| convert::trigger_cause(cause).into()),
         waiting: reference.is_behind,
+        last_object: reference.fired_by.map(|key| key.to_string()).unwrap_or_default(),
     }
 }
 

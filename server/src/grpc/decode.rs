@@ -38,6 +38,8 @@ flat! {
     GetRequest: [1, QUERY_FIELDS], [WRITTEN];
     ListRequest: [1, QUERY_FIELDS], [WRITTEN];
     GetStatusRequest: ;
+    ListChangesRequest: [1, QUERY_FIELDS];
+    ListSubscribersRequest: [2, QUERY_FIELDS];
     ListReferencesRequest: [2, QUERY_FIELDS];
 }
 
@@ -125,8 +127,10 @@ mod tests {
             paths(pb::GetRequest { query: query(), ..Default::default() }),
             paths(pb::ListRequest { query: query(), ..Default::default() }),
             paths(pb::ListReferencesRequest { object: query(), ..Default::default() }),
+            paths(pb::ListSubscribersRequest { object: query(), ..Default::default() }),
+            paths(pb::ListChangesRequest { query: query(), ..Default::default() }),
         ];
-        assert_eq!(counted, [6; 6]);
+        assert_eq!(counted, [6; 8]);
 
         let rest = pb::TrackRequest { request_id: 7, mode: 2, ..Default::default() };
         let whole = pb::TrackRequest { references: vec![plain.clone(); 2], ..rest.clone() };

@@ -48,6 +48,14 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
             let (request, _permit) = unary::<pb::ListRequest>(inbound, limit).await?;
             encode(service::list(call, &request.into()).await?, Envelope::List)
         }
+        Rpc::ListChanges => {
+            let (request, _permit) = unary::<pb::ListChangesRequest>(inbound, limit).await?;
+            // A negative period becomes zero, which is just as invalid.
+            let period = request.since.and_then(|it| it.try_into().ok()).unwrap_or_default();
+            let changes =
+                service::list_changes(call, request.query.map(Into::into), period).await?;
+            changes.map_ok(|page| wire::changes_response(&page)).boxed()
+        }
         Rpc::Get => {
             let (request, _permit) = unary::<pb::GetRequest>(inbound, limit).await?;
             let any_size = request.any_size;
@@ -73,6 +81,10 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
         Rpc::GetStatus => {
             unary::<pb::GetStatusRequest>(inbound, limit).await?;
             stream::once(admin::get_status(call)).boxed()
+        }
+        Rpc::ListSubscribers => {
+            let (request, permit) = unary::<pb::ListSubscribersRequest>(inbound, limit).await?;
+            stream::once(admin::list_subscribers(call, request, permit)).boxed()
         }
         Rpc::ListReferences => {
             let (request, permit) = unary::<pb::ListReferencesRequest>(inbound, limit).await?;

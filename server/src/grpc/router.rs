@@ -151,7 +151,9 @@ impl Router {
 
 fn rpc(path: &str) -> Rpc {
     let service = |rpc| match rpc {
-        Rpc::GetStatus | Rpc::ListReferences => admin_service_server::SERVICE_NAME,
+        Rpc::GetStatus | Rpc::ListSubscribers | Rpc::ListReferences => {
+            admin_service_server::SERVICE_NAME
+        }
         _ => watch_service_server::SERVICE_NAME,
     };
     let called = path.strip_prefix('/').and_then(|path| path.split_once('/'));

@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use prost::encoding::{WireType, encode_key, fixed64, int32, message, uint32};
+use prost_types::Timestamp;
 use watchgate_proto::v1 as pb;
 
 use super::{convert, framed::Message};
@@ -16,7 +17,7 @@ use crate::{
     error::{Error, Reason},
     model::{Encoded, Object, protobuf},
     query::Etag,
-    service::{Ack, Found, TrackEvent},
+    service::{Ack, Found, PastChanges, TrackEvent},
 };
 
 /// The limit of a default gRPC client.
@@ -86,6 +87,26 @@ pub(super) fn get_response(
         prost::encoding::bool::encode(2, stale, out);
         text(3, &etag.to_string(), out);
     }))
+}
+
+pub(super) fn changes_response(PastChanges { changes, start, is_last }: &PastChanges) -> Message {
+    let objects = changes.iter().flat_map(|it| it.event.object().into_iter().chain(&it.before));
+    Message::build(objects.map(|object| object.size()).sum::<usize>() + 64, |out| {
+        for change in changes {
+            nested(1, out, |out| {
+                message::encode(1, &Timestamp::from(change.at), out);
+                change.before.iter().for_each(|before| kube_object(2, before, true, out));
+                if let Event::Deleted(last, cause) = &change.event {
+                    nested(2, out, |out| object_fields(last, true, out));
+                    int32::encode(4, &convert::deletion_cause(*cause).into(), out);
+                } else if let Some(after) = change.event.object() {
+                    kube_object(3, after, true, out);
+                }
+            });
+        }
+        message::encode(2, &Timestamp::from(*start), out);
+        prost::encoding::bool::encode(3, is_last, out);
+    })
 }
 
 pub(super) fn track_response(events: Vec<TrackEvent>) -> Message {

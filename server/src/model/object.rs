@@ -27,6 +27,13 @@ impl Borrow<str> for Key {
     }
 }
 
+/// Without the slash where there is no namespace.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.trim_start_matches('/'))
+    }
+}
+
 pub(crate) struct Object {
     key: Key,
     namespace_len: usize,

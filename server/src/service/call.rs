@@ -30,7 +30,9 @@ pub(crate) enum Rpc {
     ReplaceWatches,
     Get,
     List,
+    ListChanges,
     GetStatus,
+    ListSubscribers,
     ListReferences,
     /// Reflection, an unknown method, or the gateway's own call for `--warm`.
     Other,
@@ -61,6 +63,7 @@ struct Usage {
 }
 
 impl Calls {
+    /// In the order of their keys.
     pub fn all(&self) -> Vec<Arc<Call>> {
         self.0.lock().all.iter().filter_map(|(_, call)| call.upgrade()).collect()
     }
@@ -78,7 +81,7 @@ pub(crate) struct Call {
     pub quota: Arc<Quota>,
     pub(super) activity: Mutex<Activity>,
     /// Its key among the open calls.
-    key: usize,
+    pub(super) key: usize,
     _permit: Permit,
 }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Dropping it takes the job out of the queue.
-pub(super) struct Job<T>(AbortOnDropHandle<Option<T>>);
+pub(crate) struct Job<T>(AbortOnDropHandle<Option<T>>);
 
 impl<T> Job<T> {
     /// Cancel-safe.
@@ -24,10 +24,7 @@ impl<T> Job<T> {
 }
 
 impl Call {
-    pub(super) fn spawn<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> T + Send + 'static,
-    ) -> Job<T> {
+    pub fn spawn<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Job<T> {
         let worker = self.worker();
         Job(AbortOnDropHandle::new(tokio::spawn(async { worker.await.run(job).await })))
     }

@@ -18,7 +18,9 @@ mod ack;
 mod attachment;
 mod batching;
 mod call;
+mod changes;
 mod jobs;
+mod listing;
 mod merger;
 mod peer;
 mod read;
@@ -34,11 +36,13 @@ use std::{hash::RandomState, sync::Arc, time::Duration};
 pub(crate) use ack::{Ack, Detail, Items, Mode, check_item_count};
 use call::Calls;
 pub(crate) use call::{Call, REQUEST_WINDOW, Rpc};
+pub(crate) use changes::{PastChanges, list_changes};
+pub(crate) use listing::{Listing, Place, StreamFilter};
 pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
 pub(crate) use request::{KindVersion, ReadRequest, WatchRequest};
-pub(crate) use status::{ReferenceFilter, WatcherStatus};
+pub(crate) use status::WatcherStatus;
 use strum::VariantArray;
 pub(crate) use track::{
     Cause, Observer, ReferenceKey, ReferenceStatus, TrackEvent, TrackRequest, track,

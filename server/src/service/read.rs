@@ -15,7 +15,7 @@ use crate::{
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct Listing {
+struct Reading {
     watcher: Watcher,
     /// Until the snapshot starts: the version that it must reach, and the deadline for that.
     awaited: Option<(ResourceVersion, Instant)>,
@@ -28,13 +28,13 @@ pub(crate) async fn list(
     call: Arc<Call>,
     request: &ReadRequest,
 ) -> Result<impl Stream<Item = Result<Batch, Error>> + Send + use<>, Error> {
-    let listing = Listing::new(call, request).await?;
-    Ok(futures::stream::try_unfold(Box::new(listing), |mut listing| async move {
-        Ok(if listing.synced { None } else { Some((listing.next().await?, listing)) })
+    let reading = Reading::new(call, request).await?;
+    Ok(futures::stream::try_unfold(Box::new(reading), |mut reading| async move {
+        Ok(if reading.synced { None } else { Some((reading.next().await?, reading)) })
     }))
 }
 
-impl Listing {
+impl Reading {
     async fn new(call: Arc<Call>, request: &ReadRequest) -> Result<Self, Error> {
         let subscription = request.check(&call).await?;
         let awaited = match &subscription.client.start {
@@ -85,10 +85,10 @@ pub(crate) struct Found {
 }
 
 pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {
-    let mut listing = Box::new(Listing::new(call.clone(), request).await?);
+    let mut reading = Box::new(Reading::new(call.clone(), request).await?);
     let (mut object, mut condition) = (None, None);
-    while !listing.synced {
-        for event in listing.next().await?.events {
+    while !reading.synced {
+        for event in reading.next().await?.events {
             match event {
                 Event::Snapshot(_) => object = None,
                 Event::Added(_) if object.is_some() => {
@@ -102,14 +102,14 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
         }
     }
     let stale = matches!(condition, Some(Condition::Stale(_)));
-    let (metadata, attachment) = match (object, listing.watcher.attachment(), condition) {
+    let (metadata, attachment) = match (object, reading.watcher.attachment(), condition) {
         // It may be in one of the namespaces that are left out.
         (None, _, Some(Condition::Partial(error))) => return Err(Arc::unwrap_or_clone(error)),
         (Some(metadata), Some(attachment), _) if attachment.lacks_body() => (metadata, attachment),
-        (object, ..) => return Ok(Found { object, stale, etag: listing.etag }),
+        (object, ..) => return Ok(Found { object, stale, etag: reading.etag }),
     };
     let (informer, selection) = (attachment.informer.clone(), attachment.selection.clone());
-    drop(listing);
+    drop(reading);
     let informers = &call.gateway.informers;
     let body = informers.body(informer, metadata, selection.encoding, call.user.clone()).await?;
     let is_expensive = selection.is_expensive();

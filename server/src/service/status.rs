@@ -11,15 +11,11 @@ use std::{
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::{
-    Call, Gateway, Observer, ReferenceKey, ReferenceStatus, Rpc, attachment::Attachment,
-    track::References,
-};
+use super::{Call, Gateway, Rpc, track::References};
 use crate::{
     cache::{Condition, SharedCache, SlotId},
-    error::{Error, Violations},
-    model::{Object, Resource, ResourceRef},
-    query::{Namespaces, RawQuery, Selection},
+    model::{Resource, ResourceRef},
+    query::Selection,
 };
 
 #[derive(Default)]
@@ -75,62 +71,6 @@ impl WatcherStatus {
     }
 }
 
-/// Which references to list. What is `None` matches all.
-pub(crate) struct ReferenceFilter {
-    observer: Option<Observer>,
-    object: Option<(Arc<Resource>, Selection)>,
-}
-
-/// A selection and an object on which its filter has yet to run.
-type Unfiltered = Option<(Arc<Selection>, Arc<Object>)>;
-
-impl ReferenceFilter {
-    pub async fn new(
-        call: &Call,
-        observer: Option<Observer>,
-        object: Option<RawQuery>,
-    ) -> Result<Self, Error> {
-        let Some(object) = object else { return Ok(Self { observer, object: None }) };
-        let mut violations = Violations::default();
-        let mut query = call.parse(Some(&object), &mut violations);
-        if object.name.is_empty() {
-            violations.add("query.name", "is required");
-        }
-        if object.namespace.contains(',') || !object.namespace_selector.is_empty() {
-            violations.add("query.namespace", "must be one namespace, to name one object");
-        }
-        query.namespace_required = Some("to name one object");
-        let query = violations.finish(query)?;
-        let resource = call.gateway.discovery.recent().await.resolve(&query.kind)?;
-        let selection = query.select(&resource, &[])?;
-        Ok(Self { observer, object: Some((resource, selection)) })
-    }
-
-    /// `None` if the reference certainly does not match.
-    fn may_match(&self, key: &ReferenceKey, attachment: Option<&Attachment>) -> Option<Unfiltered> {
-        let is_observer = |wanted: &Observer| {
-            (&key.observer.namespace, &key.observer.name) == (&wanted.namespace, &wanted.name)
-                && (wanted.kind.is_empty() || wanted.kind == key.observer.kind)
-        };
-        self.observer.as_ref().is_none_or(is_observer).then_some(())?;
-        let Some((kind, object)) = &self.object else { return Some(None) };
-        let Attachment { informer, selection, .. } = attachment?;
-        let resource = informer.resource();
-        ((&resource.group, &resource.plural) == (&kind.group, &kind.plural)).then_some(())?;
-        let has_namespace = match selection.namespaces.as_deref() {
-            None => selection.namespace.is_empty() || selection.namespace == object.namespace,
-            Some(Namespaces::Listed(names)) => names.contains(&object.namespace),
-            Some(Namespaces::Selected(_)) => false,
-        };
-        if has_namespace && selection.name == object.name {
-            return Some(None);
-        }
-        let store = informer.cache().lock().store().clone();
-        let cached = store.candidates(object, None).find(|cached| selection.may_match(cached))?;
-        Some(Some((selection.clone(), cached.clone())))
-    }
-}
-
 impl Call {
     /// The label of a ReplaceWatches stream.
     pub fn registrar(&self) -> Option<Box<str>> {
@@ -145,20 +85,7 @@ impl Call {
         self.tracked().map_or(0, |references| references.lock().len())
     }
 
-    /// The matching references among the first `max` candidates, and whether there may be more.
-    pub fn references(&self, filter: &ReferenceFilter, max: usize) -> (Vec<ReferenceStatus>, bool) {
-        let Some(references) = self.tracked() else { return (Vec::new(), false) };
-        let may_match = |key: &_, attachment: Option<&_>| filter.may_match(key, attachment);
-        let candidates: Vec<_> = references.lock().status(may_match).take(max).collect();
-        // Filters run after the lock is released, because the stream needs it too.
-        let passes =
-            |unfiltered: &Unfiltered| unfiltered.as_ref().is_none_or(|(s, o)| s.matches(o));
-        let truncated = candidates.len() == max;
-        let matching = candidates.into_iter().filter(|(unfiltered, _)| passes(unfiltered));
-        (matching.map(|(_, status)| status).collect(), truncated)
-    }
-
-    fn tracked(&self) -> Option<Arc<Mutex<References>>> {
+    pub(super) fn tracked(&self) -> Option<Arc<Mutex<References>>> {
         self.activity.lock().references.upgrade()
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     auth::GrantStatus,
     cache::{Condition, Dependency, Event, LastCondition, Seq, Signal, Update, Wake},
     error::Error,
-    model::ResourceRef,
+    model::{Key, ResourceRef},
     query::Etag,
     quota::{Permit, TIME_SLICE, limit},
     service::{
@@ -38,6 +38,8 @@ struct Reference {
     read: Option<Box<Etag>>,
     /// When it last fired, in seconds since the call began, which keeps a reference small.
     fired: Option<(u32, Cause)>,
+    /// The object whose change that was.
+    fired_by: Option<Key>,
 }
 
 /// One reference, for operators.
@@ -48,6 +50,7 @@ pub(crate) struct ReferenceStatus {
     pub lease: Option<Duration>,
     /// How long ago, and why.
     pub fired: Option<(Duration, Cause)>,
+    pub fired_by: Option<Key>,
     pub is_behind: bool,
 }
 
@@ -81,26 +84,32 @@ impl References {
         self.table.len()
     }
 
-    /// The status of each reference for which `select` returns something, with that, by observer.
+    /// From the `first` on, by observer: each reference for which `select` returns something, as its
+    /// number, that, and its status.
     pub fn status<T>(
         &self,
+        first: usize,
         select: impl Fn(&ReferenceKey, Option<&Attachment>) -> Option<T>,
-    ) -> impl Iterator<Item = (T, ReferenceStatus)> {
+    ) -> impl Iterator<Item = (usize, T, ReferenceStatus)> {
         let (now, age) = (Instant::now(), self.call.opened_at.elapsed().as_secs());
-        self.table.sorted().filter_map(move |(key, expires, reference)| {
-            let (dependency, attachment) = reference.attached.as_ref().map(|(d, a)| (d, a)).unzip();
-            let selected = select(key, attachment)?;
-            let informer_condition = || attachment?.informer.cache().lock().condition();
-            let ago = |at: u32| Duration::from_secs(age.saturating_sub(at.into()));
-            let status = ReferenceStatus {
-                key: key.clone(),
-                condition: reference.condition.get().cloned().or_else(informer_condition),
-                lease: expires.map(|at| at - now),
-                fired: reference.fired.map(|(at, cause)| (ago(at), cause)),
-                is_behind: dependency.is_some_and(Dependency::is_behind),
-            };
-            Some((selected, status))
-        })
+        self.table.sorted().enumerate().skip(first).filter_map(
+            move |(number, (key, expires, reference))| {
+                let (dependency, attachment) =
+                    reference.attached.as_ref().map(|(d, a)| (d, a)).unzip();
+                let selected = select(key, attachment)?;
+                let informer_condition = || attachment?.informer.cache().lock().condition();
+                let ago = |at: u32| Duration::from_secs(age.saturating_sub(at.into()));
+                let status = ReferenceStatus {
+                    key: key.clone(),
+                    condition: reference.condition.get().cloned().or_else(informer_condition),
+                    lease: expires.map(|at| at - now),
+                    fired: reference.fired.map(|(at, cause)| (ago(at), cause)),
+                    fired_by: reference.fired_by.clone(),
+                    is_behind: dependency.is_some_and(Dependency::is_behind),
+                };
+                Some((number, selected, status))
+            },
+        )
     }
 
     pub fn awaited_kinds(&self) -> impl Iterator<Item = ResourceRef> {
@@ -283,7 +292,12 @@ impl References {
                 if is_unchanged && reference.condition.get().is_none() {
                     self.outbox.push(TrackEvent::Unchanged(key.clone(), position.clone()));
                 }
-                for (change, seq) in signals.into_iter().map(|s| change(s, attachment)) {
+                for signal in signals {
+                    reference.fired_by = match &signal {
+                        Signal::Changed(event, _) => event.object().map(|it| it.key().clone()),
+                        Signal::CatchUp => None,
+                    };
+                    let (change, seq) = change(signal, attachment);
                     reference.fired =
                         Some((self.call.opened_at.elapsed().as_secs() as u32, change.cause));
                     self.outbox.trigger(key, change, seq, &position);

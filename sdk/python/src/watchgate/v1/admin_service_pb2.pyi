@@ -71,7 +71,9 @@ class GetStatusResponse(_message.Message):
 
     @_builtins.property
     def subscribers(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubscriberStatus]:
-        """At most 20 watches and entries, the furthest behind first."""
+        """At most 20 watches and entries, the furthest behind first. ListSubscribers
+        has them all.
+        """
 
     @_builtins.property
     def failing_filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___FilterStatus]:
@@ -328,13 +330,114 @@ class FilterStatus(_message.Message):
 Global___FilterStatus: _TypeAlias = FilterStatus  # noqa: Y015
 
 @_typing.final
+class StreamFilter(_message.Message):
+    """StreamFilter narrows a listing to some streams, and cuts it into pages. A row
+    that comes or goes between two pages can make another repeat or be skipped.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    """Only this user's, as in StreamStatus."""
+    own: _builtins.bool
+    """Only the caller's own. This needs no permission."""
+    resource: _builtins.str
+    """Only queries for this kind, in any version. As in `Query.resource`."""
+    page_size: _builtins.int
+    """The most rows in a page. Zero is as many as fit a message. A page that is
+    not the last can have fewer, or none.
+    """
+    page_token: _builtins.str
+    """The last page's `next_page_token`. It is good only on the same replica."""
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        own: _builtins.bool = ...,
+        resource: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["own", b"own", "page_size", b"page_size", "page_token", b"page_token", "resource", b"resource", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamFilter: _TypeAlias = StreamFilter  # noqa: Y015
+
+@_typing.final
+class ListSubscribersRequest(_message.Message):
+    """ListSubscribersRequest selects subscribers. With no field, all of them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: _builtins.int
+    OBJECT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def filter(self) -> Global___StreamFilter:
+        """Which streams, and which page."""
+
+    @_builtins.property
+    def object(self) -> _query_pb2.Query:
+        """As in ListReferencesRequest."""
+
+    def __init__(
+        self,
+        *,
+        filter: Global___StreamFilter | None = ...,
+        object: _query_pb2.Query | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "object", b"object"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "object", b"object"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSubscribersRequest: _TypeAlias = ListSubscribersRequest  # noqa: Y015
+
+@_typing.final
+class ListSubscribersResponse(_message.Message):
+    """ListSubscribersResponse is one page of the subscribers that were found."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBSCRIBERS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def subscribers(self) -> _containers.RepeatedCompositeFieldContainer[Global___SubscriberStatus]:
+        """Sorted by stream."""
+
+    def __init__(
+        self,
+        *,
+        subscribers: _abc.Iterable[Global___SubscriberStatus] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "subscribers", b"subscribers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSubscribersResponse: _TypeAlias = ListSubscribersResponse  # noqa: Y015
+
+@_typing.final
 class ListReferencesRequest(_message.Message):
-    """ListReferencesRequest selects references. With neither field, all of them."""
+    """ListReferencesRequest selects references. With no field, all of them."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     OBSERVER_FIELD_NUMBER: _builtins.int
     OBJECT_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def observer(self) -> _track_pb2.Observer:
         """Only this observer's. An empty `kind` stands for any."""
@@ -345,15 +448,20 @@ class ListReferencesRequest(_message.Message):
         does not exist, those that name it.
         """
 
+    @_builtins.property
+    def filter(self) -> Global___StreamFilter:
+        """Which streams, and which page."""
+
     def __init__(
         self,
         *,
         observer: _track_pb2.Observer | None = ...,
         object: _query_pb2.Query | None = ...,
+        filter: Global___StreamFilter | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "observer", b"observer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "object", b"object", "observer", b"observer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["object", b"object", "observer", b"observer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "object", b"object", "observer", b"observer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -361,14 +469,17 @@ Global___ListReferencesRequest: _TypeAlias = ListReferencesRequest  # noqa: Y015
 
 @_typing.final
 class ListReferencesResponse(_message.Message):
-    """ListReferencesResponse is the references that were found."""
+    """ListReferencesResponse is one page of the references that were found."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     REFERENCES_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     truncated: _builtins.bool
-    """Some were left out to fit the message."""
+    """There is a `next_page_token`."""
+    next_page_token: _builtins.str
+    """Empty on the last page."""
     @_builtins.property
     def references(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReferenceStatus]:
         """Sorted by stream and observer."""
@@ -378,10 +489,11 @@ class ListReferencesResponse(_message.Message):
         *,
         references: _abc.Iterable[Global___ReferenceStatus] | None = ...,
         truncated: _builtins.bool = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["references", b"references", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "references", b"references", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -401,10 +513,15 @@ class ReferenceStatus(_message.Message):
     SINCE_FIRED_FIELD_NUMBER: _builtins.int
     LAST_CAUSE_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    LAST_OBJECT_FIELD_NUMBER: _builtins.int
     last_cause: _track_pb2.TriggerCause.ValueType
     """Why it last fired."""
     waiting: _builtins.bool
     """A change is waiting, as when the client is not reading its stream."""
+    last_object: _builtins.str
+    """The object whose change last fired it, as "namespace/name" or "name". Empty
+    after a catch-up.
+    """
     @_builtins.property
     def stream(self) -> Global___StreamStatus:
         """Its stream."""
@@ -440,10 +557,11 @@ class ReferenceStatus(_message.Message):
         since_fired: _duration_pb2.Duration | None = ...,
         last_cause: _track_pb2.TriggerCause.ValueType = ...,
         waiting: _builtins.bool = ...,
+        last_object: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "lease", b"lease", "observer", b"observer", "reference", b"reference", "since_fired", b"since_fired", "stream", b"stream"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "last_cause", b"last_cause", "lease", b"lease", "observer", b"observer", "reference", b"reference", "since_fired", b"since_fired", "stream", b"stream", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition", b"condition", "last_cause", b"last_cause", "last_object", b"last_object", "lease", b"lease", "observer", b"observer", "reference", b"reference", "since_fired", b"since_fired", "stream", b"stream", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

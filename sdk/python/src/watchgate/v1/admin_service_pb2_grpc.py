@@ -11,7 +11,8 @@ class AdminServiceStub(object):
 
     Errors and credentials are those of WatchService. With authentication, the
     caller needs the RBAC rule
-    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    list its own streams.
     """
 
     def __init__(self, channel):
@@ -24,6 +25,11 @@ class AdminServiceStub(object):
                 '/watchgate.v1.AdminService/GetStatus',
                 request_serializer=watchgate_dot_v1_dot_admin__service__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=watchgate_dot_v1_dot_admin__service__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
+        self.ListSubscribers = channel.unary_unary(
+                '/watchgate.v1.AdminService/ListSubscribers',
+                request_serializer=watchgate_dot_v1_dot_admin__service__pb2.ListSubscribersRequest.SerializeToString,
+                response_deserializer=watchgate_dot_v1_dot_admin__service__pb2.ListSubscribersResponse.FromString,
                 _registered_method=True)
         self.ListReferences = channel.unary_unary(
                 '/watchgate.v1.AdminService/ListReferences',
@@ -38,11 +44,19 @@ class AdminServiceServicer(object):
 
     Errors and credentials are those of WatchService. With authentication, the
     caller needs the RBAC rule
-    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    list its own streams.
     """
 
     def GetStatus(self, request, context):
         """GetStatus describes the informers and the streams.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSubscribers(self, request, context):
+        """ListSubscribers finds watches, reads and registrars' entries.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -63,6 +77,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     request_deserializer=watchgate_dot_v1_dot_admin__service__pb2.GetStatusRequest.FromString,
                     response_serializer=watchgate_dot_v1_dot_admin__service__pb2.GetStatusResponse.SerializeToString,
             ),
+            'ListSubscribers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSubscribers,
+                    request_deserializer=watchgate_dot_v1_dot_admin__service__pb2.ListSubscribersRequest.FromString,
+                    response_serializer=watchgate_dot_v1_dot_admin__service__pb2.ListSubscribersResponse.SerializeToString,
+            ),
             'ListReferences': grpc.unary_unary_rpc_method_handler(
                     servicer.ListReferences,
                     request_deserializer=watchgate_dot_v1_dot_admin__service__pb2.ListReferencesRequest.FromString,
@@ -82,7 +101,8 @@ class AdminService(object):
 
     Errors and credentials are those of WatchService. With authentication, the
     caller needs the RBAC rule
-    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    list its own streams.
     """
 
     @staticmethod
@@ -102,6 +122,33 @@ class AdminService(object):
             '/watchgate.v1.AdminService/GetStatus',
             watchgate_dot_v1_dot_admin__service__pb2.GetStatusRequest.SerializeToString,
             watchgate_dot_v1_dot_admin__service__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSubscribers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/watchgate.v1.AdminService/ListSubscribers',
+            watchgate_dot_v1_dot_admin__service__pb2.ListSubscribersRequest.SerializeToString,
+            watchgate_dot_v1_dot_admin__service__pb2.ListSubscribersResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -32,7 +32,8 @@ class AdminServiceStub:
 
     Errors and credentials are those of WatchService. With authentication, the
     caller needs the RBAC rule
-    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    list its own streams.
     """
 
     @_typing.overload
@@ -41,6 +42,8 @@ class AdminServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
     GetStatus: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetStatusRequest, _admin_service_pb2.GetStatusResponse]
     """GetStatus describes the informers and the streams."""
+    ListSubscribers: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListSubscribersRequest, _admin_service_pb2.ListSubscribersResponse]
+    """ListSubscribers finds watches, reads and registrars' entries."""
     ListReferences: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListReferencesRequest, _admin_service_pb2.ListReferencesResponse]
     """ListReferences finds tracked references, by observer or by object."""
 
@@ -51,12 +54,15 @@ class AdminServiceAsyncStub(AdminServiceStub):
 
     Errors and credentials are those of WatchService. With authentication, the
     caller needs the RBAC rule
-    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    list its own streams.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetStatus: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetStatusRequest, _admin_service_pb2.GetStatusResponse]  # type: ignore[assignment]
     """GetStatus describes the informers and the streams."""
+    ListSubscribers: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListSubscribersRequest, _admin_service_pb2.ListSubscribersResponse]  # type: ignore[assignment]
+    """ListSubscribers finds watches, reads and registrars' entries."""
     ListReferences: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListReferencesRequest, _admin_service_pb2.ListReferencesResponse]  # type: ignore[assignment]
     """ListReferences finds tracked references, by observer or by object."""
 
@@ -66,7 +72,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
 
     Errors and credentials are those of WatchService. With authentication, the
     caller needs the RBAC rule
-    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}.
+    {apiGroups: ["watchgate"], resources: ["status"], verbs: ["get"]}, except to
+    list its own streams.
     """
 
     @_abc_1.abstractmethod
@@ -76,6 +83,14 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.GetStatusResponse, _abc.Awaitable[_admin_service_pb2.GetStatusResponse]]:
         """GetStatus describes the informers and the streams."""
+
+    @_abc_1.abstractmethod
+    def ListSubscribers(
+        self,
+        request: _admin_service_pb2.ListSubscribersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ListSubscribersResponse, _abc.Awaitable[_admin_service_pb2.ListSubscribersResponse]]:
+        """ListSubscribers finds watches, reads and registrars' entries."""
 
     @_abc_1.abstractmethod
     def ListReferences(

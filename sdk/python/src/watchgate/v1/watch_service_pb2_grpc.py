@@ -2,6 +2,7 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from watchgate.v1 import changes_pb2 as watchgate_dot_v1_dot_changes__pb2
 from watchgate.v1 import replace_watches_pb2 as watchgate_dot_v1_dot_replace__watches__pb2
 from watchgate.v1 import track_pb2 as watchgate_dot_v1_dot_track__pb2
 from watchgate.v1 import watch_service_pb2 as watchgate_dot_v1_dot_watch__service__pb2
@@ -78,6 +79,11 @@ class WatchServiceStub(object):
                 '/watchgate.v1.WatchService/List',
                 request_serializer=watchgate_dot_v1_dot_watch__service__pb2.ListRequest.SerializeToString,
                 response_deserializer=watchgate_dot_v1_dot_watch__service__pb2.ListResponse.FromString,
+                _registered_method=True)
+        self.ListChanges = channel.unary_stream(
+                '/watchgate.v1.WatchService/ListChanges',
+                request_serializer=watchgate_dot_v1_dot_changes__pb2.ListChangesRequest.SerializeToString,
+                response_deserializer=watchgate_dot_v1_dot_changes__pb2.ListChangesResponse.FromString,
                 _registered_method=True)
 
 
@@ -172,6 +178,16 @@ class WatchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListChanges(self, request, context):
+        """ListChanges streams the recent changes that the gateway still holds, oldest
+        first, and ends. It is for people who ask what happened: an informer has
+        history only from when it started, and only the replica that answers is
+        asked. It is EXPIRED if the history is dropped faster than it is read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WatchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -199,6 +215,11 @@ def add_WatchServiceServicer_to_server(servicer, server):
                     servicer.List,
                     request_deserializer=watchgate_dot_v1_dot_watch__service__pb2.ListRequest.FromString,
                     response_serializer=watchgate_dot_v1_dot_watch__service__pb2.ListResponse.SerializeToString,
+            ),
+            'ListChanges': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListChanges,
+                    request_deserializer=watchgate_dot_v1_dot_changes__pb2.ListChangesRequest.FromString,
+                    response_serializer=watchgate_dot_v1_dot_changes__pb2.ListChangesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -374,6 +395,33 @@ class WatchService(object):
             '/watchgate.v1.WatchService/List',
             watchgate_dot_v1_dot_watch__service__pb2.ListRequest.SerializeToString,
             watchgate_dot_v1_dot_watch__service__pb2.ListResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListChanges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/watchgate.v1.WatchService/ListChanges',
+            watchgate_dot_v1_dot_changes__pb2.ListChangesRequest.SerializeToString,
+            watchgate_dot_v1_dot_changes__pb2.ListChangesResponse.FromString,
             options,
             channel_credentials,
             insecure,

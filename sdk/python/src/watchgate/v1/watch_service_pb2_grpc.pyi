@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from watchgate.v1 import changes_pb2 as _changes_pb2
 from watchgate.v1 import replace_watches_pb2 as _replace_watches_pb2
 from watchgate.v1 import track_pb2 as _track_pb2
 from watchgate.v1 import watch_service_pb2 as _watch_service_pb2
@@ -103,6 +104,12 @@ class WatchServiceStub:
     STATE_STALE condition before that marks the answer as possibly old. It is
     UPSTREAM_UNAVAILABLE while the kind cannot be loaded.
     """
+    ListChanges: _grpc.UnaryStreamMultiCallable[_changes_pb2.ListChangesRequest, _changes_pb2.ListChangesResponse]
+    """ListChanges streams the recent changes that the gateway still holds, oldest
+    first, and ends. It is for people who ask what happened: an informer has
+    history only from when it started, and only the replica that answers is
+    asked. It is EXPIRED if the history is dropped faster than it is read.
+    """
 
 @_typing.type_check_only
 class WatchServiceAsyncStub(WatchServiceStub):
@@ -176,6 +183,12 @@ class WatchServiceAsyncStub(WatchServiceStub):
     """List streams one snapshot from the cache and ends after its `synced`. A
     STATE_STALE condition before that marks the answer as possibly old. It is
     UPSTREAM_UNAVAILABLE while the kind cannot be loaded.
+    """
+    ListChanges: _aio.UnaryStreamMultiCallable[_changes_pb2.ListChangesRequest, _changes_pb2.ListChangesResponse]  # type: ignore[assignment]
+    """ListChanges streams the recent changes that the gateway still holds, oldest
+    first, and ends. It is for people who ask what happened: an informer has
+    history only from when it started, and only the replica that answers is
+    asked. It is EXPIRED if the history is dropped faster than it is read.
     """
 
 class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -277,6 +290,18 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
         """List streams one snapshot from the cache and ends after its `synced`. A
         STATE_STALE condition before that marks the answer as possibly old. It is
         UPSTREAM_UNAVAILABLE while the kind cannot be loaded.
+        """
+
+    @_abc_1.abstractmethod
+    def ListChanges(
+        self,
+        request: _changes_pb2.ListChangesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_changes_pb2.ListChangesResponse], _abc.AsyncIterator[_changes_pb2.ListChangesResponse]]:
+        """ListChanges streams the recent changes that the gateway still holds, oldest
+        first, and ends. It is for people who ask what happened: an informer has
+        history only from when it started, and only the replica that answers is
+        asked. It is EXPIRED if the history is dropped faster than it is read.
         """
 
 def add_WatchServiceServicer_to_server(servicer: WatchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
