@@ -61,6 +61,10 @@ pub(crate) trait Handler: Send + 'static {
     /// The requests that register the acknowledged state again after a reconnect.
     fn restore(&mut self) -> Vec<Self::Request>;
     fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>);
+    /// Leaves the fingerprints out of the next `restore`. Returns whether the last had any.
+    fn drop_held(&mut self) -> bool {
+        false
+    }
     fn disconnected<'a>(
         &mut self,
         error: &Error,
@@ -276,6 +280,7 @@ impl<H: Handler> StreamTask<H> {
         let mut retry = Retry::new();
         loop {
             let Err(error) = self.run_connection(&client).await;
+            let error = error.retry_without_held(|| self.shared.handler.lock().drop_held());
             *self.shared.lost.lock() = Some(error.clone());
             let retries_refusals = self.shared.handler.lock().retries_refusals();
             let Some(delay) = retry.reconnect_delay(&error, retries_refusals) else {

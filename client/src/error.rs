@@ -75,6 +75,8 @@ pub struct Error {
     reason: Reason,
     message: String,
     retry_after: Option<Duration>,
+    /// A limit of the gateway, or of a proxy, was reached.
+    is_over_limit: bool,
 }
 
 impl Error {
@@ -87,7 +89,13 @@ impl Error {
                 | Reason::Draining
                 | Reason::Disconnected
         );
-        Self { reason, message: message.into(), retry_after: passing.then_some(Duration::ZERO) }
+        let is_over_limit = reason == Reason::LimitExceeded;
+        Self {
+            reason,
+            message: message.into(),
+            retry_after: passing.then_some(Duration::ZERO),
+            is_over_limit,
+        }
     }
 
     /// What went wrong.
@@ -118,6 +126,14 @@ impl Error {
         }
     }
 
+    /// Makes an error about a limit worth retrying, if `drop_held` makes the request smaller.
+    pub(crate) fn retry_without_held(self, drop_held: impl FnOnce() -> bool) -> Self {
+        match self.is_over_limit && drop_held() {
+            true => Self { retry_after: self.retry_after.or(Some(Duration::ZERO)), ..self },
+            false => self,
+        }
+    }
+
     /// The error for an item that an Ack rejected, or an entry or reference that failed.
     pub(crate) fn named(reason: &str, message: String) -> Self {
         Self::new(Reason::parse(reason), if message.is_empty() { reason.into() } else { message })
@@ -131,9 +147,8 @@ impl Error {
         let advised =
             status.get_details_retry_info().map(|info| info.retry_delay.unwrap_or_default());
         Self {
-            reason: Reason::parse(&info.reason),
-            message: status.message().into(),
             retry_after: advised.or((status.code() == Code::Unavailable).then_some(Duration::ZERO)),
+            ..Self::new(Reason::parse(&info.reason), status.message())
         }
     }
 
@@ -149,6 +164,9 @@ impl Error {
             Code::Unimplemented | Code::InvalidArgument | Code::OutOfRange => Reason::Other,
             _ => Reason::Disconnected,
         };
-        Self::new(reason, format!("cannot reach the gateway at {target}: {cause}"))
+        Self {
+            is_over_limit: status.code() == Code::ResourceExhausted,
+            ..Self::new(reason, format!("cannot reach the gateway at {target}: {cause}"))
+        }
     }
 }

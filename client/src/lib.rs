@@ -36,6 +36,7 @@ mod query;
 mod read;
 mod registrar;
 mod results;
+mod resync;
 mod retry;
 mod single;
 mod tracker;

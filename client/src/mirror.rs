@@ -1,11 +1,11 @@
 //! Diffs each new snapshot against what was delivered, as client-go's `DeltaFIFO.Replace` does,
 //! so that the caller sees only real changes across reconnects.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use watchgate_proto::v1::{self as pb, event::Event as Case};
 
-use crate::{Condition, DeletionCause, Error, RawObject, Reason, State};
+use crate::{Condition, DeletionCause, Error, RawObject, Reason, State, resync::Resync};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Change {
@@ -23,6 +23,9 @@ pub(crate) struct Mirror {
     held: HashMap<String, (RawObject, u64)>,
     snapshots: u64,
     in_snapshot: bool,
+    resync: Resync,
+    /// The fingerprints that the current snapshot has kept so far.
+    kept: HashSet<u64>,
     fragments: String,
     loaded: bool,
     /// The query keeps only part of each object, so a new version alone is no change.
@@ -38,11 +41,22 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
+    /// The `held` of the next request.
+    pub fn fingerprints(&mut self) -> Vec<u64> {
+        self.resync.held(self.held.values().map(|(object, _)| object.0.fingerprint))
+    }
+
+    /// See [`Resync::drop_held`].
+    pub fn drop_held(&mut self) -> bool {
+        self.resync.drop_held()
+    }
+
     pub fn apply(&mut self, event: pb::Event, out: &mut Vec<Change>) {
+        self.resync = Resync::Idle;
         match event.event {
             Some(Case::Snapshot(_)) => {
                 (self.snapshots, self.in_snapshot) = (self.snapshots + 1, true);
-                self.fragments = String::new();
+                (self.kept, self.fragments) = Default::default();
             }
             Some(Case::Synced(_)) => self.sync(out),
             Some(Case::Added(object) | Case::Modified(object)) => {
@@ -68,7 +82,8 @@ impl Mirror {
                 }
             }
             Some(Case::Fragment(fragment)) => self.fragments.push_str(&fragment.json),
-            Some(Case::Kept(_)) | None => {}
+            Some(Case::Kept(kept)) => self.kept.extend(kept.fingerprints),
+            None => {}
         }
     }
 
@@ -115,8 +130,11 @@ impl Mirror {
 
     fn sync(&mut self, out: &mut Vec<Change>) {
         let ends_snapshot = std::mem::take(&mut self.in_snapshot);
+        let (snapshot, kept) = (self.snapshots, std::mem::take(&mut self.kept));
         if ends_snapshot {
-            self.remove_unseen_since(self.snapshots, DeletionCause::Missing, out);
+            let is_missing =
+                |object: &RawObject, seen| seen < snapshot && !kept.contains(&object.0.fingerprint);
+            self.remove_if(is_missing, DeletionCause::Missing, out);
         }
         self.resync_unreported |= ends_snapshot && self.loaded;
         if !self.gateway_unhealthy {
@@ -159,12 +177,18 @@ impl Mirror {
         }
         if unserved {
             self.loaded = false;
-            self.remove_unseen_since(u64::MAX, DeletionCause::Unserved, out);
+            self.remove_if(|_, _| true, DeletionCause::Unserved, out);
         }
     }
 
-    fn remove_unseen_since(&mut self, snapshot: u64, cause: DeletionCause, out: &mut Vec<Change>) {
-        let mut gone: Vec<_> = self.held.extract_if(|_, (_, seen)| *seen < snapshot).collect();
+    fn remove_if(
+        &mut self,
+        is_gone: impl Fn(&RawObject, u64) -> bool,
+        cause: DeletionCause,
+        out: &mut Vec<Change>,
+    ) {
+        let mut gone: Vec<_> =
+            self.held.extract_if(|_, (object, seen)| is_gone(object, *seen)).collect();
         gone.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         out.extend(gone.into_iter().map(|(_, (old, _))| removal(old, cause)));
     }
@@ -191,7 +215,8 @@ mod tests {
     use super::*;
 
     /// Tokens are `[`, `]` for snapshot and synced, `NAME UID VERSION` run together for an object,
-    /// `~TEXT` for a fragment, `!` for a lost connection and `STATE:REASON` for a condition.
+    /// `=OBJECT` for kept, `~TEXT` for a fragment, `!` for a lost connection and `STATE:REASON` for
+    /// a condition.
     fn play(mirror: &mut Mirror, script: &str) -> String {
         let mut out = Vec::new();
         for token in script.split_whitespace() {
@@ -208,6 +233,9 @@ mod tests {
                     reason: reason.into(),
                     ..Default::default()
                 }),
+                _ if token.starts_with('=') => {
+                    Case::Kept(pb::Kept { fingerprints: vec![fingerprint(&token[1..])] })
+                }
                 _ if token.starts_with('~') => {
                     Case::Fragment(pb::Fragment { json: token[1..].into(), ..Default::default() })
                 }
@@ -215,6 +243,7 @@ mod tests {
                     name: token[..1].into(),
                     uid: token[1..2].into(),
                     json: token.into(),
+                    fingerprint: fingerprint(token),
                     ..Default::default()
                 }),
             };
@@ -228,6 +257,10 @@ mod tests {
             Change::Condition(condition) => format!("{:?}:{}", condition.state, condition.reason),
         });
         events.collect::<Vec<_>>().join(" ")
+    }
+
+    fn fingerprint(object: &str) -> u64 {
+        u64::from_str_radix(object, 16).unwrap()
     }
 
     fn holding(objects: &str) -> Mirror {
@@ -250,6 +283,28 @@ mod tests {
             play(&mut holding("a11 b11"), "[ a11 ! ! [ b11 ]"),
             "Stale:DISCONNECTED -a11:Missing Live:RESYNCED"
         );
+    }
+
+    #[test]
+    fn what_is_kept_stays_but_only_for_its_own_snapshot() {
+        assert_eq!(
+            play(&mut holding("a11 b11 c11"), "[ =a11 b12 ]"),
+            "~b12 -c11:Missing Live:RESYNCED"
+        );
+        assert_eq!(
+            play(&mut holding("a11 b11"), "[ =a11 ! [ =b11 [ ]"),
+            "Stale:DISCONNECTED -a11:Missing -b11:Missing Live:RESYNCED"
+        );
+    }
+
+    #[test]
+    fn held_has_what_an_interrupted_snapshot_brought_and_returns_after_a_refusal() {
+        let mut mirror = holding("a11");
+        assert!(mirror.fingerprints() == [0xa11] && mirror.drop_held());
+        play(&mut mirror, "!");
+        assert!(mirror.fingerprints().is_empty());
+        play(&mut mirror, "[ a12 !");
+        assert_eq!(mirror.fingerprints(), [0xa12]);
     }
 
     #[test]
@@ -292,6 +347,10 @@ mod tests {
         assert_eq!(play(&mut holding(""), "! ]"), "Stale:DISCONNECTED Live:LOADED");
         assert_eq!(play(&mut holding(""), "! STALE:X ]"), "Stale:DISCONNECTED Stale:X");
         assert_eq!(play(&mut holding("a11"), "! PENDING:X"), "Stale:DISCONNECTED Stale:X");
+        assert_eq!(
+            play(&mut holding("a11"), "! LIVE:RELISTED ]"),
+            "Stale:DISCONNECTED Live:RELISTED"
+        );
         assert_eq!(play(&mut holding(""), "NOVEL:X"), "");
     }
 

@@ -9,7 +9,7 @@ use watchgate_proto::v1 as pb;
 use crate::{Error, Reason};
 
 /// An object as the gateway sent it, not parsed. Cheap to clone.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct RawObject(pub(crate) Arc<pb::KubeObject>);
 
 impl RawObject {
@@ -65,6 +65,14 @@ impl RawObject {
 impl From<pb::KubeObject> for RawObject {
     fn from(object: pb::KubeObject) -> Self {
         Self(Arc::new(object))
+    }
+}
+
+/// Leaves the fingerprint out, as a deletion has none.
+impl PartialEq for RawObject {
+    fn eq(&self, other: &Self) -> bool {
+        let parts = [Self::namespace, Self::name, Self::uid, Self::resource_version, Self::json];
+        parts.iter().all(|part| part(self) == part(other))
     }
 }
 

@@ -165,8 +165,12 @@ impl Query {
     }
 }
 
+/// Drops a preference for protobuf, as this SDK reads objects from JSON.
 impl From<pb::Query> for Query {
-    fn from(wire: pb::Query) -> Self {
+    fn from(mut wire: pb::Query) -> Self {
+        if wire.encoding() == pb::Encoding::Protobuf {
+            wire.set_encoding(pb::Encoding::Unspecified);
+        }
         Self { wire, ..Self::default() }
     }
 }
@@ -174,6 +178,12 @@ impl From<pb::Query> for Query {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_query_never_asks_for_protobuf() {
+        let wire = pb::Query { encoding: pb::Encoding::Protobuf.into(), ..Default::default() };
+        assert_eq!(Query::from(wire), Query::new());
+    }
 
     #[test]
     fn a_list_of_namespaces_never_selects_more_than_it_names() {

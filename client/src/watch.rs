@@ -140,6 +140,7 @@ impl<K: Object> WatchTask<K> {
         let mut retry = Retry::new();
         loop {
             let Err(error) = self.read_stream(client).await;
+            let error = error.retry_without_held(|| self.mirror.drop_held());
             let Some(delay) = retry.reconnect_delay(&error, client.retries_refusals) else {
                 *self.health.lock() = Err(error.clone());
                 return error;
@@ -154,7 +155,8 @@ impl<K: Object> WatchTask<K> {
     async fn read_stream(&mut self, client: &Client) -> Result<Infallible, Error> {
         let watch =
             |mut stub: crate::transport::Stub, request| async move { stub.watch(request).await };
-        let mut responses = client.transport.open(self.request.clone(), watch).await?;
+        let request = pb::WatchRequest { held: self.mirror.fingerprints(), ..self.request.clone() };
+        let mut responses = client.transport.open(request, watch).await?;
         loop {
             let pb::WatchResponse { events, cursor, resource_version } = responses.next().await?;
             if events.is_empty() && !resource_version.is_empty() {

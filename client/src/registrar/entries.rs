@@ -140,24 +140,24 @@ impl<K: Object> Entries<K> {
             self.refused.insert(id.clone(), error.about(format_args!("entry {id:?}")));
         }
     }
-
-    /// The request that resumes an entry from its cursor.
-    fn resume(&self, id: &str, entry: &Entry) -> pb::ReplaceWatchesRequest {
-        pb::ReplaceWatchesRequest {
-            request_id: 0,
-            registrar: self.registrar.clone(),
-            mode: pb::Mode::Add.into(),
-            watches: vec![pb::NamedWatch {
-                id: id.into(),
-                query: Some(entry.query.clone()),
-                cursor: entry.cursor.clone(),
-                held: Vec::new(),
-            }],
-        }
-    }
 }
 
 impl Entry {
+    /// The request that resumes it from its cursor.
+    fn resume(&mut self, registrar: &str, id: &str) -> pb::ReplaceWatchesRequest {
+        pb::ReplaceWatchesRequest {
+            request_id: 0,
+            registrar: registrar.into(),
+            mode: pb::Mode::Add.into(),
+            watches: vec![pb::NamedWatch {
+                id: id.into(),
+                query: Some(self.query.clone()),
+                cursor: self.cursor.clone(),
+                held: self.mirror.fingerprints(),
+            }],
+        }
+    }
+
     fn disconnect<K: Object>(&mut self, id: &str, error: &Error) -> Vec<(String, Event<K>)> {
         let mut changes = Vec::new();
         self.mirror.disconnect(error, &mut changes);
@@ -188,7 +188,11 @@ impl<K: Object> Handler for Entries<K> {
     }
 
     fn restore(&mut self) -> Vec<Self::Request> {
-        self.entries.iter().map(|(id, entry)| self.resume(id, entry)).collect()
+        self.entries.iter_mut().map(|(id, entry)| entry.resume(&self.registrar, id)).collect()
+    }
+
+    fn drop_held(&mut self) -> bool {
+        self.entries.values_mut().fold(false, |dropped, entry| entry.mirror.drop_held() | dropped)
     }
 
     fn receive(&mut self, response: Self::Response, in_flight: &mut InFlight<Self::Request>) {
@@ -255,7 +259,8 @@ impl<K: Object> Handler for Entries<K> {
     }
 
     fn retry_refused(&mut self) -> Vec<Self::Request> {
-        self.refused.keys().filter_map(|id| Some(self.resume(id, self.entries.get(id)?))).collect()
+        let resume = |id: &String| Some(self.entries.get_mut(id)?.resume(&self.registrar, id));
+        self.refused.keys().filter_map(resume).collect()
     }
 
     fn health(&self) -> Result<(), Error> {

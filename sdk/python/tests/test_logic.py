@@ -18,6 +18,7 @@ from watchgate._writes import Writes, kind_version
 from watchgate.v1 import event_pb2 as pb
 from watchgate.v1.ack_pb2 import MODE_ADD
 from watchgate.v1.track_pb2 import TrackResponse
+from watchgate.v1.watch_service_pb2 import WatchRequest
 
 
 def wire_event(word):
@@ -25,16 +26,18 @@ def wire_event(word):
         return pb.Event(snapshot={}) if word == "[" else pb.Event(synced={})
     if word.startswith("~"):
         return pb.Event(fragment={"json": word[1:]})
+    if word.startswith("="):
+        return pb.Event(kept={"fingerprints": [int(word[1:], 16)]})
     if ":" in word:
         state, reason = word.split(":")
         return pb.Event(condition={"state": getattr(pb, f"STATE_{state}", 99), "reason": reason})
     name, uid, version = word
     text = json.dumps({"metadata": {"name": name, "uid": uid, "resourceVersion": version}})
-    return pb.Event(added={"name": name, "uid": uid, "json": text})
+    return pb.Event(added={"name": name, "uid": uid, "json": text, "fingerprint": int(word, 16)})
 
 
 def play(mirror, script):
-    """`[` and `]` are snapshot and synced, `a12` a name, UID and version, `!` a disconnect."""
+    """`[ ]` is a snapshot, `a12` a name, UID and version, `=a12` that kept, `!` a disconnect."""
     events = []
     for word in script.split():
         if word == "!":
@@ -62,6 +65,9 @@ def describe(event):
         ),
         ("a11 b11", "[ a11 ! ! [ b11 ]", "STALE:DISCONNECTED -a11:MISSING LIVE:RESYNCED"),
         ("", "[ a11 [ ]", "+a11 -a11:MISSING LIVE:RESYNCED"),
+        ("a11 b11 c11", "[ =a11 b12 ]", "~b12 -c11:MISSING LIVE:RESYNCED"),
+        ("a11", "[ =a11 ! [ ]", "STALE:DISCONNECTED -a11:MISSING LIVE:RESYNCED"),
+        ("a11", "! LIVE:RELISTED ]", "STALE:DISCONNECTED LIVE:RELISTED"),
         ("", "~x [ a11", "+a11"),
         ("", "~x ! a11", "STALE:DISCONNECTED +a11"),
         ("", "! ]", "STALE:DISCONNECTED LIVE:LOADED"),
@@ -91,6 +97,19 @@ def test_the_mirror_yields_exact_differences(held, script, expected):
 @pytest.mark.parametrize("query", [Query(fields="data"), Query(view="metadata")])
 def test_a_narrowed_snapshot_ignores_a_new_version_alone(query):
     assert play(Mirror(query), "[ a11 ] [ a12 ]") == "+a11 synced LIVE:RESYNCED"
+
+
+def test_held_has_the_last_fingerprints_that_fit():
+    mirror = Mirror(Query())
+    mirror.apply([pb.Event(added={"name": "from an older gateway", "json": "{}"})], "")
+    assert (mirror.fingerprints(), mirror.resync.drop_held()) == ([], False)
+    play(mirror, "[ a11 ]")
+    assert (mirror.fingerprints(), mirror.resync.drop_held()) == ([0xA11], True)
+    assert (mirror.fingerprints(), mirror.resync.drop_held()) == ([], False)
+    play(mirror, "[ a12 !")
+    assert mirror.fingerprints() == [0xA12]
+    request = WatchRequest(held=mirror.resync.held(range(1 << 20)))
+    assert 3 << 20 < request.ByteSize() < (4 << 20) - (128 << 10)
 
 
 def test_a_namesake_under_a_new_query_proves_no_deletion():

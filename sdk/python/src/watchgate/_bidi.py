@@ -50,6 +50,9 @@ class Handler(Protocol[Request]):
     def apply(self, request: Request, rejections: Rejections, restoring: bool) -> None:
         """Records an Ack. A request from `restore` has no caller: its rejections become events."""
 
+    def drop_held(self) -> bool:
+        """Leaves the fingerprints out of the next `restore`. Returns whether the last had any."""
+
     def disconnect(self, error: Error) -> None: ...
 
     def clear(self) -> None: ...
@@ -97,7 +100,8 @@ class BidiStream(Generic[Request]):
 
     async def _run_connection(self, retry: Retry) -> NoReturn:
         await self._handler.buffer.wait_for_room(self._awaits_ack)
-        async with self._transport.call(self._handler.method) as call:
+        drop_held = self._handler.drop_held
+        async with self._transport.call(self._handler.method, drop_held=drop_held) as call:
             unanswered = [command for command in self._sent + self._unsent if command.answer]
             self._sent.clear()
             self._unsent = deque([*map(_Command, self._handler.restore()), *unanswered])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ._errors import Error
 from ._events import Condition, DeletionCause, Event, Object, condition_from_wire
 from ._query import Query
+from ._resync import Resync
 from .v1 import event_pb2
 
 _CAUSES: dict[int, DeletionCause] = {
@@ -31,6 +32,7 @@ class _Held(NamedTuple):
     uid: str
     # As text, it is smaller than a dict and safe from the caller's changes.
     text: str
+    fingerprint: int
 
 
 class Mirror:
@@ -40,9 +42,12 @@ class Mirror:
         self.query = query
         self.cursor = ""
         self.was_served = False
+        self.resync = Resync()
         self._held: dict[tuple[str, str], _Held] = {}
         # During a snapshot: the cached keys that it has not included yet.
         self._unseen: set[tuple[str, str]] | None = None
+        # The fingerprints that the current snapshot has kept so far.
+        self._kept: set[int] = set()
         self._fragments = Fragments()
         self._loaded = False
         # The last condition delivered to the caller, or None if that was LIVE and complete.
@@ -53,7 +58,12 @@ class Mirror:
         # A snapshot was diffed, and the caller has not had the reason RESYNCED yet.
         self._resync_unreported = False
 
+    def fingerprints(self) -> list[int]:
+        """The `held` of the next request."""
+        return self.resync.held(held.fingerprint for held in self._held.values())
+
     def apply(self, events: Iterable[event_pb2.Event], cursor: str) -> list[Event]:
+        self.resync.accepted()
         changes = [change for event in events for change in self._apply(event)]
         self.cursor = cursor
         return changes
@@ -85,8 +95,10 @@ class Mirror:
             case "fragment":
                 self._fragments.append(event.fragment.json)
             case "snapshot":
-                self._unseen, self.was_served = set(self._held), True
+                self._unseen, self._kept, self.was_served = set(self._held), set(), True
                 self._fragments.clear()
+            case "kept":
+                self._kept.update(event.kept.fingerprints)
             case "synced":
                 yield from self._sync()
             case "condition" if condition := condition_from_wire(event.condition):
@@ -97,7 +109,8 @@ class Mirror:
                     yield from self._report(condition)
 
     def _put(self, wire: event_pb2.KubeObject) -> Iterator[Event]:
-        key, new = (wire.namespace, wire.name), _Held(wire.uid, self._fragments.complete(wire))
+        key = (wire.namespace, wire.name)
+        new = _Held(wire.uid, self._fragments.complete(wire), wire.fingerprint)
         old, self._held[key] = self._held.get(key), new
         if self._unseen:
             self._unseen.discard(key)
@@ -120,8 +133,10 @@ class Mirror:
         return True
 
     def _sync(self) -> Iterator[Event]:
-        unseen, self._unseen = self._unseen, None
-        yield from self._remove(unseen or (), "MISSING")
+        unseen, kept, self._unseen, self._kept = self._unseen, self._kept, None, set()
+        held = self._held
+        missing = [key for key in unseen or () if key in held and held[key].fingerprint not in kept]
+        yield from self._remove(missing, "MISSING")
         self._resync_unreported |= unseen is not None and self._loaded
         if self._left_out:
             yield from self._report(self._left_out)

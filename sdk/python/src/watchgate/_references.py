@@ -155,6 +155,9 @@ class References:
         if not held.expiries:
             del self._observers[observer]
 
+    def drop_held(self) -> bool:
+        return False
+
     def disconnect(self, error: Error) -> None:
         if not self._disconnected:
             self._report_connection(Condition("STALE", error.reason, error.message))

@@ -31,7 +31,9 @@ class Entries:
 
     def restore(self) -> list[ReplaceWatchesRequest]:
         watches = (
-            NamedWatch(id=id, query=to_wire(mirror.query), cursor=mirror.cursor)
+            NamedWatch(
+                id=id, query=to_wire(mirror.query), cursor=mirror.cursor, held=mirror.fingerprints()
+            )
             for id, mirror in self.mirrors.items()
         )
         return [
@@ -66,6 +68,10 @@ class Entries:
         if removed or request.mode == MODE_REPLACE:
             self.mirrors = {id: mirror for id, mirror in self.mirrors.items() if stays(id)}
             self.buffer.keep(lambda item: stays(item[0]))
+
+    def drop_held(self) -> bool:
+        dropped = [mirror.resync.drop_held() for mirror in self.mirrors.values()]
+        return any(dropped)
 
     def disconnect(self, error: Error) -> None:
         for id, mirror in self.mirrors.items():

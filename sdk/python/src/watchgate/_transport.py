@@ -84,8 +84,17 @@ class Transport:
         self._closed = False
 
     @asynccontextmanager
-    async def call(self, method: str, *request: object, limit: float = 0) -> AsyncIterator[Any]:
-        """Makes one call. Whatever goes wrong with it inside the block is raised as an `Error`."""
+    async def call(
+        self,
+        method: str,
+        *request: object,
+        limit: float = 0,
+        drop_held: Callable[[], bool] = lambda: False,
+    ) -> AsyncIterator[Any]:
+        """Makes one call. Whatever goes wrong with it inside the block is raised as an `Error`.
+
+        An error about a limit is worth retrying if `drop_held` makes the next request smaller.
+        """
         self._check_open()
         await self._settings.refresh()
         connection = self._connect()
@@ -97,6 +106,8 @@ class Transport:
             yield call
         except (grpc.aio.AioRpcError, TimeoutError, _EndedError) as cause:
             error = _explain(cause, connection.address)
+            if _is_over_limit(cause) and drop_held():
+                error.retry_after = error.retry_after or 0.0
             # Another replica may do better, and only a new connection presents a renewed
             # certificate. Streams that still work stay where they are.
             move_on = error.retry_after is not None or error.reason == "UNAUTHENTICATED"
@@ -172,6 +183,11 @@ async def keep_connected(
             log.debug("reconnecting in %.2f s after %r", delay, error)
             lost(error)
         await asyncio.sleep(delay)
+
+
+def _is_over_limit(cause: Exception) -> bool:
+    exhausted = grpc.StatusCode.RESOURCE_EXHAUSTED
+    return isinstance(cause, grpc.aio.AioRpcError) and cause.code() == exhausted
 
 
 def _explain(cause: Exception, address: str) -> Error:

@@ -39,9 +39,14 @@ def watch(
     async def follow(retry: Retry) -> NoReturn:
         # A kind that has been served is waited for if it goes away.
         wait = wait_for_kind or mirror.was_served
-        request = WatchRequest(query=to_wire(query), cursor=mirror.cursor, wait_for_kind=wait)
+        request = WatchRequest(
+            query=to_wire(query),
+            cursor=mirror.cursor,
+            wait_for_kind=wait,
+            held=mirror.fingerprints(),
+        )
         await buffer.wait_for_room()
-        async with transport.call("Watch", request) as call:
+        async with transport.call("Watch", request, drop_held=mirror.resync.drop_held) as call:
             while True:
                 response = await receive(call)
                 retry.worked()
