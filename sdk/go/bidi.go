@@ -29,6 +29,8 @@ type handler[Request, Response any] interface {
 	// restore returns the commands that register the acknowledged state again after a reconnect.
 	restore() []*command[Request]
 	receive(response *Response, acknowledge func(*pb.Ack))
+	// dropHeld is [resync.dropHeld] for every watch.
+	dropHeld() bool
 	disconnected(*failure)
 	failed(*failure)
 	// backlog is the number of unread events, for backpressure.
@@ -175,6 +177,11 @@ func (c *bidiStream[Request, Response]) runConnection(call *call, open opener[Re
 	defer sender.Wait()
 	defer cancel()
 	c.wakeOn(ctx)
+	call.dropHeld = func() bool {
+		c.Lock()
+		defer c.Unlock()
+		return c.handler.dropHeld()
+	}
 	stream, err := open(call.stub, ctx)
 	if err != nil {
 		return err

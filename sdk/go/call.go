@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	pb "watchgate/watchgatev1"
 )
@@ -26,6 +28,8 @@ type call struct {
 	// watchdog runs only while an answer is awaited, so a slow reader is not taken for a dead gateway.
 	watchdog *time.Timer
 	worked   bool
+	// dropHeld is [resync.dropHeld], if the call sends fingerprints.
+	dropHeld func() bool
 }
 
 // withRetry makes attempts until one succeeds, one fails for good or the context ends. After a
@@ -94,6 +98,10 @@ func (t *transport) attempt(ctx context.Context, attempt func(*call) error) (wor
 		f = newError(ReasonDisconnected, "lost the gateway at %s: it ended the stream", conn.target)
 	default:
 		f = fromStatus(err, conn.target)
+	}
+	// The gateway, or a proxy, may take less than the default 4 MiB.
+	if status.Code(err) == codes.ResourceExhausted && c.dropHeld != nil && c.dropHeld() {
+		f.retryable = true
 	}
 	if f.reason == ReasonUnauthenticated && t.security.plugin != nil {
 		// If this fails, so does the next attempt, with the cause.

@@ -58,12 +58,7 @@ func (d decoder) empty() runtime.Object {
 
 func (d decoder) decode(raw *pb.KubeObject) (runtime.Object, error) {
 	object := d.empty()
-	var into any = object
-	if u, ok := object.(*unstructured.Unstructured); ok {
-		// Its own UnmarshalJSON parses the text three times.
-		into = &u.Object
-	}
-	err := json.Unmarshal([]byte(raw.GetJson()), into)
+	err := unmarshal(raw, object)
 	kind := object.GetObjectKind().GroupVersionKind()
 	// A failure may have come before the kind was read.
 	if len(d.fitting) > 0 && !slices.Contains(d.fitting, kind) && (err == nil || kind.Kind != "" && kind.Version != "") {
@@ -77,6 +72,21 @@ func (d decoder) decode(raw *pb.KubeObject) (runtime.Object, error) {
 	return object, nil
 }
 
+func unmarshal(raw *pb.KubeObject, object runtime.Object) error {
+	if isProtobuf(raw) {
+		return unmarshalProtobuf(raw.GetProtobuf(), object)
+	}
+	if u, ok := object.(*unstructured.Unstructured); ok {
+		// Its own UnmarshalJSON parses the text three times.
+		return json.Unmarshal([]byte(raw.GetJson()), &u.Object)
+	}
+	return json.Unmarshal([]byte(raw.GetJson()), object)
+}
+
+func isProtobuf(raw *pb.KubeObject) bool {
+	return len(raw.GetProtobuf()) > 0
+}
+
 // isBadObject tells one object that does not decode from a Go type that is wrong for the whole kind.
 func isBadObject(err error) bool {
 	f, ok := ownFailure(err)
@@ -86,7 +96,7 @@ func isBadObject(err error) bool {
 // decodeMetadata decodes only the kind and metadata of an object.
 func (d decoder) decodeMetadata(raw *pb.KubeObject) (runtime.Object, error) {
 	var partial metav1.PartialObjectMetadata
-	if json.Unmarshal([]byte(raw.GetJson()), &partial) != nil {
+	if unmarshal(raw, &partial) != nil {
 		return d.decode(raw)
 	}
 	text, _ := json.Marshal(&partial)
@@ -109,13 +119,19 @@ func nameOf(raw *pb.KubeObject) cache.ObjectName {
 	return cache.NewObjectName(raw.GetNamespace(), raw.GetName())
 }
 
-// fragments is the text so far of an object that is too big for one message.
-type fragments []byte
+// fragments is the body so far of an object that is too big for one message.
+type fragments struct {
+	json, protobuf []byte
+}
+
+func (f *fragments) add(piece *pb.Fragment) {
+	f.json, f.protobuf = append(f.json, piece.GetJson()...), append(f.protobuf, piece.GetProtobuf()...)
+}
 
 // join completes the object that follows them.
 func (f *fragments) join(raw *pb.KubeObject) *pb.KubeObject {
-	if len(*f) > 0 && raw != nil {
-		raw.Json, *f = string(*f), nil
+	if len(f.json)+len(f.protobuf) > 0 && raw != nil {
+		raw.Json, raw.Protobuf, *f = string(f.json), f.protobuf, fragments{}
 	}
 	return raw
 }

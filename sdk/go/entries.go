@@ -82,7 +82,7 @@ func (e *entries) resend(id string) *command[pb.ReplaceWatchesRequest] {
 		request: &pb.ReplaceWatchesRequest{
 			Registrar: e.registrar,
 			Mode:      pb.Mode_MODE_ADD,
-			Watches:   []*pb.NamedWatch{{Id: id, Query: entry.mirror.query.wire, Cursor: entry.cursor}},
+			Watches:   []*pb.NamedWatch{{Id: id, Query: entry.mirror.query.wire, Cursor: entry.cursor, Held: entry.mirror.fingerprints()}},
 		},
 		apply: func(rejected rejections) {
 			if rejected[0] != nil && e.byID[id] != nil {
@@ -116,6 +116,13 @@ func (e *entries) receive(response *pb.ReplaceWatchesResponse, acknowledge func(
 		entry.mirror.apply(event)
 	}
 	entry.cursor = batch.Cursor
+}
+
+func (e *entries) dropHeld() (dropped bool) {
+	for _, entry := range e.byID {
+		dropped = entry.mirror.resync.dropHeld() || dropped
+	}
+	return dropped
 }
 
 func (e *entries) disconnected(f *failure) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,18 +24,47 @@ import (
 // again. A list is one page from the gateway's cache, and no older than the version asked for.
 // Without a version, it is no older than anything that this ListerWatcher has delivered.
 //
+// It remembers a fingerprint per object. A reflector's watch that reconnects to a replica without its
+// history then gets only the net differences. If those include a deletion, see [WithStore].
+//
 // An object that does not decode is left out, and reported to [utilruntime.HandleErrorWithContext],
 // which logs it. An informer keeps that object's last good state until it lists again.
 func (c *Client) ListerWatcher(q Query) *cache.ListWatch {
-	seen := &highWaterMark{}
-	return &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return c.listWithOptions(ctx, q, options, seen)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return c.watchWithOptions(ctx, q, options, seen)
-		},
+	lw := &listerWatcher{client: c, query: q}
+	return &cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch}
+}
+
+type listerWatcher struct {
+	client *Client
+	query  Query
+	seen   highWaterMark
+
+	mu sync.Mutex
+	// inventory is what the last list or watch left its caller with, at end.
+	inventory inventory
+	end       position
+}
+
+// position is a resourceVersion of the query with this key.
+type position struct {
+	query, version string
+}
+
+// handOver leaves an inventory for the watch that continues from a position.
+func (lw *listerWatcher) handOver(i inventory, end position) {
+	lw.mu.Lock()
+	defer lw.mu.Unlock()
+	lw.inventory, lw.end = i, end
+}
+
+// takeOver returns the inventory at a position, or nil if that is not where the last call ended.
+func (lw *listerWatcher) takeOver(start position) (i inventory) {
+	lw.mu.Lock()
+	defer lw.mu.Unlock()
+	if start == lw.end {
+		i, lw.inventory = lw.inventory, nil
 	}
+	return i
 }
 
 func (c *Client) resolveWithOptions(q Query, options metav1.ListOptions) (*resolved, error) {
@@ -52,15 +82,16 @@ func (c *Client) resolveWithOptions(q Query, options metav1.ListOptions) (*resol
 	}
 	q.LabelSelector = both(q.LabelSelector, options.LabelSelector)
 	q.FieldSelector = both(q.FieldSelector, options.FieldSelector)
-	return c.resolve(q)
+	return c.resolveStream(q)
 }
 
-func (c *Client) listWithOptions(ctx context.Context, q Query, options metav1.ListOptions, seen *highWaterMark) (runtime.Object, error) {
-	query, err := c.resolveWithOptions(q, options)
+func (lw *listerWatcher) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	c := lw.client
+	query, err := c.resolveWithOptions(lw.query, options)
 	if err != nil {
 		return nil, err
 	}
-	found, err := seen.list(ctx, c.list, query.wire, options.ResourceVersion)
+	found, err := lw.seen.list(ctx, c.list, query.wire, options.ResourceVersion)
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +99,7 @@ func (c *Client) listWithOptions(ctx context.Context, q Query, options metav1.Li
 	if err := found.decodeInto(list, query.decoder, func(err error) { reportBadObject(ctx, err) }); err != nil {
 		return nil, err
 	}
+	lw.handOver(newInventory(found.objects), position{query.key, found.version})
 	return list, nil
 }
 
@@ -88,28 +120,36 @@ func (c *Client) listFor(d decoder) runtime.Object {
 	return &internalversion.List{}
 }
 
-// watchWithOptions takes initial events from a list. A Watch without a resourceVersion may send a
+// watch takes initial events from a list. A Watch without a resourceVersion may send a
 // second snapshot at any time, and a reflector must not resume from the versions in one.
-func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.ListOptions, seen *highWaterMark) (watch.Interface, error) {
-	query, err := c.resolveWithOptions(q, options)
+func (lw *listerWatcher) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	c := lw.client
+	query, err := c.resolveWithOptions(lw.query, options)
 	if err != nil {
 		return nil, err
 	}
 	streamingList := options.SendInitialEvents != nil && *options.SendInitialEvents
 	start := listing{version: options.ResourceVersion}
-	if streamingList || start.version == "" || start.version == "0" {
-		if start, err = seen.list(ctx, c.list, query.wire, start.version); err != nil {
+	lists := streamingList || start.version == "" || start.version == "0"
+	if lists {
+		if start, err = lw.seen.list(ctx, c.list, query.wire, start.version); err != nil {
 			return nil, err
 		}
 	}
 	if options.SendInitialEvents != nil && !streamingList {
-		start.objects = nil
+		start.objects, lists = nil, false
 	}
 	if err := sendable(&pb.WatchRequest{ResourceVersion: start.version}); err != nil {
 		return nil, err
 	}
 	return c.startWatcher(ctx, func(_ context.Context, w *watcher) {
-		r := retryWatcher{watcher: w, query: query, seen: seen, version: start.version, bookmarks: options.AllowWatchBookmarks}
+		r := retryWatcher{watcher: w, query: query, seen: &lw.seen, version: start.version, bookmarks: options.AllowWatchBookmarks}
+		// Only a bookmark can tell the caller which version a snapshot's differences add up to.
+		if r.bookmarks && lists {
+			r.inventory = make(inventory, len(start.objects))
+		} else if r.bookmarks {
+			r.inventory = lw.takeOver(position{query.key, start.version})
+		}
 		for _, raw := range start.objects {
 			r.sendObject(watch.Added, raw)
 		}
@@ -118,5 +158,9 @@ func (c *Client) watchWithOptions(ctx context.Context, q Query, options metav1.L
 			w.send(query.decoder.bookmark(start.version, true))
 		}
 		r.run(c.transport, options.TimeoutSeconds)
+		// A watch that was stopped or has failed may have dropped events.
+		if w.ctx.Err() == nil && r.inventory != nil {
+			lw.handOver(r.inventory, position{query.key, r.version})
+		}
 	}), nil
 }

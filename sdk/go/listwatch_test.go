@@ -24,6 +24,10 @@ import (
 )
 
 func runInformer(t *testing.T, lw cache.ListerWatcher, example runtime.Object) <-chan string {
+	return runInformerIn(t, lw, example, func(cache.Store) context.Context { return t.Context() })
+}
+
+func runInformerIn(t *testing.T, lw cache.ListerWatcher, example runtime.Object, contextFor func(cache.Store) context.Context) <-chan string {
 	informer, changes := cache.NewSharedIndexInformer(lw, example, 0, nil), make(chan string, 100)
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(object any) { changes <- "add " + describe(object) },
@@ -32,7 +36,7 @@ func runInformer(t *testing.T, lw cache.ListerWatcher, example runtime.Object) <
 	})
 	Check(t, err)
 	var running wait.Group
-	running.Start(func() { informer.RunWithContext(t.Context()) })
+	running.Start(func() { informer.RunWithContext(contextFor(informer.GetStore())) })
 	t.Cleanup(running.Wait)
 	Eventually(t, "the informer syncs", informer.HasSynced)
 	return changes
@@ -63,7 +67,7 @@ func TestAnUnmodifiedInformerRunsOnTheGateway(t *testing.T) {
 			proxy.Route(gateway.Address)
 			Expect(t, changes, "add b=1", "delete b=1")
 
-			// A cold replica has no history, so the informer has to list again.
+			// A cold replica has no history. Only the informer has a deleted object, so it lists again.
 			proxy.Disconnect()
 			cluster.Delete("a")
 			cold := StartGateway(t)

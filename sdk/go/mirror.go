@@ -1,11 +1,12 @@
 package watchgate
 
 import (
+	"bytes"
 	"cmp"
-	"math"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
 
 	pb "watchgate/watchgatev1"
@@ -20,6 +21,7 @@ type mirror struct {
 
 	snapshots  int
 	inSnapshot bool
+	resync     resync
 	fragments  fragments
 	loaded     bool
 	// unhealthy is the last condition delivered to the caller, or zero if that was healthy.
@@ -34,6 +36,8 @@ var resynced = Condition{State: Live, Reason: ReasonResynced, Message: "took a n
 
 type held struct {
 	latest *pb.KubeObject
+	// fingerprint is the gateway's last for the object. That of latest may be from another encoding.
+	fingerprint uint64
 	// delivered is the latest state that decoded, if any did.
 	delivered state
 	// snapshot is the number of the last snapshot that had the object.
@@ -44,11 +48,23 @@ func newMirror(query *resolved, emit func(Event)) *mirror {
 	return &mirror{query: query, emit: emit, held: map[cache.ObjectName]held{}}
 }
 
+// fingerprints returns the held of the next request.
+func (m *mirror) fingerprints() []uint64 {
+	return m.resync.held(func(yield func(uint64) bool) {
+		for _, object := range m.held {
+			if !yield(object.fingerprint) {
+				return
+			}
+		}
+	})
+}
+
 func (m *mirror) apply(event *pb.Event) {
+	m.resync.observe(event)
 	switch event := event.GetEvent().(type) {
 	case *pb.Event_Snapshot:
 		m.snapshots++
-		m.inSnapshot, m.fragments = true, nil
+		m.inSnapshot, m.fragments = true, fragments{}
 	case *pb.Event_Synced:
 		m.sync(event.Synced.GetResourceVersion())
 	case *pb.Event_Added:
@@ -66,13 +82,13 @@ func (m *mirror) apply(event *pb.Event) {
 			}
 		}
 	case *pb.Event_Fragment:
-		m.fragments = append(m.fragments, event.Fragment.GetJson()...)
+		m.fragments.add(event.Fragment)
 	}
 }
 
 // disconnect notes that the connection is gone, and the next will resume from the last cursor.
 func (m *mirror) disconnect(f *failure) {
-	m.inSnapshot, m.gateway, m.fragments = false, Condition{}, nil
+	m.inSnapshot, m.gateway, m.fragments = false, Condition{}, fragments{}
 	m.report(Condition{State: Pending, Reason: f.reason, Message: f.message})
 }
 
@@ -93,7 +109,7 @@ func (m *mirror) put(raw *pb.KubeObject) {
 		m.remove(old.latest, cause)
 		old = held{}
 	}
-	now := held{latest: raw, delivered: old.delivered, snapshot: m.snapshots}
+	now := held{latest: raw, fingerprint: raw.GetFingerprint(), delivered: old.delivered, snapshot: m.snapshots}
 	if old.latest != nil && m.same(old.latest, raw) {
 		now.latest = old.latest
 	} else if object, err := m.query.decoder.decode(raw); err != nil {
@@ -112,6 +128,15 @@ func (m *mirror) put(raw *pb.KubeObject) {
 // same compares two states of an object. With a View or Fields, the gateway sends no event when only
 // the resourceVersion changes, so a snapshot must not yield one either.
 func (m *mirror) same(a, b *pb.KubeObject) bool {
+	if isProtobuf(a) != isProtobuf(b) {
+		// Not every gateway has protobuf. Versions cannot decide, as a restored cluster reuses them.
+		first, firstErr := m.query.decoder.decode(a)
+		second, secondErr := m.query.decoder.decode(b)
+		return firstErr == nil && secondErr == nil && equality.Semantic.DeepEqual(first, second)
+	}
+	if isProtobuf(a) {
+		return bytes.Equal(a.GetProtobuf(), b.GetProtobuf())
+	}
 	if !m.inSnapshot || m.query.View == ViewPartialObjectMetadata || m.query.View == 0 && len(m.query.Fields) == 0 {
 		return a.GetJson() == b.GetJson()
 	}
@@ -135,10 +160,10 @@ func (m *mirror) remove(last *pb.KubeObject, cause DeletionCause) {
 	m.emit(Event{Type: Deleted, Object: object, Cause: cause})
 }
 
-func (m *mirror) removeUnseenSince(snapshot int, cause DeletionCause) {
+func (m *mirror) removeIf(isGone func(held) bool, cause DeletionCause) {
 	var gone []*pb.KubeObject
 	for _, object := range m.held {
-		if object.snapshot < snapshot {
+		if isGone(object) {
 			gone = append(gone, object.latest)
 		}
 	}
@@ -151,8 +176,8 @@ func (m *mirror) removeUnseenSince(snapshot int, cause DeletionCause) {
 }
 
 func (m *mirror) sync(version string) {
-	if m.inSnapshot {
-		m.removeUnseenSince(m.snapshots, DeletionMissing)
+	if kept := m.resync.takeKept(); m.inSnapshot {
+		m.removeIf(func(object held) bool { return object.snapshot < m.snapshots && !kept[object.fingerprint] }, DeletionMissing)
 	}
 	m.resyncUnreported = m.resyncUnreported || m.inSnapshot && m.loaded
 	if m.gateway.LeavesOutNamespaces() {
@@ -188,6 +213,6 @@ func (m *mirror) report(condition Condition) {
 	}
 	if unserved {
 		m.loaded = false
-		m.removeUnseenSince(math.MaxInt, DeletionUnserved)
+		m.removeIf(func(held) bool { return true }, DeletionUnserved)
 	}
 }

@@ -128,6 +128,16 @@ func (c *Client) resolve(q Query) (*resolved, error) {
 	return &resolved{Query: q, wire: wire, key: keyOf(wire), decoder: d}, nil
 }
 
+// resolveStream is resolve for a watch or a list, which ask for protobuf if the type can be read from it.
+func (c *Client) resolveStream(q Query) (*resolved, error) {
+	query, err := c.resolve(q)
+	if err == nil && query.decoder.takesProtobuf() {
+		query.wire.Encoding = pb.Encoding_ENCODING_PROTOBUF
+		query.key = keyOf(query.wire)
+	}
+	return query, err
+}
+
 // keyOf takes a query that is sendable or was received, and so encodes.
 func keyOf(wire *pb.Query) string {
 	key, _ := proto.MarshalOptions{Deterministic: true}.Marshal(wire)

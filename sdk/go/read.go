@@ -67,7 +67,7 @@ func (c *Client) List(ctx context.Context, q Query, into runtime.Object) (ReadIn
 	if q.Type, err = itemOf(into); err != nil {
 		return ReadInfo{}, err
 	}
-	query, err := c.resolve(q)
+	query, err := c.resolveStream(q)
 	if err != nil {
 		return ReadInfo{}, err
 	}
@@ -143,9 +143,9 @@ func (c *Client) list(ctx context.Context, request *pb.ListRequest) (listing, er
 			for _, event := range response.Events {
 				switch event := event.GetEvent().(type) {
 				case *pb.Event_Snapshot:
-					found.objects, pieces = nil, nil
+					found.objects, pieces = nil, fragments{}
 				case *pb.Event_Fragment:
-					pieces = append(pieces, event.Fragment.GetJson()...)
+					pieces.add(event.Fragment)
 				case *pb.Event_Added:
 					found.objects = append(found.objects, pieces.join(event.Added))
 				case *pb.Event_Condition:

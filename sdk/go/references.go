@@ -71,10 +71,14 @@ type versions struct{ highest, last string }
 
 // newer compares decimal numbers, by length first.
 func newer(a, b string) string {
-	if cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) > 0 {
+	if compareVersions(a, b) > 0 {
 		return a
 	}
 	return b
+}
+
+func compareVersions(a, b string) int {
+	return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
 }
 
 type reference struct {
@@ -302,6 +306,8 @@ func (r *references) recordVersion(observer Observer, version string, wires ...*
 	}
 	return queries
 }
+
+func (r *references) dropHeld() bool { return false }
 
 func (r *references) disconnected(f *failure) {
 	if !r.lost {

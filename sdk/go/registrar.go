@@ -144,7 +144,7 @@ func (r *Registrar) change(ctx context.Context, mode pb.Mode, watches map[string
 		named := &pb.NamedWatch{Id: id}
 		if mode != pb.Mode_MODE_REMOVE {
 			var err error
-			if queries[i], err = r.client.resolve(watches[id]); err != nil {
+			if queries[i], err = r.client.resolveStream(watches[id]); err != nil {
 				return fmt.Errorf("watch %q: %w", id, err)
 			}
 			named.Query = queries[i].wire

@@ -14,9 +14,9 @@ import (
 // [Client.Watch], it tells when the data is stale and why an object left.
 //
 // It runs while it is ranged over, until the loop breaks, the context ends or an Error ends it. It
-// keeps each object's last JSON, so that it can turn a new snapshot into exact changes.
+// keeps each object's last state as it was sent, so that it can turn a new snapshot into exact changes.
 func (c *Client) Events(ctx context.Context, q Query) iter.Seq[Event] {
-	query, err := c.resolve(q)
+	query, err := c.resolveStream(q)
 	return func(yield func(Event) bool) {
 		if err != nil {
 			yield(Event{Type: Error, Err: err})
@@ -40,7 +40,8 @@ func (c *Client) follow(ctx context.Context, query *resolved, emit func(Event)) 
 	m := newMirror(query, emit)
 	cursor, waitForKind := "", query.WaitForKind
 	err := c.transport.withRetry(ctx, func(call *call) error {
-		stream, err := call.stub.Watch(call.ctx, &pb.WatchRequest{Query: query.wire, Cursor: cursor, WaitForKind: waitForKind})
+		call.dropHeld = m.resync.dropHeld
+		stream, err := call.stub.Watch(call.ctx, &pb.WatchRequest{Query: query.wire, Cursor: cursor, WaitForKind: waitForKind, Held: m.fingerprints()})
 		if err != nil {
 			return err
 		}
@@ -74,7 +75,7 @@ func (c *Client) follow(ctx context.Context, query *resolved, emit func(Event)) 
 // *metav1.Status, after which the channel closes. An object that does not decode is an Error event
 // too, but the watch goes on. Conditions go to the context's logger.
 func (c *Client) Watch(ctx context.Context, q Query) (watch.Interface, error) {
-	query, err := c.resolve(q)
+	query, err := c.resolveStream(q)
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func (i *informer) listerWatcher(client *watchgate.Client, scheme *runtime.Schem
 			return reporting(ctx, i, unusable, gateway.ListWithContext, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return reporting(ctx, i, unusable, gateway.WatchWithContext, options)
+			return reporting(watchgate.WithStore(ctx, i.GetStore()), i, unusable, gateway.WatchWithContext, options)
 		},
 	}
 }

@@ -113,6 +113,8 @@ type selection struct {
 
 func newSelection(q *pb.Query, defaultNamespace string) (selection, error) {
 	supported := &pb.Query{ApiVersion: q.ApiVersion, Kind: q.Kind, Namespace: q.Namespace, Name: q.Name, LabelSelector: q.LabelSelector, OwnerUid: q.OwnerUid}
+	// The encoding is only a preference, and the fake answers in JSON.
+	supported.Encoding = q.Encoding
 	if !proto.Equal(q, supported) {
 		return selection{}, errors.New("the fake takes only a kind, namespaces, a name, a label selector and an owner")
 	}

@@ -4,12 +4,15 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
 // Proxy relays connections to a gateway, and breaks them on request.
 type Proxy struct {
 	Address string
+	// Received counts the bytes that clients have been sent.
+	Received atomic.Int64
 
 	mu               sync.Mutex
 	target           string
@@ -47,8 +50,15 @@ func (p *Proxy) relay(client net.Conn) {
 		return
 	}
 	p.clients, p.servers = append(p.clients, client), append(p.servers, server)
-	go io.Copy(client, server)
+	go io.Copy(client, io.TeeReader(server, counter{&p.Received}))
 	go io.Copy(server, client)
+}
+
+type counter struct{ *atomic.Int64 }
+
+func (c counter) Write(bytes []byte) (int, error) {
+	c.Add(int64(len(bytes)))
+	return len(bytes), nil
 }
 
 // Silence ends the present connections without telling their clients.
