@@ -13,5 +13,5 @@ async fn every_promise_holds_under_random_faults() {
     let report = report.unwrap_or_else(|violations| panic!("{violations}"));
     assert!(report.faults > 10 && report.steps > 10 * report.changes, "{report:?}");
     assert!(report.greedy_loads > 10, "{report:?}");
-    assert!(report.narrow_informers > 0 && report.replays > 0, "{report:?}");
+    assert!(report.narrow_informers > 0 && report.replays > 0 && report.kept > 0, "{report:?}");
 }

@@ -4,6 +4,7 @@
 mod controllers;
 mod driver;
 mod latency;
+mod resync;
 
 use driver::Drivers;
 

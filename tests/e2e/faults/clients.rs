@@ -140,6 +140,7 @@ impl Clients {
         };
         eventually(async || self.traces().iter().zip(&self.offsets).all(has_passed)).await;
         self.assert_all(checks::well_formed);
+        self.assert_all(checks::kept);
         self.drain()
     }
 

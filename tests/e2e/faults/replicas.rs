@@ -55,7 +55,10 @@ async fn a_cold_replica_takes_over_with_a_snapshot() {
         for received in clients.converge(&api(), &NAMED).await {
             match (received.tracked, received.client_type.sdk) {
                 (Some(_), _) => assert!(received.has("catch-up"), "{received:?}"),
-                (None, false) => assert!(received.has("snapshot"), "{received:?}"),
+                (None, false) => {
+                    assert!(received.has("snapshot") && received.has("kept fence"), "{received:?}");
+                    assert_eq!(received.changes(), ["added edited"]);
+                }
                 (None, true) => {
                     assert_eq!(received.changes(), ["modified edited", "missing gone"]);
                     assert!(received.has("live RESYNCED"), "{received:?}");

@@ -27,8 +27,10 @@ async fn main() -> Result<()> {
 
     let Report { rounds, changes, faults, steps, footprints, .. } = report;
     println!("no violation: {rounds} rounds, {changes} changes, {faults} faults, {steps} events");
-    let Report { narrow_informers, widenings, replays, .. } = report;
-    println!("{narrow_informers} narrow informers, {widenings} widenings, {replays} replays");
+    let Report { narrow_informers, widenings, replays, kept, .. } = report;
+    println!(
+        "{narrow_informers} narrow informers, {widenings} widenings, {replays} replays, {kept} kept"
+    );
     let mut is_flat = true;
     for (n, rounds) in footprints.iter().enumerate() {
         match Growth::of(rounds) {

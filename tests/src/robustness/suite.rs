@@ -45,6 +45,8 @@ pub struct Report {
     pub widenings: usize,
     /// How often a raw client's cursor brought the missed changes, and no snapshot.
     pub replays: usize,
+    /// The objects that snapshots left out, as a raw client held them.
+    pub kept: usize,
     /// Each gateway after each round.
     pub footprints: [Vec<Footprint>; REPLICAS],
 }
@@ -73,6 +75,7 @@ pub async fn run(
         report.narrow_informers += history.narrow_informers();
         report.widenings += history.widenings();
         report.replays += history.traces.iter().map(Trace::replays).sum::<usize>();
+        report.kept += history.traces.iter().map(Trace::kept).sum::<usize>();
         report.steps += history.traces.iter().map(|trace| trace.steps.len()).sum::<usize>();
         for (footprints, replica) in report.footprints.iter_mut().zip(&suite.replicas) {
             footprints.push(replica.footprint().await);
@@ -191,7 +194,12 @@ impl Suite {
         let mut addresses: Vec<_> = self.replicas.iter().map(|r| r.downstream.address()).collect();
         addresses.rotate_left(client.first_replica);
         let caller = Caller { addresses, token: Some(token.into()) };
-        Subscriber::start(&caller, &self.kind.wire(), client.traces.clone())
+        // A custom kind has no protobuf, so those who ask for it must get JSON all the same.
+        let mut kind = self.kind.wire();
+        if client.first_replica == 0 {
+            kind.set_encoding(pb::Encoding::Protobuf);
+        }
+        Subscriber::start(&caller, &kind, client.traces.clone())
     }
 
     fn start_greedy(&self, replica: usize, token: String) -> GreedyLoads {

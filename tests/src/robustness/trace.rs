@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::QuerySpec;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Object {
     /// `NAMESPACE/NAME`.
     pub key: String,
@@ -75,6 +75,8 @@ pub enum Step {
     /// The SDK does not say at which version.
     Synced(Option<u64>),
     Added(Object),
+    /// The object that a raw client had sent this fingerprint for, if any.
+    Kept(Option<Object>),
     Modified(Object),
     Deleted(Object, Cause),
     Pending(String),
@@ -86,11 +88,20 @@ pub enum Step {
 }
 
 impl Step {
+    /// The object whose body it carries.
     pub fn object(&self) -> Option<&Object> {
         match self {
             Self::Added(object) | Self::Modified(object) | Self::Deleted(object, _) => Some(object),
             _ => None,
         }
+    }
+
+    fn key(&self) -> Option<&str> {
+        match self {
+            Self::Kept(object) => object.as_ref(),
+            _ => self.object(),
+        }
+        .map(|object| &*object.key)
     }
 
     pub fn trigger_version(&self) -> Option<u64> {
@@ -117,6 +128,7 @@ impl fmt::Display for Step {
             Self::Snapshot => write!(f, "snapshot"),
             Self::Synced(_) => write!(f, "synced"),
             Self::Added(object) => write!(f, "added {}", name(&object.key)),
+            Self::Kept(_) => write!(f, "kept {}", name(self.key().unwrap_or("nothing"))),
             Self::Modified(object) => write!(f, "modified {}", name(&object.key)),
             Self::Deleted(object, cause) => {
                 write!(f, "{} {}", format!("{cause:?}").to_lowercase(), name(&object.key))
@@ -184,23 +196,27 @@ impl Trace {
         let part = |spec: QuerySpec| {
             let mut part = Self { spec, ..self.clone() };
             if self.spec.is_merged() {
-                part.steps
-                    .retain(|(_, step)| step.object().is_none_or(|it| part.spec.spans(&it.key)));
+                part.steps.retain(|(_, step)| step.key().is_none_or(|key| part.spec.spans(key)));
             }
             part
         };
         self.spec.ordered_parts().into_iter().map(part).collect()
     }
 
-    /// How often a raw client's stream was resumed without a snapshot.
+    /// How often a raw client's stream was resumed from a history, with no snapshot or relist.
     pub fn replays(&self) -> usize {
-        let mut state = ClientState::default();
+        let (mut state, mut follows_diff) = (ClientState::default(), false);
         let ends_replay = |(_, step): &&(Duration, Step)| {
             let ends_replay = matches!(step, Step::Synced(Some(_))) && state.snapshot.is_none();
             state.apply(step);
-            ends_replay
+            !std::mem::replace(&mut follows_diff, step.ends_diff()) && ends_replay
         };
         self.steps.iter().filter(ends_replay).count()
+    }
+
+    /// How many objects a raw client was not sent again.
+    pub fn kept(&self) -> usize {
+        self.steps.iter().filter(|(_, step)| matches!(step, Step::Kept(_))).count()
     }
 
     pub fn state(&self) -> ClientState {
@@ -249,7 +265,8 @@ impl ClientState {
                     self.objects = snapshot;
                 }
             }
-            Step::Added(object) | Step::Modified(object) => {
+            Step::Kept(None) => {}
+            Step::Added(object) | Step::Modified(object) | Step::Kept(Some(object)) => {
                 let objects = self.snapshot.as_mut().unwrap_or(&mut self.objects);
                 objects.insert(object.key.clone(), object.clone());
             }

@@ -1,6 +1,7 @@
 //! One checker per promise. Each is a pure function of a recorded history.
 
 mod events;
+mod resync;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod upstream;
 use std::time::Duration;
 
 pub use events::{converges, gapless, ordered, resumable, triggered, well_formed};
+pub use resync::kept;
 pub use service::{authorized, honest, isolated};
 pub use upstream::{frugal, gentle, shared};
 
@@ -18,13 +20,14 @@ use super::{Access, ClientState, History, Step, Trace, trace::Objects};
 pub type Verdict = Result<(), String>;
 type Checker = fn(&History) -> Verdict;
 
-const CHECKERS: [(&str, Checker); 12] = [
+const CHECKERS: [(&str, Checker); 13] = [
     ("Converges", converges),
     ("Well-formed", |history| each(history, |_| true, well_formed)),
     ("Ordered", |history| each(history, |_| !history.model.restored, ordered)),
     ("Gapless", gapless),
     ("Gapless for Track", triggered),
     ("Resumable", resumable),
+    ("Resumable with held", |history| each(history, |_| true, kept)),
     ("Honest", honest),
     ("Isolated", isolated),
     ("Shared", shared),

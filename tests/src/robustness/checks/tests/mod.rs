@@ -52,6 +52,8 @@ fn steps(word: &str, spec: &QuerySpec) -> Vec<Step> {
         (_, "[") => Step::Snapshot,
         (_, "]") => Step::Synced(rest.parse().ok()),
         (_, "+") => Step::Added(object()),
+        ("=", _) => Step::Kept(None),
+        (_, "=") => Step::Kept(Some(object())),
         (_, "~") => Step::Modified(object()),
         (_, "%") => Step::Modified(Object { uid: "other".into(), ..object() }),
         (_, "-") => Step::Deleted(object(), Cause::Deleted),
@@ -104,6 +106,8 @@ fn good_histories_pass() {
         watch(WHOLE),
         watch("[ +a1 +b2 ]2 ~a3 ! +c4 -c5 ]5 -b6 ~a7"),
         watch("[ +a1 ! [ +a3 +b2 +c4 ]4 -c5 [ +a7 ]7"),
+        watch("[ +a1 +b2 ]2 ! [ =b2 ! [ +a3 =b2 ]3 [ +a3 +b2 ]5 -b6 ~a7"),
+        watch("[ +a1 +b2 ]2 ~a3 ! RELISTED ]5 -b6 ~a7"),
         watch("[ +a1 +b2 ]2 stale @60 ?b2 ~a7 RELISTED"),
         watch("[ +a1 +b2 ]2 ~a3 RELISTED +c4 -c5 -b6 ~a7"),
         history_of(Rpc::Watch, sizes, "[ +a1 +b2 ]2 +c4 -c5 -b6"),
@@ -180,6 +184,30 @@ fn resumable_rejects_an_error_or_a_wrong_replay() {
     assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! EXPIRED"), "refused");
     assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! ]3"), r#"lacks ["one/a@3"]"#);
     assert_breaks("Resumable", watch("[ +a1 ! +b2 ]2"), "cannot finish a snapshot");
+}
+
+#[test]
+fn resumable_rejects_a_resume_that_hides_a_change() {
+    assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! RELISTED ]3"), r#"lacks ["one/a@3"]"#);
+    assert_breaks("Gapless", watch("[ +a1 +b2 ]2 ~a3 ! ]5 -b6 ~a7"), "did not say so");
+}
+
+#[test]
+fn kept_rejects_keeping_too_much_or_too_little() {
+    for (script, how) in [
+        ("[ +a1 +b2 ]2 ! [ =", "did not hold it"),
+        ("[ +a1 +b2 ]2 ! [ =a1 =a1", "already present"),
+        ("[ +a1 +b2 ]2 ! [ +a3 =a1", "already present"),
+        ("[ +a1 +b2 ]2 ! =a1", "first snapshot"),
+        ("[ +a1 +b2 ]2 ! [ [ =a1", "first snapshot"),
+        ("[ +a1 +b2 ]2 ! ~a3 [ =b2", "first snapshot"),
+        ("[ +a1 +b2 ]2 ! [ =a1 +b2", "sent it again"),
+    ] {
+        assert_breaks("Resumable with held", watch(script), how);
+    }
+    assert_breaks("Honest", watch("[ +a1 +b2 ]2 ! [ =a1 =b2 ]3"), r#"lacks ["one/a@3"]"#);
+    let restored = changed(watch("[ +a3 ]3 ! [ =a3 ]7"), |history| history.model.restored = true);
+    assert_breaks("Converges", restored, r#"holds ["one/a@3"]"#);
 }
 
 #[test]
