@@ -37,6 +37,7 @@ mod query;
 mod read;
 mod registrar;
 mod results;
+mod resync;
 mod retry;
 mod single;
 mod tracker;
