@@ -71,7 +71,7 @@ def test_namespaced_rights_with_own_certificates_and_a_drain(namespace, tmp_path
     namespace.install(
         {
             "rbac": {"namespaces": [namespace.name], "clusterResources": ["nodes"]},
-            "warm": ["nodes", f"{namespace.name}/configmaps:metadata"],
+            "warm": ["nodes:protobuf", f"{namespace.name}/configmaps:metadata"],
             "tls": {"secretName": "mine", "clientCAConfigMap": "clients"},
             "auth": {"audiences": ["watchgate"]},
             "maxStreamAge": "1h30m",

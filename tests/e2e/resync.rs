@@ -77,23 +77,8 @@ async fn a_cursor_whose_own_objects_are_unchanged_needs_no_snapshot() {
 }
 
 #[tokio::test]
-async fn fingerprints_that_the_caller_has_no_room_for_cost_only_a_whole_snapshot() {
-    let gateway = Gateway::start(&["--max-bytes-per-caller=1Mi"]).await;
-    let query = pb::Query { name: "default".into(), ..resource("ns") };
-    let (had, ..) = snapshot(&mut gateway.watch(query.clone()).await).await;
-    let held = |count| Vec::from_iter([had["default"]].into_iter().chain(0..count));
-    // Each waits for its kind, and so keeps its fingerprints.
-    let mut waiting = Vec::new();
-    for _ in 0..5 {
-        let request = watching(resource("absent.example.com"));
-        let request = pb::WatchRequest { held: held(20_000), wait_for_kind: true, ..request };
-        waiting.push(gateway.try_watch(request).await.unwrap());
-    }
-    let request = pb::WatchRequest { held: held(20_000), ..watching(query.clone()) };
-    let (added, kept, _) = snapshot(&mut gateway.try_watch(request).await.unwrap()).await;
-    assert_eq!((added, kept), (had.clone(), Vec::new()));
-
-    let by_version = pb::WatchRequest { resource_version: "1".into(), ..watching(query) };
-    let error = gateway.watch_error(pb::WatchRequest { held: held(0), ..by_version }).await;
+async fn fingerprints_are_refused_where_no_snapshot_can_come() {
+    let request = pb::WatchRequest { held: vec![1], resource_version: "1".into(), ..watching(resource("ns")) };
+    let error = Gateway::start(&[]).await.watch_error(request).await;
     assert_eq!(error.message(), "held: cannot be combined with resource_version");
 }

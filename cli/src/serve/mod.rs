@@ -44,7 +44,7 @@ pub struct Serve {
     /// Where to serve /healthz, /readyz and /metrics over HTTP [default: nowhere]
     #[arg(long, env = "WATCHGATE_ADMIN_LISTEN", value_name = "ADDRESS")]
     admin_listen: Option<Address>,
-    /// What to load before reporting ready, and to keep loaded, as in pods, shop/pods or secrets:metadata
+    /// What to load before reporting ready, and to keep loaded, as in pods, shop/pods, pods:protobuf or secrets:metadata
     #[arg(long, env = "WATCHGATE_WARM", value_delimiter = ',', value_name = "KINDS")]
     warm: Vec<String>,
 

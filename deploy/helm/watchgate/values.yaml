@@ -30,7 +30,7 @@ rbac:
   # RBAC subjects that may run `watchgate status`, such as {kind: Group, name: operators}.
   statusReaders: []
 
-# Resources to load before a replica is ready, written as under `rbac`, or as shop/pods or secrets:metadata.
+# Resources to load before a replica is ready, written as under `rbac`, or as shop/pods, pods:protobuf or secrets:metadata.
 warm: []
 
 # With neither a Secret nor an issuer, the chart makes a CA and a certificate.

@@ -19,7 +19,7 @@
 
 {{- $clusterWide := include "watchgate.clusterWide" . | fromJsonArray }}
 {{- range .Values.warm }}
-  {{- $resource := trimSuffix ":metadata" . | base }}
+  {{- $resource := splitList ":" . | first | base }}
   {{- $granted := $clusterWide }}
   {{- if has (dir .) $rbac.namespaces }}
     {{- $granted = concat $clusterWide $rbac.resources }}

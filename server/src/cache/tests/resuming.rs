@@ -100,6 +100,7 @@ fn only_a_first_snapshot_leaves_out_what_the_client_holds() {
     let [a, b, c, gone] = ["a", "b", "c", "gone"].map(|name| object(&format!("n/{name}"), 1, ""));
     let fingerprints = [&gone, &c, &b, &a].map(|object| object.fingerprint()).to_vec();
     let quota = Quota::new(Limit { max: 1 << 20, unit: "", field: "" });
+    assert!(Held::new(vec![0; 1 << 17], quota.permit()).is_none());
     let held = Held::new(fingerprints, quota.permit()).map(Into::into);
     let cache = loaded(0, &[a, b, object("n/c", 2, "")], 5);
     let state = ClientState { held, ..ClientState::resuming("") };
