@@ -27,6 +27,11 @@ impl Reconnect {
     /// With several replicas, the first may be down while another works.
     const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+    /// For a command that has no `--retry-timeout`.
+    pub fn with_timeout(retry_timeout: Duration) -> Self {
+        Self { retry_timeout, ever_connected: false, lost: None }
+    }
+
     pub fn mark_connected(&mut self) {
         (self.ever_connected, self.lost) = (true, None);
     }

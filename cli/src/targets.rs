@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 use watchgate_client::{Error, Query, View};
+use watchgate_server::jsonpath;
 
 use crate::kubeconfig::Cluster;
 
@@ -111,19 +112,8 @@ fn shard(text: &str) -> Result<(u32, u32), &'static str> {
         .ok_or("expected INDEX/COUNT, such as 0/3, where INDEX counts from 0")
 }
 
-/// Splits at the commas that are neither escaped nor in brackets.
 fn paths(list: &str) -> impl Iterator<Item = &str> {
-    let (mut bracketed, mut escaped) = (false, false);
-    let separates = move |c| {
-        let is_plain = !std::mem::replace(&mut escaped, false);
-        match c {
-            '\\' if is_plain => escaped = true,
-            '[' | ']' if is_plain => bracketed = c == '[',
-            _ => {}
-        }
-        c == ',' && is_plain && !bracketed
-    };
-    list.split(separates).map(str::trim).filter(|path| !path.is_empty())
+    jsonpath::split(list, ',').into_iter().map(str::trim).filter(|path| !path.is_empty())
 }
 
 /// Completes only if a request fails, or any of its targets is rejected.

@@ -2,20 +2,49 @@
 
 use std::str::FromStr;
 
-use jsonpath_rust::JsonPath;
 use serde_json::Value;
-use watchgate_client::RawObject;
+use watchgate_server::jsonpath::{self, Path};
+
+/// Of a value in a message.
+const MAX_SHOWN_BYTES: usize = 120;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Goal {
     Create,
     Delete,
-    Condition {
-        name: String,
-        status: String,
-    },
-    /// A standard JSONPath, and the value that it must have, if not just any.
-    Path(String, Option<String>),
+    Condition(String, Comparison),
+    /// Without a comparison, any value will do.
+    Path(Path, Option<Comparison>),
+}
+
+/// `=VALUE` or `!=VALUE`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comparison {
+    equal: bool,
+    value: String,
+}
+
+impl Comparison {
+    /// Splits `text`, which starts with `subject` and then ends or has an `=`.
+    fn split<'a>(text: &'a str, subject: &'a str) -> (&'a str, Option<Self>) {
+        let Some(value) = text[subject.len()..].strip_prefix('=') else { return (text, None) };
+        let negated = subject.strip_suffix('!').filter(|subject| !subject.ends_with('\\'));
+        let value = unquoted(value.trim_start_matches('=')).trim().into();
+        (negated.unwrap_or(subject), Some(Self { equal: negated.is_none(), value }))
+    }
+
+    /// Whether it holds for a value as kubectl prints it, or as JSON.
+    fn holds_for(&self, found: &Value) -> bool {
+        let is_equal = jsonpath::text(found).trim() == self.value
+            || found.is_null() && self.value == "<nil>"
+            || !found.is_string()
+                && serde_json::from_str(&self.value).is_ok_and(|v: Value| v == *found);
+        is_equal == self.equal
+    }
+}
+
+fn unquoted(text: &str) -> &str {
+    text.trim_matches(['\'', '"'])
 }
 
 impl FromStr for Goal {
@@ -27,22 +56,17 @@ impl FromStr for Goal {
             ("create", "") => Ok(Self::Create),
             ("delete", "") => Ok(Self::Delete),
             ("condition", _) if !rest.is_empty() => {
-                let (name, status) = rest.split_once('=').unwrap_or((rest, "True"));
-                Ok(Self::Condition { name: name.into(), status: status.into() })
+                let (name, status) =
+                    Comparison::split(rest, rest.split('=').next().unwrap_or(rest));
+                let is_true = || Comparison { equal: true, value: "True".into() };
+                Ok(Self::Condition(name.into(), status.unwrap_or_else(is_true)))
             }
             ("jsonpath", _) if !rest.is_empty() => {
-                let unquoted = |text: &'_ str| text.trim_matches(['\'', '"']).to_owned();
-                let end = rest.rfind(['}', ']']).unwrap_or(0);
-                let (path, value) = match rest[end..].find('=') {
-                    Some(at) => (
-                        &rest[..end + at],
-                        Some(unquoted(rest[end + at..].trim_start_matches('='))),
-                    ),
-                    None => (rest, None),
-                };
-                let path = standard_path(unquoted(path).trim_matches(['{', '}']));
-                Value::Null.query(&path).map_err(|_| "the JSONPath is malformed")?;
-                Ok(Self::Path(path, value))
+                let (path, value) = Comparison::split(rest, jsonpath::split(rest, '=')[0]);
+                if path.ends_with(['<', '>']) {
+                    return Err("a value is compared only with = or !=".into());
+                }
+                Ok(Self::Path(unquoted(path).parse().map_err(|error| format!("{error}"))?, value))
             }
             _ => {
                 Err("expected create, delete, condition=NAME[=VALUE] or jsonpath={PATH}[=VALUE]"
@@ -52,67 +76,68 @@ impl FromStr for Goal {
     }
 }
 
-/// kubectl's names may hold `-`, `/` and `\.`, which the standard takes only in brackets.
-fn standard_path(kubectl: &str) -> String {
-    let (mut path, mut name, mut depth) = (String::from("$"), String::new(), 0_usize);
-    let mut chars = kubectl.trim_start_matches('$').chars().chain(['.']).peekable();
-    while let Some(c) = chars.next() {
-        if depth == 0 && matches!(c, '.' | '[') && !name.is_empty() {
-            let name = std::mem::take(&mut name);
-            path += &if name == "*" { "[*]".into() } else { format!("[{}]", Value::from(name)) };
-        }
-        depth += usize::from(c == '[');
-        match c {
-            _ if depth > 0 => path.push(c),
-            '\\' => name.extend(chars.next()),
-            '.' => path.extend(chars.next_if_eq(&'.').map(|_| "..")),
-            _ => name.push(c),
-        }
-        depth = depth.saturating_sub(usize::from(c == ']'));
-    }
-    path
-}
-
 impl Goal {
-    /// `first` is the object when the wait began, and `now` is the one under that name now.
-    pub fn is_met(&self, first: Option<&RawObject>, now: Option<&RawObject>) -> bool {
-        let Some(now) = now else { return *self == Self::Delete };
+    /// Why an object that exists does not meet this goal. `None` if it does.
+    pub fn unmet_by(&self, object: &Value) -> Option<String> {
         match self {
-            Self::Delete => first.is_some_and(|first| first.uid() != now.uid()),
-            _ => self.is_met_by(&now.decode().unwrap_or_default()),
-        }
-    }
-
-    fn is_met_by(&self, object: &Value) -> bool {
-        match self {
-            Self::Create => true,
-            Self::Delete => false,
-            Self::Condition { name, status } => {
-                let is = |value: &Value, text: &str| {
-                    value.as_str().is_some_and(|v| v.eq_ignore_ascii_case(text))
-                };
-                let mut conditions =
-                    object["status"]["conditions"].as_array().into_iter().flatten();
-                conditions.find(|condition| is(&condition["type"], name)).is_some_and(|condition| {
-                    // As in kubectl, a condition whose observedGeneration is behind does not count.
-                    let observed =
-                        [condition, &object["status"]].map(|at| at["observedGeneration"].as_i64());
-                    let generation = object["metadata"]["generation"].as_i64();
-                    is(&condition["status"], status)
-                        && observed[0].or(observed[1]).is_none_or(|o| Some(o) >= generation)
-                })
-            }
-            Self::Path(path, wanted) => {
-                let found = object.query(path).unwrap_or_default();
-                let text =
-                    |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-                !found.is_empty()
-                    && wanted.as_ref().is_none_or(|w| found.iter().all(|v| text(v) == *w))
-            }
+            Self::Create => None,
+            Self::Delete => Some(match &object["metadata"]["finalizers"] {
+                held @ Value::Array(_) if object["metadata"]["deletionTimestamp"].is_string() => {
+                    format!("it is held by the finalizers {}", shown(held))
+                }
+                _ => "it still exists".into(),
+            }),
+            Self::Condition(name, status) => unmet_condition(object, name, status),
+            Self::Path(path, wanted) => unmet_path(object, path, wanted.as_ref()),
         }
     }
 }
 
+fn unmet_condition(object: &Value, name: &str, status: &Comparison) -> Option<String> {
+    let is = |value: &Value, text: &str| {
+        value.as_str().is_some_and(|value| value.to_lowercase() == text.to_lowercase())
+    };
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let Some(condition) = conditions.find(|c| is(&c["type"], name) && c["status"].is_string())
+    else {
+        return Some(format!("it has no condition {name}"));
+    };
+    // As in kubectl, a condition whose observedGeneration is behind does not count.
+    let observed = [condition, &object["status"]].map(|at| at["observedGeneration"].as_i64());
+    let generations = observed[0].or(observed[1]).zip(object["metadata"]["generation"].as_i64());
+    if let Some((observed, current)) = generations.filter(|(observed, current)| observed < current)
+    {
+        return Some(format!("{name} is from generation {observed}, not {current}"));
+    }
+    (is(&condition["status"], &status.value) != status.equal).then(|| {
+        let details = ["status", "reason", "message"].map(|key| shown(&condition[key]));
+        let details = details.into_iter().filter(|text| !matches!(text.as_str(), "" | "null"));
+        format!("{name} is {}", Vec::from_iter(details).join(": "))
+    })
+}
+
+fn unmet_path(object: &Value, path: &Path, wanted: Option<&Comparison>) -> Option<String> {
+    // kubectl gives up on a list that is too short, but that list may be about to grow.
+    let found = path.find_lenient(object).unwrap_or_default();
+    if found.is_empty() {
+        let cause = path.find(object).err().map(|error| format!(": {error}"));
+        return Some(format!("{path} is not set{}", cause.unwrap_or_default()));
+    }
+    let wanted = wanted?;
+    let wrong = found.into_iter().find(|value| !wanted.holds_for(value))?;
+    Some(match object["kind"] == "Secret" {
+        true => format!("{path} is not as wanted"),
+        false => format!("{path} is {}", shown(wrong)),
+    })
+}
+
+fn shown(value: &Value) -> String {
+    let text = jsonpath::text(value);
+    let (start, rest) = text.split_at(text.floor_char_boundary(MAX_SHOWN_BYTES));
+    format!("{start}{}", if rest.is_empty() { "" } else { "..." })
+}
+
+/// `tests/e2e/wait.rs` compares goals with kubectl. These are the ones that kubectl does not take.
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -120,31 +145,45 @@ mod tests {
     use super::*;
 
     #[test]
-    fn goals_mean_what_they_mean_to_kubectl() {
+    fn an_unmet_goal_says_why() {
         let object = json!({
-            "metadata": { "generation": 2, "labels": { "a.io/b-c": "x" } },
-            "status": { "replicas": 3, "conditions": [
-                { "type": "Ready", "status": "True" },
+            "metadata": { "generation": 2, "labels": { "a.io/b": "x=y" } },
+            "status": { "replicas": 3, "ips": ["a", "a"], "conditions": [
+                { "type": "Ready", "status": "False", "reason": "Pulling" },
                 { "type": "Old", "status": "True", "observedGeneration": 1 },
             ]},
         });
-        for (goal, met) in [
-            ("condition=ready", true),
-            ("condition=Ready=false", false),
-            ("condition=Old", false),
-            ("jsonpath={.status.replicas}=3", true),
-            ("jsonpath='{.status.replicas}'=4", false),
-            ("jsonpath=.status.replicas=3", true),
-            ("jsonpath={.status.phase}", false),
-            ("jsonpath={..replicas}==3", true),
-            ("jsonpath={.metadata.labels.*}=x", true),
-            (r"jsonpath={.metadata.labels.a\.io/b-c}=x", true),
-            (r#"jsonpath={.status.conditions[?(@.type=="Ready")].status}=True"#, true),
+        for (goal, expected) in [
+            ("condition=Ready", "Ready is False: Pulling"),
+            ("condition=Ready!=true", ""),
+            ("condition=Ready!=false", "Ready is False: Pulling"),
+            ("condition=New!=True", "it has no condition New"),
+            ("condition=Old", "Old is from generation 1, not 2"),
+            ("jsonpath='{.status.replicas}'=4", ".status.replicas is 3"),
+            ("jsonpath={..replicas}==3", ""),
+            ("jsonpath={.status.replicas}!=0", ""),
+            ("jsonpath=.status.replicas!=3", ".status.replicas is 3"),
+            ("jsonpath={.status.phase}!=Pending", ".status.phase is not set"),
+            ("jsonpath={.status.ips[*]}=a", ""),
+            (r#"jsonpath={.status.ips}=["a", "a"]"#, ""),
+            (
+                "jsonpath={.status.ips[2]}",
+                ".status.ips[2] is not set: index 2 is outside a list of 2",
+            ),
+            ("jsonpath={.metadata.labels['a.io/b']}=x=y", ""),
         ] {
-            assert_eq!(goal.parse::<Goal>().unwrap().is_met_by(&object), met, "{goal}");
+            let unmet = goal.parse::<Goal>().unwrap().unmet_by(&object);
+            assert_eq!(unmet.unwrap_or_default(), expected, "{goal}");
         }
-        for bad in ["ready", "condition=", "jsonpath={.a[}"] {
+        for bad in ["ready", "condition=", "jsonpath={.a[}", "jsonpath=.a>=1", "jsonpath={.a}>1"] {
             assert!(bad.parse::<Goal>().is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_secret_s_value_is_not_shown() {
+        let secret = json!({ "kind": "Secret", "data": { "key": "aHVudGVyMg==" } });
+        let unmet = "jsonpath={.data.key}=x".parse::<Goal>().unwrap().unmet_by(&secret);
+        assert_eq!(unmet.unwrap(), ".data.key is not as wanted");
     }
 }

@@ -1,39 +1,51 @@
 //! `watchgate wait`.
 
+mod awaited;
 mod goal;
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use awaited::{Awaited, Verdict};
 use clap::Args;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::Fuse};
 use goal::Goal;
-use tokio::time::timeout;
-use watchgate_client::{Client, Event, Query, RawObject};
+use tokio::time::{Instant, sleep_until, timeout};
+use watchgate_client::{Client, Event, Query, RawObject, Reason, State};
 
 use crate::{
     connection::Connection,
-    output::{self, Summary},
-    targets::Targets,
+    output,
+    reconnect::Reconnect,
+    targets::{Targets, first_rejection},
     units,
 };
+
+/// With a timeout of zero, the one check gets this long.
+const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a negative timeout means to kubectl.
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long a controller gets to replace a deleted object, before the others count as all.
+const REPLACEMENT_DELAY: Duration = Duration::from_secs(2);
 
 /// Wait until objects meet a condition, exist or are gone
 #[derive(Args)]
 #[command(after_help = "Examples:
   watchgate wait pod/web --for condition=Ready --timeout 2m
-  watchgate wait pods -l app=web --for 'jsonpath={.status.phase}=Running'
+  watchgate wait pods -l app=web --for 'jsonpath={.status.phase}!=Pending'
   watchgate wait deploy/web --for delete")]
 pub struct Wait {
     #[command(flatten)]
     targets: Targets,
 
-    /// create, delete, condition=NAME[=VALUE] or jsonpath={PATH}[=VALUE]
-    #[arg(long = "for", value_name = "GOAL")]
-    goal: Goal,
+    /// create, delete, condition=NAME[=VALUE] or jsonpath={PATH}[=VALUE], where = may be !=.
+    /// If it is repeated, an object must meet all at once
+    #[arg(long = "for", value_name = "GOAL", required = true)]
+    goals: Vec<Goal>,
 
-    /// When to give up; 0 checks once
-    #[arg(long, default_value = "30s", value_parser = units::duration, value_name = "DURATION")]
+    /// When to give up; 0 checks once, and a negative one is a week
+    #[arg(long, default_value = "30s", value_parser = parse_timeout, value_name = "DURATION")]
+    #[arg(allow_hyphen_values = true)]
     timeout: Duration,
 
     /// Taken as kubectl takes it; without names, all matching objects are waited for anyway
@@ -44,22 +56,32 @@ pub struct Wait {
     connection: Connection,
 }
 
-/// One object to wait for. It is watched by name, so that leaving a selector is not a deletion.
-struct Awaited {
-    query: Query,
-    name: String,
-    /// Its state when the wait began.
-    first: Option<RawObject>,
-    stale: bool,
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    match text.strip_prefix('-') {
+        Some(length) => units::duration(length).map(|d| if d.is_zero() { d } else { WEEK }),
+        None => units::duration(text),
+    }
 }
 
 impl Wait {
-    /// With a timeout of zero, the one check gets this long.
-    const SINGLE_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
-
     pub async fn run(self) -> Result<()> {
         let (client, queries) =
             (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
+        self.validate(&queries)?;
+        let limit = if self.timeout.is_zero() { SINGLE_CHECK_TIMEOUT } else { self.timeout };
+        let mut awaited = Awaited::new(self.goals.clone(), queries.clone());
+        timeout(limit, self.watch(&client, queries, &mut awaited)).await.unwrap_or(Ok(()))?;
+        if awaited.verdict() == Verdict::Unmet {
+            let timeout = humantime::format_duration(self.timeout);
+            bail!("timed out after {timeout} waiting for {}", awaited.describe_unmet());
+        }
+        Ok(())
+    }
+
+    fn validate(&self, queries: &[Query]) -> Result<()> {
+        if self.goals.contains(&Goal::Delete) && self.goals.iter().any(|g| *g != Goal::Delete) {
+            bail!("a deleted object meets no other goal; give --for delete alone");
+        }
         for asked in queries.iter().map(Query::as_proto) {
             let selects = asked.shard.is_some()
                 || [&asked.label_selector, &asked.field_selector, &asked.filter, &asked.owner_uid]
@@ -72,90 +94,70 @@ impl Wait {
                 bail!("wait looks at whole objects; leave out --fields and --view");
             }
         }
-        let (limit, mut subject) = (
-            if self.timeout.is_zero() { Self::SINGLE_CHECK_TIMEOUT } else { self.timeout },
-            "the gateway".to_owned(),
-        );
-        match timeout(limit, self.wait(&client, queries, &mut subject)).await {
-            Ok(Ok(true)) => Ok(()),
-            Ok(Err(error)) => Err(error),
-            Ok(Ok(false)) | Err(_) => bail!(
-                "timed out after {} waiting for {subject}",
-                humantime::format_duration(self.timeout)
-            ),
-        }
+        Ok(())
     }
 
-    /// Returns false if the timeout is zero and the goal is not met. It keeps `subject` set to what
-    /// it is waiting for, for the timeout message.
-    async fn wait(
+    /// Updates `awaited` until the goals are met or, with a timeout of zero, have been checked.
+    async fn watch(
         &self,
         client: &Client,
         queries: Vec<Query>,
-        subject: &mut String,
-    ) -> Result<bool> {
-        let (mut awaited, mut stale) = (Vec::new(), false);
-        for query in &queries {
-            let (list, asked) = (client.list::<RawObject>(query.clone()).await?, query.as_proto());
-            list.left_out.iter().for_each(|message| output::warn(message));
-            stale |= list.stale;
-            if list.items.is_empty() && !asked.name.is_empty() {
-                awaited.push(Awaited {
-                    query: query.clone(),
-                    name: format!("{}/{}", asked.resource, asked.name),
-                    first: None,
-                    stale,
-                });
+        awaited: &mut Awaited,
+    ) -> Result<()> {
+        let (registrar, mut events) = client.registrar::<RawObject>("watchgate-wait")?;
+        let watches = queries.into_iter().enumerate().map(|(id, query)| (id.to_string(), query));
+        let mut rejection =
+            pin!(first_rejection(registrar.replace_watches(Vec::from_iter(watches))));
+        let mut reconnect = Reconnect::with_timeout(WEEK.max(self.timeout));
+        let (mut followed, mut following) = (None, pin!(Fuse::terminated()));
+        let mut replacement_due = None;
+        loop {
+            while let Some(name) = awaited.next_met() {
+                output::line(&output::printable(&format!("{name} condition met")))?;
             }
-            awaited.extend(list.items.into_iter().map(|object| {
-                Awaited {
-                    query: Query::resource(&asked.resource)
-                        .namespace(object.namespace())
-                        .name(object.name()),
-                    name: Summary::of(&object).qualified_name,
-                    first: Some(object),
-                    stale,
+            match awaited.verdict() {
+                Verdict::Met => return Ok(()),
+                _ if self.timeout.is_zero() && awaited.has_started() => return Ok(()),
+                Verdict::Unmet => replacement_due = None,
+                Verdict::MetUnlessReplaced => {
+                    replacement_due.get_or_insert_with(|| Instant::now() + REPLACEMENT_DELAY);
                 }
-            }));
-        }
-        if awaited.is_empty() && self.goal == Goal::Create {
-            *subject = "a match".into();
-            return if self.timeout.is_zero() {
-                Ok(false)
-            } else {
-                first_match(client, queries).await.map(|()| true)
+            }
+            if followed.as_ref() != awaited.unselected() {
+                followed = awaited.unselected().cloned();
+                following.set(followed.as_ref().map_or_else(Fuse::terminated, |key| {
+                    let (query, ends_turn) = awaited.follow(key);
+                    client.wait_until(query, ends_turn).fuse()
+                }));
+            }
+            let (id, event) = tokio::select! {
+                event = events.next() => event.context("the watch ended")?,
+                state = &mut following => {
+                    awaited.followed(followed.take().context("no object is followed")?, state?);
+                    continue;
+                }
+                () = sleep_until(replacement_due.unwrap_or_else(Instant::now)),
+                    if replacement_due.is_some() => return Ok(()),
+                error = &mut rejection => return Err(error),
+                error = reconnect.timed_out() => return Err(error),
             };
-        }
-        if awaited.is_empty() && (stale || self.goal != Goal::Delete) {
-            bail!("no objects match, so there is nothing to wait for; give a name");
-        }
-        for Awaited { query, name, first, stale } in awaited {
-            subject.clone_from(&name);
-            let is_met = |now: Option<&RawObject>| self.goal.is_met(first.as_ref(), now);
-            if stale || !is_met(first.as_ref()) {
-                if self.timeout.is_zero() {
-                    return Ok(false);
+            match &event {
+                Event::Error(error) => return Err(error.clone().into()),
+                Event::Condition(condition) => {
+                    let is = |reason: Reason| condition.reason == reason.as_str();
+                    let is_lost = is(Reason::Disconnected) || is(Reason::Draining);
+                    // A mistyped kind must not pass for one whose objects are gone.
+                    let is_unknown = is(Reason::UnknownKind) && !awaited.has_started();
+                    if is_unknown && awaited.is_for_deletion()
+                        || self.timeout.is_zero() && condition.state != State::Live && !is_lost
+                    {
+                        bail!("{}", condition.message);
+                    }
+                    reconnect.report(condition);
                 }
-                client.wait_until(query, is_met).await?;
+                _ => reconnect.mark_connected(),
             }
-            met(&name)?;
-        }
-        Ok(true)
-    }
-}
-
-async fn first_match(client: &Client, queries: Vec<Query>) -> Result<()> {
-    let mut events =
-        stream::select_all(queries.into_iter().map(|query| client.watch::<RawObject>(query)));
-    loop {
-        match events.next().await.context("the watch ended")? {
-            Event::Added(object) => return met(&Summary::of(&object).qualified_name),
-            Event::Error(error) => return Err(error.into()),
-            _ => {}
+            awaited.apply(id.parse()?, event);
         }
     }
-}
-
-fn met(name: &str) -> Result<()> {
-    output::line(&output::printable(&format!("{name} condition met")))
 }

@@ -10,11 +10,12 @@ use serde_json::Value;
 
 use crate::{
     cache::Cursor,
+    jsonpath::{Path, Search, Template},
     model::{
         ApiResource, Content, Encoded, Encoding, Field, Object, Resource, ResourceRef,
         ResourceVersion, RestMapper, View, protobuf,
     },
-    query::{Evaluator, FieldSelector, LabelSelector, Path, Projection},
+    query::{Evaluator, FieldPath, FieldSelector, LabelSelector, Projection},
     upstream::{Decoder, PageDecoder},
 };
 
@@ -117,9 +118,20 @@ pub fn object_scanning(input: &[u8]) {
 }
 
 pub fn paths(input: &[u8]) {
-    let Ok(path) = Path::parse(&String::from_utf8_lossy(input)) else { return };
-    assert_eq!(Path::parse(&path.to_string()).as_ref(), Ok(&path));
-    let projection = Projection::new(View::Full, vec![path]).unwrap();
+    let text = String::from_utf8_lossy(input).into_owned();
+    let object: Value = serde_json::from_str(OBJECT).unwrap();
+    if let Ok(path) = text.parse::<Path>() {
+        assert_eq!(path.to_string().parse().as_ref(), Ok(&path));
+        if let Ok(found) = Search::strict(10_000).find(&path, &object) {
+            assert_eq!(path.find_lenient(&object), Ok(found));
+        }
+    }
+    // A longer one can multiply its results until it has spent the command line's large budget.
+    if let Some(template) = text.parse::<Template>().ok().filter(|_| text.len() < 64) {
+        assert_eq!(template.render(&object).is_ok(), template.find(&object).is_ok());
+    }
+    let Ok(paths) = FieldPath::parse_all(&[text]) else { return };
+    let projection = Projection::new(View::Full, paths).unwrap();
     let part = projection.apply(&Object::parse(OBJECT, &resource()).unwrap());
     assert_eq!(serde_json::from_str::<Value>(part.body().json()).unwrap()["metadata"]["name"], "a");
 }

@@ -22,6 +22,7 @@ mod template;
 mod tests;
 
 pub(crate) use find::Search;
+pub(crate) use parse::MAX_STEPS;
 pub use parse::split;
 pub use print::text;
 pub use syntax::Path;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::error::Quoted;
 
-const MAX_STEPS: usize = 32;
+pub(crate) const MAX_STEPS: usize = 32;
 /// Of one path, with the steps and operands in its unions and filters.
 const MAX_TERMS: usize = 256;
 /// Of filters, parentheses and ranges.
@@ -101,6 +101,9 @@ impl<'a> Parser<'a> {
     fn relaxed_path(&mut self) -> Parsed<Path> {
         if ['\'', '"'].iter().any(|q| self.rest.starts_with(*q) && self.rest.ends_with(*q)) {
             return Err("is quoted text; write a path such as status.phase");
+        }
+        if self.rest.starts_with("range ") {
+            return Err("is the start of a range; write a path such as status.phase");
         }
         let path = match self.path()? {
             Some(path) => path,

@@ -124,15 +124,14 @@ impl Template {
     }
 
     /// The paths that it prints, each from the root.
-    pub(crate) fn paths(&self) -> Box<dyn Iterator<Item = Path> + '_> {
-        Box::new(self.0.iter().flat_map(|node| -> Box<dyn Iterator<Item = Path>> {
-            match node {
-                Node::Print(Operand::Literal(_)) => Box::new(std::iter::empty()),
-                Node::Print(Operand::Path(path)) => Box::new(std::iter::once(path.clone())),
-                Node::Range { over, body, .. } => {
-                    Box::new(body.paths().map(|inner| Path([&over.0[..], &inner.0].concat())))
-                }
+    pub(crate) fn paths(&self) -> Vec<Path> {
+        let paths = self.0.iter().flat_map(|node| match node {
+            Node::Print(Operand::Literal(_)) => Vec::new(),
+            Node::Print(Operand::Path(path)) => vec![path.clone()],
+            Node::Range { over, body, .. } => {
+                body.paths().iter().map(|inner| Path([&over.0[..], &inner.0].concat())).collect()
             }
-        }))
+        });
+        paths.collect()
     }
 }

@@ -1,6 +1,9 @@
 //! A set of paths into an object, and the part of its JSON that they select.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashSet},
+    ptr,
+};
 
 use serde_json::{Value, value::RawValue};
 
@@ -8,6 +11,9 @@ use super::{
     body::METADATA_MEMBERS,
     json::{Members, retain_members},
 };
+
+/// Cutting scans a text once for each level of the mask.
+const MAX_DEPTH: usize = 32;
 
 /// One step of a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +25,7 @@ pub(crate) enum Step {
 }
 
 /// Paths, merged into a tree.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct FieldMask {
     /// A path ends here, which selects everything below.
     whole: bool,
@@ -46,6 +52,43 @@ impl FieldMask {
             Step::Every => mask.every.get_or_insert_default(),
         });
         leaf.whole = true;
+    }
+
+    /// The mask that selects these parts of `root`, which are told apart by their addresses.
+    pub fn selecting(root: &Value, parts: &[&Value]) -> Self {
+        let parts = parts.iter().copied().map(ptr::from_ref).collect();
+        Self::leading_to(&parts, root, 0).unwrap_or_default()
+    }
+
+    /// `None` if none of the parts is within `value`.
+    fn leading_to(parts: &HashSet<*const Value>, value: &Value, depth: usize) -> Option<Self> {
+        let whole = Self { whole: true, ..Self::default() };
+        if parts.contains(&ptr::from_ref(value)) {
+            return Some(whole);
+        }
+        let (mut mask, within) = (Self::default(), |v| Self::leading_to(parts, v, depth + 1));
+        for (name, member) in value.as_object().into_iter().flatten() {
+            mask.members.extend(within(member).map(|inner| (name.clone(), inner)));
+        }
+        for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+            mask.items.extend(within(item).map(|inner| (index, inner)));
+        }
+        let is_empty = mask.members.is_empty() && mask.items.is_empty();
+        (!is_empty).then_some(if depth < MAX_DEPTH { mask } else { whole })
+    }
+
+    /// Also selects what `other` does.
+    pub fn merge(&mut self, other: &Self) {
+        self.whole |= other.whole;
+        for (name, inner) in &other.members {
+            self.members.entry(name.clone()).or_default().merge(inner);
+        }
+        for (index, inner) in &other.items {
+            self.items.entry(*index).or_default().merge(inner);
+        }
+        if let Some(inner) = &other.every {
+            self.every.get_or_insert_default().merge(inner);
+        }
     }
 
     /// Whether it selects nothing but the kind and the metadata.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{
-    Evaluator, Extensions, FieldSelector, Filter, LabelSelector, Namespaces, Path, Projection,
+    Evaluator, Extensions, FieldPath, FieldSelector, Filter, LabelSelector, Namespaces, Projection,
     SelectableFields, Selection, Shard, namespaces,
 };
 use crate::{
@@ -15,7 +15,6 @@ use crate::{
     quota::{Limits, Permit, Quota, limit},
 };
 
-const MAX_FIELDS: usize = 256;
 /// About what a subscriber takes, and what a byte of its query takes once parsed.
 const BYTES_PER_QUERY: usize = 2048;
 const BYTES_PER_BYTE: usize = 16;
@@ -183,13 +182,9 @@ fn extensions(
         4 => Ok(View::PartialObjectMetadata),
         other => Err(format!("{other} is unknown to this gateway")),
     };
-    let paths = match query.fields.len() {
-        0..=MAX_FIELDS => query.fields.iter().map(|path| Path::parse(path)).collect(),
-        _ => Err(format!("takes at most {MAX_FIELDS} paths")),
-    };
     let projection = Projection::new(
         violations.check("query.view", view),
-        violations.check("query.fields", paths),
+        violations.check("query.fields", FieldPath::parse_all(&query.fields)),
     );
     let shard = query.shard.map(|(index, count)| Shard::new(index, count));
     let shard = violations.check("query.shard", shard.transpose());
