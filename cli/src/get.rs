@@ -48,7 +48,7 @@ impl Get {
             if read.objects.is_empty() && !asked.name.is_empty() {
                 missing.push(format!("{} {:?}", asked.resource, asked.name));
             }
-            read.left_out.iter().for_each(|message| output::warn(message));
+            read.warnings.iter().flatten().for_each(|message| output::warn(message));
             stale |= read.stale;
             objects.extend(read.objects);
         }
@@ -85,7 +85,7 @@ impl Get {
 struct Read {
     objects: Vec<RawObject>,
     stale: bool,
-    left_out: Option<String>,
+    warnings: [Option<String>; 2],
 }
 
 /// One object is read with Get, which never makes the gateway load other bodies.
@@ -97,10 +97,18 @@ async fn read(client: &Client, query: &Query) -> Result<Read, Error> {
             found => {
                 let found = found?;
                 let objects = found.object.into_iter().collect();
-                return Ok(Read { objects, stale: found.stale, left_out: None });
+                return Ok(Read {
+                    objects,
+                    stale: found.stale,
+                    warnings: [None, found.filter_failure],
+                });
             }
         }
     }
     let list = client.list(query.clone()).await?;
-    Ok(Read { objects: list.items, stale: list.stale, left_out: list.left_out })
+    Ok(Read {
+        objects: list.items,
+        stale: list.stale,
+        warnings: [list.left_out, list.filter_failure],
+    })
 }

@@ -71,7 +71,7 @@ fn main() -> ExitCode {
     };
     match run(arguments.command) {
         Err(error) if !is_closed_pipe(&error) => {
-            output::notice(&format!("error: {error:#}{}", hint(&error)));
+            output::notice(&with_filter_as_flag(format!("error: {error:#}{}", hint(&error))));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
@@ -109,6 +109,16 @@ fn hint(error: &anyhow::Error) -> &'static str {
             "; see --kube-credentials and --token-file"
         }
         _ => "",
+    }
+}
+
+/// The gateway suggests a filter for the API's field. Here it has to work in a shell.
+fn with_filter_as_flag(message: String) -> String {
+    match message.split_once("; use the filter ") {
+        Some((cause, filter)) => {
+            format!("{cause}; use --filter '{}'", filter.replace('\'', r"'\''"))
+        }
+        None => message,
     }
 }
 

@@ -52,7 +52,7 @@ impl Reconnect {
         } else {
             self.mark_connected();
         }
-        if condition.leaves_out_namespaces() {
+        if condition.leaves_out_namespaces() || condition.is_filter_failure() {
             output::warn(&condition.message);
         } else {
             output::notice(&format!("{:?}: {}", condition.state, condition.message));

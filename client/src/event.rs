@@ -77,7 +77,7 @@ pub struct Condition {
     pub state: State,
     /// The name of a [`Reason`]. When live: `LOADED`, or `RELISTED` or `RESYNCED` if the events
     /// before were net differences, so that versions between may be missing. See also
-    /// [`Condition::leaves_out_namespaces`].
+    /// [`Condition::leaves_out_namespaces`] and [`Condition::is_filter_failure`].
     pub reason: String,
     /// The cause, for people.
     pub message: String,
@@ -94,6 +94,12 @@ impl Condition {
     pub fn leaves_out_namespaces(&self) -> bool {
         self.state == State::Live
             && matches!(Reason::parse(&self.reason), Reason::Forbidden | Reason::GatewayForbidden)
+    }
+
+    /// The data is live, but lacks the objects on which the query's filter fails, as for a missing
+    /// field. The message names the first of them, and the cause.
+    pub fn is_filter_failure(&self) -> bool {
+        self.state == State::Live && self.reason == "FILTER_FAILED"
     }
 
     pub(crate) fn from_error(state: State, error: &Error) -> Self {

@@ -22,6 +22,8 @@ pub struct Found<K> {
     pub object: Option<K>,
     /// The gateway has lost the apiserver, so the answer may be old.
     pub stale: bool,
+    /// A message that says why the query's filter failed on the object, which so does not match.
+    pub filter_failure: Option<String>,
 }
 
 /// The answer to [`Client::list`].
@@ -37,6 +39,9 @@ pub struct List<K> {
     /// A message that names the namespaces of a namespace selector that the items lack, because
     /// the caller or the gateway may not read them.
     pub left_out: Option<String>,
+    /// A message that names the first object on which the query's filter failed, and the cause. The
+    /// items lack all such objects.
+    pub filter_failure: Option<String>,
 }
 
 impl Client {
@@ -66,9 +71,11 @@ impl Client {
         let get = |stub: Stub, request| async move {
             stub.max_decoding_message_size(MAX_GET_BYTES).get(request).await
         };
-        let (pb::GetResponse { object, stale, etag }, _) =
+        let (pb::GetResponse { object, stale, etag, filter_failure }, _) =
             self.retrying(|| self.transport.call(request.clone(), GET_TIMEOUT, get)).await?;
-        Ok((Found { object: object.map(|o| K::from_raw(&o.into())).transpose()?, stale }, etag))
+        let object = object.map(|o| K::from_raw(&o.into())).transpose()?;
+        let filter_failure = Some(filter_failure).filter(|message| !message.is_empty());
+        Ok((Found { object, stale, filter_failure }, etag))
     }
 
     pub(crate) async fn list_with_etag<K: Object>(
@@ -88,7 +95,7 @@ impl Client {
         let list = |mut stub: Stub, request| async move { stub.list(request).await };
         let mut responses = self.transport.open(request, list).await?;
         let (mut items, mut fragments, mut stale) = (Vec::new(), String::new(), false);
-        let mut left_out = None;
+        let (mut left_out, mut filter_failure) = (None, None);
         loop {
             let pb::ListResponse { events, etag, .. } = responses.next().await?;
             for event in events {
@@ -100,14 +107,17 @@ impl Client {
                     }
                     Some(Case::Condition(condition)) => {
                         stale = condition.state() == pb::State::Stale;
-                        left_out = Condition::from_wire(condition)
-                            .filter(Condition::leaves_out_namespaces)
-                            .map(|condition| condition.message)
-                            .or(left_out);
+                        match Condition::from_wire(condition) {
+                            Some(it) if it.leaves_out_namespaces() => left_out = Some(it.message),
+                            Some(it) if it.is_filter_failure() => filter_failure = Some(it.message),
+                            _ => {}
+                        }
                     }
                     Some(Case::Synced(pb::Synced { resource_version })) => {
                         responses.finish().await;
-                        return Ok((List { items, resource_version, stale, left_out }, etag));
+                        let list =
+                            List { items, resource_version, stale, left_out, filter_failure };
+                        return Ok((list, etag));
                     }
                     _ => {}
                 }

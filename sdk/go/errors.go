@@ -58,6 +58,9 @@ const (
 	ReasonRelisted Reason = "RELISTED"
 	// ReasonResynced means live, after the net differences that the client found in a new snapshot.
 	ReasonResynced Reason = "RESYNCED"
+	// ReasonFilterFailed means live, but without the objects on which the query's Filter fails. The
+	// message names the first of them, and the cause.
+	ReasonFilterFailed Reason = "FILTER_FAILED"
 )
 
 const (

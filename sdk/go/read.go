@@ -33,6 +33,9 @@ type ReadInfo struct {
 	// LeftOut is a message that names the namespaces of a NamespaceSelector that a list lacks,
 	// because the caller or the gateway may not read them. It is empty if there are none.
 	LeftOut string
+	// FilterFailure is a message that names the first object on which the query's Filter failed,
+	// and the cause. Such objects do not match. It is empty if there are none.
+	FilterFailure string
 }
 
 // Get reads one object, of any size, from the gateway's cache; into takes the place of the query's
@@ -102,6 +105,8 @@ type listing struct {
 	etag    string
 	stale   bool
 	leftOut string
+	// filterFailure is as in [ReadInfo].
+	filterFailure string
 }
 
 func (c *Client) get(ctx context.Context, like *pb.ListRequest) (listing, error) {
@@ -115,7 +120,7 @@ func (c *Client) get(ctx context.Context, like *pb.ListRequest) (listing, error)
 		response, err = call.stub.Get(call.ctx, request, grpc.MaxCallRecvMsgSize(maxGetBytes))
 		return err
 	})
-	found := listing{etag: response.GetEtag(), stale: response.GetStale()}
+	found := listing{etag: response.GetEtag(), stale: response.GetStale(), filterFailure: response.GetFilterFailure()}
 	if object := response.GetObject(); object != nil {
 		found.objects = []*pb.KubeObject{object}
 	}
@@ -152,6 +157,8 @@ func (c *Client) list(ctx context.Context, request *pb.ListRequest) (listing, er
 					condition, _ := conditionOf(event.Condition)
 					if found.stale = condition.State == Stale; condition.LeavesOutNamespaces() {
 						found.leftOut = condition.Message
+					} else if condition.Reason == ReasonFilterFailed {
+						found.filterFailure = condition.Message
 					}
 				case *pb.Event_Synced:
 					found.version, found.etag = event.Synced.GetResourceVersion(), response.Etag
@@ -166,7 +173,7 @@ func (c *Client) list(ctx context.Context, request *pb.ListRequest) (listing, er
 }
 
 func (l listing) info() ReadInfo {
-	return ReadInfo{Stale: l.stale, LeftOut: l.leftOut}
+	return ReadInfo{Stale: l.stale, LeftOut: l.leftOut, FilterFailure: l.filterFailure}
 }
 
 func (l listing) decodeOne(into runtime.Object, query *resolved) error {

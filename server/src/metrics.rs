@@ -79,7 +79,7 @@ impl Metrics {
             ("triggers", "Triggers sent", &self.triggers),
             ("expiries", "References whose lease ran out", &self.expiries),
             ("filter_evaluations", "Filters run on an object", &self.filter_evaluations),
-            ("filter_errors", "Filters that failed on an object", &self.filter_errors),
+            ("filter_errors", "Objects on which a filter failed", &self.filter_errors),
             ("projections", "Objects cut down to fields or a view", &self.projections),
         ] {
             registry.register(name, help, counter.clone());

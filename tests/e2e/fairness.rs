@@ -46,9 +46,10 @@ async fn the_owner_of_costly_filters_falls_behind_and_nobody_else() {
     const WRITES: usize = 20;
     let (gateway, kind) = setup(&[]).await;
     let filtered = |filter: String| pb::Query { filter, ..kind.wire() };
+    // They read all of `spec`, so each write makes them run again.
     let costly = Vec::from_iter((0..FILTERS).map(|n| {
         filtered(format!(
-            "object.spec.numbers.all(a, object.spec.numbers.all(b, a + b + {n} > -1))"
+            "object.spec.numbers.all(a, object.spec.numbers.all(b, a + b + {n} > -1)) && has(object.spec)"
         ))
     }));
     let greedy = Caller::of(&gateway, "");

@@ -9,6 +9,7 @@ mod connections;
 mod examples;
 mod fairness;
 mod faults;
+mod filters;
 mod frugal;
 mod informers;
 mod isolation;

@@ -71,6 +71,7 @@ async fn a_reference_fires_only_for_its_fields_or_its_filter() {
         )
         .await;
     }
+    track.expect(&["filter live FILTER_FAILED"]).await;
     for (value, expected) in [
         ("1", &["fields modified a"][..]),
         ("2", &["fields modified a", "filter added a"]),
@@ -94,7 +95,7 @@ async fn a_filter_on_restarts_skips_pods_without_a_status_and_counts_them() {
             Query::resource("pods").namespace(&namespace).filter(filter).view(View::Metadata),
         ))
         .await;
-    watch.expect(&["snapshot", "synced"]).await;
+    watch.expect(&["snapshot", "synced", "live FILTER_FAILED"]).await;
     for restarts in [3, 4, 5, 0] {
         let status = json!({ "name": "c", "image": "i", "imageID": "", "ready": false, "restartCount": restarts });
         api.patch(

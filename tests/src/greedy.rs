@@ -178,7 +178,8 @@ impl GreedyCaller {
 /// Three nested loops, with 8,000 comparisons in all.
 fn costly_filter(number: usize) -> String {
     let list = format!("{:?}", Vec::from_iter(0..20));
-    let never = format!("a + b + c == size(object.metadata.name) + {}", 100 + number);
+    // It reads the version, so that each write makes it run again.
+    let never = format!("a + b + c == size(object.metadata.resourceVersion) + {}", 100 + number);
     format!("{list}.exists(a, {list}.exists(b, {list}.exists(c, {never})))")
 }
 

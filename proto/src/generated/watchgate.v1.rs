@@ -369,6 +369,11 @@ pub struct Condition {
     ///   - LOADED: what was pending, stale or left out is now current.
     ///   - FORBIDDEN, GATEWAY_FORBIDDEN: the data is current, but leaves out the
     ///     namespaces of a `namespace_selector` that the message names.
+    ///   - FILTER_FAILED: the data is current, but the query's filter has failed on
+    ///     the object that the message names, which so does not match. Only the
+    ///     first failure of a stream, entry or reference is reported: after
+    ///     `synced`, or in a List just before it. If another condition still holds,
+    ///     it is repeated after this one.
     #[prost(string, tag = "2")]
     pub reason: ::prost::alloc::string::String,
     /// The cause, for people.
@@ -1585,6 +1590,10 @@ pub struct GetResponse {
     /// Names this answer, for `TrackRequest.etag`. Opaque.
     #[prost(string, tag = "3")]
     pub etag: ::prost::alloc::string::String,
+    /// Set if the query's filter failed on the object, which so does not match.
+    /// It gives the cause, for people.
+    #[prost(string, tag = "4")]
+    pub filter_failure: ::prost::alloc::string::String,
 }
 /// KindVersion is taken from an object that the client wrote, so that its reads
 /// of that kind include the write, however they name the kind.

@@ -668,6 +668,11 @@ type Condition struct {
 	//   - LOADED: what was pending, stale or left out is now current.
 	//   - FORBIDDEN, GATEWAY_FORBIDDEN: the data is current, but leaves out the
 	//     namespaces of a `namespace_selector` that the message names.
+	//   - FILTER_FAILED: the data is current, but the query's filter has failed on
+	//     the object that the message names, which so does not match. Only the
+	//     first failure of a stream, entry or reference is reported: after
+	//     `synced`, or in a List just before it. If another condition still holds,
+	//     it is repeated after this one.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The cause, for people.
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`

@@ -266,7 +266,10 @@ type GetResponse struct {
 	// The gateway has lost the apiserver, so the answer may be old.
 	Stale bool `protobuf:"varint,2,opt,name=stale,proto3" json:"stale,omitempty"`
 	// Names this answer, for `TrackRequest.etag`. Opaque.
-	Etag          string `protobuf:"bytes,3,opt,name=etag,proto3" json:"etag,omitempty"`
+	Etag string `protobuf:"bytes,3,opt,name=etag,proto3" json:"etag,omitempty"`
+	// Set if the query's filter failed on the object, which so does not match.
+	// It gives the cause, for people.
+	FilterFailure string `protobuf:"bytes,4,opt,name=filter_failure,json=filterFailure,proto3" json:"filter_failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +321,13 @@ func (x *GetResponse) GetStale() bool {
 func (x *GetResponse) GetEtag() string {
 	if x != nil {
 		return x.Etag
+	}
+	return ""
+}
+
+func (x *GetResponse) GetFilterFailure() string {
+	if x != nil {
+		return x.FilterFailure
 	}
 	return ""
 }
@@ -535,11 +545,12 @@ const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x120\n" +
 	"\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x123\n" +
 	"\awritten\x18\x03 \x03(\v2\x19.watchgate.v1.KindVersionR\awritten\x12\x19\n" +
-	"\bany_size\x18\x04 \x01(\bR\aanySize\"i\n" +
+	"\bany_size\x18\x04 \x01(\bR\aanySize\"\x90\x01\n" +
 	"\vGetResponse\x120\n" +
 	"\x06object\x18\x01 \x01(\v2\x18.watchgate.v1.KubeObjectR\x06object\x12\x14\n" +
 	"\x05stale\x18\x02 \x01(\bR\x05stale\x12\x12\n" +
-	"\x04etag\x18\x03 \x01(\tR\x04etag\"m\n" +
+	"\x04etag\x18\x03 \x01(\tR\x04etag\x12%\n" +
+	"\x0efilter_failure\x18\x04 \x01(\tR\rfilterFailure\"m\n" +
 	"\vKindVersion\x12\x1f\n" +
 	"\vapi_version\x18\x01 \x01(\tR\n" +
 	"apiVersion\x12\x12\n" +

@@ -90,7 +90,12 @@ fn by_state(informers: &[InformerStatus]) -> BTreeMap<Labels, f64> {
     let mut samples = BTreeMap::new();
     for informer in informers {
         let current = match informer.cache.condition {
-            Some(Condition::Loaded | Condition::Relisted | Condition::Partial(_)) => "live",
+            Some(
+                Condition::Loaded
+                | Condition::Relisted
+                | Condition::Partial(_)
+                | Condition::FilterFailed(_),
+            ) => "live",
             Some(Condition::Stale(_)) => "stale",
             Some(Condition::Failed(_)) => "failed",
             Some(Condition::Pending(_)) | None => "pending",

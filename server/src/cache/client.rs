@@ -39,7 +39,7 @@ pub(crate) struct ClientState {
     pub stage: Stage,
     /// What it had when the stream opened. `None` once it may have something else.
     pub held: Option<Arc<Held>>,
-    pub(super) condition: LastCondition,
+    pub condition: LastCondition,
 }
 
 impl ClientState {

@@ -1,20 +1,27 @@
 //! Matches changes against deferred slots, a few at a time and without the cache's lock. Callers
 //! take turns, so one with a great many selectors falls behind alone.
+//!
+//! It also tries their filters, where that is cheap. Waking a stream and queueing its job costs far
+//! more than most filters do.
 
 use std::{
     collections::{HashMap, VecDeque},
     ops::RangeInclusive,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use super::{
     Cache, CallerId, Entry, Seq, SharedCache, SlotId, Wake,
     index::{Bucket, IndexEntry, bucket_range},
+    tally::Tally,
 };
-use crate::query::Selection;
+use crate::{model::Digest, query::Selection};
 
 const SLOTS_PER_STEP: usize = 128;
 const ENTRIES_PER_STEP: usize = 32;
+/// A step tries no further filter after this long.
+const FILTER_TIME_PER_STEP: Duration = Duration::from_micros(250);
 
 pub(crate) struct Dispatcher {
     cache: SharedCache,
@@ -29,7 +36,16 @@ struct Lookup {
     /// `None` if the history has dropped it. Any slot may then have missed a change.
     entry: Option<Arc<Entry>>,
     remaining: Vec<RangeInclusive<IndexEntry>>,
+    /// Taken from the index, but not tried yet.
+    candidates: Vec<Candidate>,
     fan_out: u32,
+}
+
+/// What to do with a candidate.
+enum Action {
+    Include,
+    /// See [`Slots::skip`](super::slots::Slots::skip).
+    Skip(Digest),
 }
 
 struct Candidate {
@@ -55,9 +71,9 @@ impl Dispatcher {
             self.unfinished.retain(|caller, _| cache.slots.deferred.contains_key(caller));
         }
         let Some(caller) = self.round.pop_front() else { return false };
-        let mut budget = SLOTS_PER_STEP;
+        let (mut budget, deadline) = (SLOTS_PER_STEP, Instant::now() + FILTER_TIME_PER_STEP);
         for _ in 0..ENTRIES_PER_STEP {
-            match self.advance(caller, budget) {
+            match self.advance(caller, budget, deadline) {
                 Some(tried) if tried < budget => budget -= tried,
                 _ => break,
             }
@@ -65,26 +81,36 @@ impl Dispatcher {
         true
     }
 
-    /// Tries at most `budget` slots on the caller's next entry, and returns how many it tried.
-    fn advance(&mut self, caller: CallerId, budget: usize) -> Option<usize> {
+    /// Tries at most `budget` slots on the caller's next entry, and returns how much of it that used.
+    fn advance(&mut self, caller: CallerId, budget: usize, deadline: Instant) -> Option<usize> {
         let cache = self.cache.lock();
         let mut lookup =
             self.unfinished.remove(&caller).or_else(|| Lookup::next(&cache, caller))?;
-        let mut candidates = lookup.take(&cache, caller, budget)?;
+        lookup.take(&cache, caller, budget)?;
         drop(cache);
 
-        let tried = candidates.len();
-        candidates.retain(|candidate| lookup.concerns(candidate));
+        let (mut tried, mut actions) = (0, Vec::new());
+        while tried < budget
+            && let Some(candidate) = lookup.candidates.pop()
+        {
+            let action = lookup.action(&candidate);
+            let is_late = candidate.selection.has_filter() && Instant::now() >= deadline;
+            tried = if is_late { budget } else { tried + 1 };
+            actions.extend(action.map(|action| (candidate, action)));
+        }
         let slots = &mut self.cache.lock().slots;
-        for Candidate { id, selection, is_subscriber } in candidates {
+        for (Candidate { id, selection, is_subscriber }, action) in actions {
             // The slot may have been removed meanwhile, and its id given to another.
             if slots.get(id).is_some_and(|slot| Arc::ptr_eq(&slot.selection, &selection)) {
-                slots.slot(id).include(lookup.seq);
+                match action {
+                    Action::Include => _ = slots.slot(id).include(lookup.seq),
+                    Action::Skip(difference) => slots.skip(id, lookup.seq, difference),
+                }
                 lookup.fan_out += u32::from(is_subscriber && !selection.has_filter());
             }
         }
         let deferred = slots.deferred.get_mut(&caller)?;
-        if !lookup.remaining.is_empty() {
+        if !lookup.remaining.is_empty() || !lookup.candidates.is_empty() {
             deferred.fan_out = deferred.fan_out.max(lookup.fan_out);
             self.unfinished.insert(caller, lookup);
         } else {
@@ -108,32 +134,38 @@ impl Lookup {
             }
             None => vec![(Bucket::MIN, caller, SlotId::MIN)..=(Bucket::MAX, caller, SlotId::MAX)],
         };
-        Some(Self { seq, entry, remaining, fan_out: 0 })
+        Some(Self { seq, entry, remaining, candidates: Vec::new(), fan_out: 0 })
     }
 
-    /// The next slots that are filed in the entry's buckets.
-    fn take(&mut self, cache: &Cache, caller: CallerId, count: usize) -> Option<Vec<Candidate>> {
-        let (index, mut candidates) = (&cache.slots.deferred.get(&caller)?.index, Vec::new());
+    /// Fills up `candidates` with the next slots that are filed in the entry's buckets.
+    fn take(&mut self, cache: &Cache, caller: CallerId, count: usize) -> Option<()> {
+        let index = &cache.slots.deferred.get(&caller)?.index;
         while let Some(range) = self.remaining.pop() {
             for &(bucket, _, id) in index.range(range.clone()) {
-                if candidates.len() == count {
+                if self.candidates.len() >= count {
                     self.remaining.push((bucket, caller, id)..=*range.end());
-                    return Some(candidates);
+                    return Some(());
                 }
                 let slot = cache.slots.get(id)?;
                 let (selection, is_subscriber) = (slot.selection.clone(), slot.is_subscriber);
-                candidates.push(Candidate { id, selection, is_subscriber });
+                self.candidates.push(Candidate { id, selection, is_subscriber });
             }
         }
-        Some(candidates)
+        Some(())
     }
 
-    fn concerns(&self, candidate: &Candidate) -> bool {
-        match self.entry.as_ref().map(|entry| entry.change()) {
-            Some(Some(change)) => change.may_match(&candidate.selection),
+    /// `None` if the entry does not concern the candidate.
+    fn action(&self, Candidate { selection, is_subscriber, .. }: &Candidate) -> Option<Action> {
+        let change = match self.entry.as_ref().map(|entry| entry.change()) {
+            Some(Some(change)) => Some(change).filter(|change| change.may_match(selection))?,
             // The end of a relist.
-            Some(None) => candidate.is_subscriber,
-            None => true,
+            Some(None) => return is_subscriber.then_some(Action::Include),
+            None => return Some(Action::Include),
+        };
+        if !selection.has_filter() || !change.states().all(|it| selection.is_quickly_ruled_out(it))
+        {
+            return Some(Action::Include);
         }
+        is_subscriber.then(|| Action::Skip(Tally::new(selection).difference(change, selection)))
     }
 }

@@ -6,7 +6,7 @@ use super::Cursor;
 use crate::{
     error::Error,
     model::{Object, ResourceVersion},
-    query::Etag,
+    query::{Etag, Selection},
 };
 
 #[derive(Clone, Debug)]
@@ -58,13 +58,15 @@ pub(crate) enum Condition {
     Relisted,
     /// Live, but without the namespaces that the error names.
     Partial(Arc<Error>),
+    /// Live, but without the objects on which the filter fails. The message names the first.
+    FilterFailed(Arc<str>),
     /// One entry or reference of a stream has ended with this error.
     Failed(Arc<Error>),
 }
 
 impl Condition {
     pub fn is_live(&self) -> bool {
-        matches!(self, Self::Loaded | Self::Relisted | Self::Partial(_))
+        matches!(self, Self::Loaded | Self::Relisted | Self::Partial(_) | Self::FilterFailed(_))
     }
 }
 
@@ -75,6 +77,19 @@ pub(crate) struct LastCondition(Option<Condition>);
 impl LastCondition {
     pub fn get(&self) -> Option<&Condition> {
         self.0.as_ref()
+    }
+
+    /// The conditions that report the filter's failure, if there is one to report. A condition holds
+    /// until the next, so the one that the client had is repeated after it.
+    pub fn filter_failure(&self, selection: &Selection) -> Vec<Condition> {
+        let Some(message) = selection.take_filter_failure() else { return Vec::new() };
+        [Condition::FilterFailed(message)].into_iter().chain(self.0.clone()).collect()
+    }
+
+    /// The same for a stream, which must not be taken for live even briefly. Its report can wait.
+    pub fn filter_failure_if_live(&self, selection: &Selection) -> Vec<Condition> {
+        let is_live = self.0.as_ref().is_none_or(Condition::is_live);
+        if is_live { self.filter_failure(selection) } else { Vec::new() }
     }
 
     /// Returns the condition if the client should be sent it.

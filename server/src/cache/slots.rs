@@ -3,6 +3,7 @@
 //! The writer matches a change against slots while it holds the cache's lock, so each caller may add
 //! only a little to that work. Its further slots are *deferred*: they go into an index of that
 //! caller's own, which the [`Dispatcher`](super::Dispatcher) matches later and without the lock.
+//! So do all slots that have a filter, as the dispatcher can often rule a change out for them.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
@@ -12,7 +13,10 @@ use super::{
     Change, Seq,
     index::{Index, Indexer, bucket_range},
 };
-use crate::{model::ResourceVersion, query::Selection};
+use crate::{
+    model::{Digest, ResourceVersion},
+    query::Selection,
+};
 
 /// How many of a caller's slots in one bucket the writer matches itself, and how many terms each of
 /// those may have.
@@ -83,6 +87,9 @@ pub(super) struct Deferred {
     pub next: Seq,
     /// How many subscribers among them the latest matching change went to.
     pub fan_out: u32,
+    /// The subscribers with a filter that have read everything, each with what the changes that it
+    /// was spared since add to its cursor's digest.
+    idle: HashMap<SlotId, Digest>,
 }
 
 #[derive(Default)]
@@ -105,9 +112,11 @@ impl Slots {
         let requirement = self.indexer.add(&selection, &self.inline);
         let buckets = self.indexer.buckets(&selection, requirement);
         let own = |bucket| self.inline.range((bucket, caller, 0)..=(bucket, caller, SlotId::MAX));
-        let is_deferred = selection.labels.terms() + selection.fields.len() > MAX_INLINE_TERMS
+        let is_deferred = selection.has_filter()
+            || selection.labels.terms() + selection.fields.len() > MAX_INLINE_TERMS
             || buckets.iter().any(|bucket| own(*bucket).count() >= MAX_INLINE_PER_BUCKET);
-        let empty = || Deferred { index: Index::new(), next: end, fan_out: 0 };
+        let empty =
+            || Deferred { index: Index::new(), next: end, fan_out: 0, idle: HashMap::new() };
         let index = match is_deferred {
             true => &mut self.deferred.entry(caller).or_insert_with(empty).index,
             false => &mut self.inline,
@@ -127,6 +136,7 @@ impl Slots {
     }
 
     pub fn remove(&mut self, id: SlotId) {
+        self.stop_skipping(id);
         let Some(slot) = self.slots.try_remove(id as usize) else { return };
         let caller = slot.owner.caller;
         let deferred = self.deferred.get_mut(&caller).filter(|_| slot.is_deferred);
@@ -160,6 +170,36 @@ impl Slots {
         slot.unread.clone()
     }
 
+    /// Lets [`Slots::skip`] move a subscriber that has a filter, and has read everything.
+    pub fn start_skipping(&mut self, id: SlotId) {
+        self.idle_with(id).map(|idle| idle.entry(id).or_default());
+    }
+
+    /// Returns what the entries that were skipped add to the subscriber's digest.
+    pub fn stop_skipping(&mut self, id: SlotId) -> Digest {
+        self.idle_with(id).and_then(|idle| idle.remove(&id)).unwrap_or_default()
+    }
+
+    /// Moves a subscriber past a change that its filter rules out, without waking it. A cursor's
+    /// digest leaves the filter out, so the change still makes a `difference` to that. One that is
+    /// not idle has to add up its changes in order, and so reads this one too.
+    pub fn skip(&mut self, id: SlotId, seq: Seq, difference: Digest) {
+        let unread = &self.slot(id).unread;
+        let is_next = unread.is_empty() && unread.end <= seq;
+        match self.idle_with(id).and_then(|idle| idle.get_mut(&id)).filter(|_| is_next) {
+            Some(skipped) => {
+                skipped.add(difference);
+                self.slot(id).unread = seq + 1..seq + 1;
+            }
+            None => _ = self.slot(id).include(seq),
+        }
+    }
+
+    fn idle_with(&mut self, id: SlotId) -> Option<&mut HashMap<SlotId, Digest>> {
+        let caller = self.get(id).filter(|slot| slot.selection.has_filter())?.owner.caller;
+        Some(&mut self.deferred.get_mut(&caller)?.idle)
+    }
+
     pub fn deferred_with(&self, id: SlotId) -> Option<&Deferred> {
         self.deferred.get(&self.get(id).filter(|slot| slot.is_deferred)?.owner.caller)
     }
@@ -178,7 +218,7 @@ impl Slots {
             for (_, _, id) in self.inline.range(bucket_range(bucket)) {
                 let slot = &mut self.slots[*id as usize];
                 if change.may_match(&slot.selection) && slot.include(seq) {
-                    fan_out += u32::from(slot.is_subscriber && !slot.selection.has_filter());
+                    fan_out += u32::from(slot.is_subscriber);
                 }
             }
         }

@@ -57,7 +57,7 @@ impl Tally {
         self.digest.subtract(self.difference(change, selection));
     }
 
-    fn difference(&self, change: &Change, selection: &Selection) -> Digest {
+    pub fn difference(&self, change: &Change, selection: &Selection) -> Digest {
         let (before, after) = change.before_and_after();
         let [before, mut after] = [before, after].map(|state| {
             let matching = state.filter(|object| selection.may_match(object));

@@ -118,6 +118,7 @@ pub fn describe(event: &Event) -> String {
         Event::Condition(Condition::Stale(_)) => "stale".into(),
         Event::Condition(Condition::Failed(_)) => "failed".into(),
         Event::Condition(Condition::Partial(_)) => "partial".into(),
+        Event::Condition(Condition::FilterFailed(_)) => "filter-failed".into(),
         Event::Condition(Condition::Loaded) => "loaded".into(),
         Event::Condition(Condition::Relisted) => "relisted".into(),
     }

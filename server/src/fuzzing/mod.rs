@@ -141,7 +141,7 @@ pub fn filters(input: &[u8]) {
     let evaluator = Evaluator::new(&limits, Default::default());
     let object = Object::parse(OBJECT, &resource()).unwrap();
     match evaluator.compile(&String::from_utf8_lossy(input)) {
-        Ok(filter) => drop(filter.map(|filter| evaluator.matches(&filter, &object))),
+        Ok(filter) => drop(filter.map(|filter| evaluator.verdict(&filter, &object))),
         Err(problem) => assert!(!problem.contains(char::is_control)),
     }
 }

@@ -72,7 +72,7 @@ fn fragment(object: &Object, start: usize) -> (u32, &[u8]) {
 }
 
 pub(super) fn get_response(
-    Found { object, stale, etag }: &Found,
+    Found { object, stale, etag, filter_failure }: &Found,
     any_size: bool,
 ) -> Result<Message, Error> {
     if let Some(object) = object.as_ref().filter(|object| !any_size && is_oversized(object)) {
@@ -86,6 +86,7 @@ pub(super) fn get_response(
         object.iter().for_each(|object| kube_object(1, object, true, out));
         prost::encoding::bool::encode(2, stale, out);
         text(3, &etag.to_string(), out);
+        filter_failure.iter().for_each(|message| text(4, message, out));
     }))
 }
 

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 use smol_str::{SmolStr, ToSmolStr};
 
 use super::{
@@ -134,11 +134,6 @@ impl Body {
     /// Empty for protobuf.
     pub fn json(&self) -> &str {
         if let Self::Json { text, .. } = self { text } else { "" }
-    }
-
-    /// The parts under the mask's named members, as a tree. `None` if they are nested too deeply.
-    pub fn to_unstructured(&self, mask: &FieldMask) -> Option<Value> {
-        mask.decode(self.json())
     }
 
     pub(super) fn field(&self, field: &Field) -> SmolStr {

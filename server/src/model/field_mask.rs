@@ -5,12 +5,9 @@ use std::{
     ptr,
 };
 
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::{
-    body::METADATA_MEMBERS,
-    json::{Members, retain_members},
-};
+use super::{body::METADATA_MEMBERS, json::retain_members};
 
 /// Cutting scans a text once for each level of the mask.
 const MAX_DEPTH: usize = 32;
@@ -106,16 +103,9 @@ impl FieldMask {
         cut(json, &[self]).unwrap_or_else(|| "{}".into())
     }
 
-    /// Parses only the members that the mask names. Lists are parsed whole.
-    pub(super) fn decode(&self, json: &str) -> Option<Value> {
-        if self.whole || !json.starts_with('{') {
-            return serde_json::from_str(json).ok();
-        }
-        let Members(members) = serde_json::from_str(json).ok()?;
-        let masked =
-            |(name, value)| Some((self.members.get(AsRef::<str>::as_ref(&name))?, name, value));
-        let masked = members.into_iter().filter_map(masked);
-        masked.map(|(mask, name, value)| Some((name, mask.decode(RawValue::get(value))?))).collect()
+    /// `None` if it selects everything.
+    pub(super) fn named_members(&self) -> Option<impl Iterator<Item = (&str, &Self)>> {
+        (!self.whole).then(|| self.members.iter().map(|(name, mask)| (name.as_str(), mask)))
     }
 }
 
@@ -151,7 +141,7 @@ fn cut(json: &str, masks: &[&FieldMask]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

@@ -2,6 +2,7 @@
 
 mod body;
 mod digest;
+mod document;
 mod field_mask;
 mod json;
 mod metadata;
@@ -16,6 +17,7 @@ pub(crate) mod testing;
 
 pub(crate) use body::{Body, Content, Encoded, Encoding, Field, View};
 pub(crate) use digest::Digest;
+pub(crate) use document::Document;
 pub(crate) use field_mask::{FieldMask, Step};
 pub(crate) use json::describe_error;
 pub(crate) use object::{Key, Object};

@@ -195,8 +195,8 @@ fn extensions(
     let bytes =
         filter.as_deref().map_or(0, Filter::size) + projection.as_ref().map_or(0, |p| p.size);
     let _permit = charge(bytes, quota.permit(), violations);
-    let evaluator = evaluator.clone();
-    Some(Arc::new(Extensions { evaluator, filter, projection, shard, owner_uid, _permit }))
+    let (evaluator, failure) = (evaluator.clone(), Default::default());
+    Some(Arc::new(Extensions { evaluator, filter, projection, shard, owner_uid, failure, _permit }))
 }
 
 fn charge(bytes: usize, mut permit: Permit, violations: &mut Violations) -> Permit {

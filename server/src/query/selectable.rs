@@ -38,13 +38,26 @@ impl SelectableFields {
             None => {
                 let names: Vec<&str> = self.0.iter().map(|(name, _)| name.as_str()).collect();
                 let (field, names) = (Quoted(&term.field), names.join(", "));
-                let filter = equivalent_filter(&term.field, term.equal, &term.value);
-                let is_showable = filter.len() <= 300 && !filter.contains(char::is_control);
-                let hint = if is_showable { &format!("the filter {filter}") } else { "a filter" };
+                let filter = self.equivalent_filter(selector);
+                let filter = filter.filter(|it| it.len() <= 400 && !it.contains(char::is_control));
+                let hint = filter.map_or("a filter".into(), |it| format!("the filter {it}"));
                 Err(format!("cannot select on {field}, only on {names}; use {hint}"))
             }
         };
         selector.0.iter().map(bind).collect()
+    }
+
+    /// The filter that can take the place of the whole selector.
+    fn equivalent_filter(&self, selector: &FieldSelector) -> Option<String> {
+        let terms = selector.0.iter().map(|term| {
+            let (path, absent) = match self.0.iter().find(|(name, _)| *name == term.field) {
+                Some((_, Field::Path { path, absent, .. })) => (path.as_str(), *absent),
+                Some((_, field)) => (field.path()?, ""),
+                None => (term.field.as_str(), ""),
+            };
+            equivalent_filter(path, absent, term.equal, &term.value)
+        });
+        Some(terms.collect::<Option<Vec<_>>>()?.join(" && "))
     }
 }
 

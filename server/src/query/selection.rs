@@ -1,13 +1,21 @@
 //! A query that is bound to one kind, and so can be matched against its objects.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use smol_str::SmolStr;
 
 use super::{
     Evaluator, FieldTerm, Filter, LabelSelector, Namespaces, NotEvaluated, Projection, Shard,
+    filter::Verdict,
 };
 use crate::{
+    error::Quoted,
     model::{Content, Encoding, Field, Object},
     quota::Permit,
 };
@@ -34,7 +42,31 @@ pub(crate) struct Extensions {
     pub(super) projection: Option<Projection>,
     pub(super) shard: Option<Shard>,
     pub(super) owner_uid: Option<SmolStr>,
+    pub(super) failure: FilterFailure,
     pub(super) _permit: Permit,
+}
+
+/// The first failure of one query's filter. Callers share a filter and its verdicts, but not this,
+/// so it can only name an object that the rest of the caller's own query selects.
+#[derive(Default)]
+pub(super) struct FilterFailure {
+    message: OnceLock<Arc<str>>,
+    is_reported: AtomicBool,
+}
+
+impl FilterFailure {
+    /// Whether the object matches. If the filter failed on it, it does not.
+    fn check(&self, verdict: Verdict, object: &Object) -> bool {
+        verdict.unwrap_or_else(|problem| {
+            self.message.get_or_init(|| {
+                let key = format!("{}/{}", object.namespace(), object.name());
+                let key = Quoted(key.trim_start_matches('/'));
+                let effect = "objects on which it fails do not match";
+                format!("the filter failed on {key}: {problem}; {effect}").into()
+            });
+            false
+        })
+    }
 }
 
 impl Selection {
@@ -79,9 +111,33 @@ impl Selection {
     pub fn matches(&self, object: &Object) -> bool {
         self.may_match(object)
             && match self.extensions.as_deref() {
-                Some(Extensions { evaluator, filter: Some(f), .. }) => evaluator.matches(f, object),
+                Some(Extensions { evaluator, filter: Some(filter), failure, .. }) => {
+                    failure.check(evaluator.verdict(filter, object), object)
+                }
                 _ => true,
             }
+    }
+
+    /// Whether little work shows that the object does not match, and that there is no failure to
+    /// report. This may run the filter, so call it without a lock.
+    pub fn is_quickly_ruled_out(&self, object: &Object) -> bool {
+        !self.may_match(object)
+            || match self.extensions.as_deref() {
+                Some(Extensions { evaluator, filter: Some(filter), failure, .. }) => {
+                    match evaluator.verdict_if_cheap(filter, object) {
+                        Some(Ok(matches)) => !matches,
+                        Some(Err(_)) => failure.is_reported.load(Ordering::Relaxed),
+                        None => false,
+                    }
+                }
+                _ => false,
+            }
+    }
+
+    /// What to tell the caller, if the filter has failed on an object. It is returned only once.
+    pub fn take_filter_failure(&self) -> Option<Arc<str>> {
+        let FilterFailure { message, is_reported } = &self.extensions.as_ref()?.failure;
+        message.get().filter(|_| !is_reported.swap(true, Ordering::Relaxed)).cloned()
     }
 
     pub fn has_filter(&self) -> bool {
@@ -120,9 +176,9 @@ impl Selection {
     ) -> Result<Option<Arc<Object>>, NotEvaluated> {
         let view = self.may_match(tested).then(|| sent.clone());
         let (Some(_), Some(extensions)) = (&view, &self.extensions) else { return Ok(view) };
-        let Extensions { evaluator, filter, projection, .. } = &**extensions;
+        let Extensions { evaluator, filter, projection, failure, .. } = &**extensions;
         if let Some(filter) = filter
-            && !evaluator.cached_match(filter, tested).ok_or(NotEvaluated)?
+            && !failure.check(evaluator.cached_verdict(filter, tested).ok_or(NotEvaluated)?, tested)
         {
             return Ok(None);
         }

@@ -73,6 +73,12 @@ impl Reading {
                 _ => {}
             }
         }
+        // A read ends at its `synced`, so it cannot wait for what a stream is sent after that.
+        if let Some(selection) = selection.filter(|_| self.synced) {
+            let conditions = self.watcher.client().condition.filter_failure(selection);
+            let synced = batch.events.pop();
+            batch.events.extend(conditions.into_iter().map(Event::Condition).chain(synced));
+        }
         batch.etag = self.synced.then_some(self.etag);
         Ok(batch)
     }
@@ -82,11 +88,12 @@ pub(crate) struct Found {
     pub object: Option<Arc<Object>>,
     pub stale: bool,
     pub etag: Etag,
+    pub filter_failure: Option<Arc<str>>,
 }
 
 pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {
     let mut reading = Box::new(Reading::new(call.clone(), request).await?);
-    let (mut object, mut condition) = (None, None);
+    let (mut object, mut condition, mut filter_failure) = (None, None, None);
     while !reading.synced {
         for event in reading.next().await?.events {
             match event {
@@ -96,6 +103,7 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
                     return Err(Error::invalid("query.name", problem));
                 }
                 Event::Added(added) => object = Some(added),
+                Event::Condition(Condition::FilterFailed(why)) => filter_failure = Some(why),
                 Event::Condition(now) => condition = Some(now),
                 _ => {}
             }
@@ -106,7 +114,7 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
         // It may be in one of the namespaces that are left out.
         (None, _, Some(Condition::Partial(error))) => return Err(Arc::unwrap_or_clone(error)),
         (Some(metadata), Some(attachment), _) if attachment.lacks_body() => (metadata, attachment),
-        (object, ..) => return Ok(Found { object, stale, etag: reading.etag }),
+        (object, ..) => return Ok(Found { object, stale, etag: reading.etag, filter_failure }),
     };
     let (informer, selection) = (attachment.informer.clone(), attachment.selection.clone());
     drop(reading);
@@ -116,7 +124,7 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
     let view = move || {
         let (object, mut etag) = (body.and_then(|it| selection.view(&it, &it)), Etag::default());
         object.iter().for_each(|view| etag.add(&selection, view));
-        Found { object, stale, etag }
+        Found { object, stale, etag, filter_failure: selection.take_filter_failure() }
     };
     if is_expensive { call.spawn(view).finished().await } else { Ok(view()) }
 }

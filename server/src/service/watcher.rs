@@ -86,7 +86,7 @@ impl Watcher {
         }
     }
 
-    fn client(&self) -> &ClientState {
+    pub fn client(&self) -> &ClientState {
         match &self.state {
             State::Detached(client, _) => client,
             State::Attached(attached) => &attached.subscriber.client,

@@ -30,6 +30,8 @@ class ObjectList(list[Object]):
     """The gateway has lost the apiserver, so the objects may be old."""
     left_out: str = ""
     """A message that names the namespaces of a `namespace_selector` that could not be read."""
+    filter_failure: str = ""
+    """A message that names the first object on which the `filter` failed, and the cause."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from ._mirror import Fragments, Mirror
 from ._query import Query, to_wire
 from ._retry import Retry
 from ._stream import AsyncStream
-from ._transport import Transport, finish, keep_connected, receive
+from ._transport import Transport, finish, keep_connected, log, receive
 from .v1.watch_service_pb2 import GetRequest, GetResponse, KindVersion, ListRequest, WatchRequest
 
 # A Get has no heartbeat, and may have to wait for a first list.
@@ -80,6 +80,8 @@ async def get(transport: Transport, query: Query, fresh: Freshness) -> tuple[Obj
 
     response = await transport.retrying(attempt)
     fresh.check(response.stale)
+    if response.filter_failure:
+        log.warning("%s", response.filter_failure)
     return json.loads(response.object.json) if response.HasField("object") else None, response.etag
 
 
@@ -109,6 +111,8 @@ async def list_objects(
                             objects.stale = condition.state == "STALE"
                             if condition.leaves_out_namespaces:
                                 objects.left_out = condition.message
+                            elif condition.reason == "FILTER_FAILED":
+                                objects.filter_failure = condition.message
                         case "synced":
                             objects.resource_version = event.synced.resource_version
                             await finish(call)

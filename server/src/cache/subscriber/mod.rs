@@ -178,8 +178,14 @@ impl Subscriber {
     }
 
     fn plan(&mut self, cache: &mut Cache, batch: &mut Batch) -> Result<Work, Detach> {
+        self.tally.digest.add(cache.slots.stop_skipping(self.slot));
         let unread = cache.poll_slot(self.slot);
         cache.check_running()?;
+        // Clients hold back a live condition that comes before `synced`, and may drop it.
+        if matches!(self.state, State::Following(_)) && self.client.stage == Stage::Synced {
+            let conditions = self.client.condition.filter_failure_if_live(&self.selection);
+            batch.events.extend(conditions.into_iter().map(Event::Condition));
+        }
         match self.state {
             State::Seeking { first_useful_check, is_tallied } => {
                 let first_useful_check = first_useful_check.unwrap_or(cache.checks_begun + 1);
@@ -253,7 +259,12 @@ impl Subscriber {
     }
 
     /// With nothing to read, moves the cursor past the changes that did not match.
-    fn idle(&mut self, cache: &Cache, was: Alignment, batch: &mut Batch) -> Result<Work, Detach> {
+    fn idle(
+        &mut self,
+        cache: &mut Cache,
+        was: Alignment,
+        batch: &mut Batch,
+    ) -> Result<Work, Detach> {
         let now = alignment(cache, &self.client.cursor.checkpoint.version);
         if was == Alignment::CaughtUp || now == Alignment::CaughtUp {
             let version = cache.position.clone().unwrap_or_default();
@@ -273,6 +284,9 @@ impl Subscriber {
         self.client.announce(cache.condition(), batch);
         if self.client.stage != Stage::Synced {
             self.client.synced(batch);
+        }
+        if matches!(self.state, State::Following(Alignment::CaughtUp)) {
+            cache.slots.start_skipping(self.slot);
         }
         Ok(Work::SendOr(Step::Idle))
     }

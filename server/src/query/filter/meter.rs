@@ -5,31 +5,32 @@
 //! operands' sizes, that is multiplied by a rate. A loop is charged for all its iterations up front,
 //! because an iteration that fails early would never reach a charge.
 
-use std::sync::{
-    Arc, LazyLock,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::{cell::Cell, sync::LazyLock};
 
 use cel::{
-    Context, ExecutionError, FunctionContext, IdedExpr,
+    Context, Env, ExecutionError, IdedExpr,
     common::{
         ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
+        functions::Function,
         types::{
             CelBool, CelBytes, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelOptional,
-            CelString,
+            CelString, DYN_TYPE, INT_TYPE,
         },
         value::{CowVal, Val},
     },
+    context::VariableResolver,
 };
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::Regex;
 
-use crate::error::Quoted;
+use super::library::{Arguments, ENV, Opaque, Outcome, Pattern};
 
-// The functions that the rewrite inserts. Each takes a value and an integer parameter, and all but
-// MATCHES return the value unchanged. They are not identifiers, so no filter can call them.
+// The functions that the rewrite inserts. Each takes a value and an integer parameter, and returns
+// the value unchanged. They are not identifiers, so no filter can call them.
 
 /// Charges the value's size times the parameter.
 const CHARGE: &str = "@charge";
+/// The same for a text. Anything else is charged its size.
+const CHARGE_IF_TEXT: &str = "@charge_if_text";
 /// Charges the size of a value that is indexed or searched. Maps are free, as a lookup copies
 /// nothing, and so are lists if the parameter is 1.
 const CHARGE_UNLESS_COLLECTION: &str = "@charge_unless_collection";
@@ -41,14 +42,10 @@ const CHECK_INDEX: &str = "@check_index";
 const CHECK_DURATION: &str = "@check_duration";
 /// Uses up the budget if a text is longer than the parameter.
 const CHECK_LENGTH: &str = "@check_length";
-/// Matches a text against the precompiled pattern whose index is the parameter.
-const MATCHES: &str = "@matches";
 
 const BYTES_PER_UNIT: usize = 64;
 /// The longest computed argument of a function whose work is a product.
 const MAX_FACTOR: usize = 256;
-/// For all of a filter's compiled patterns together.
-const PATTERN_BYTES: usize = 128 << 10;
 /// About what a node takes, with its wrappers and its part of the filter's inputs.
 const BYTES_PER_NODE: usize = 512;
 
@@ -56,19 +53,64 @@ const BYTES_PER_NODE: usize = 512;
 static WHOLE_DURATION: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"^[-+]?(0|((\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h))+)$").ok());
 
-/// Returns the new tree, its patterns, and about how many bytes they take.
-pub(super) fn instrument(
-    mut expression: IdedExpr,
-) -> Result<(IdedExpr, Arc<[Regex]>, usize), String> {
-    let mut rewriter = Rewriter::default();
-    rewriter.visit(&mut expression)?;
-    let bytes = rewriter.nodes * BYTES_PER_NODE + rewriter.pattern_bytes;
-    Ok((expression, rewriter.patterns.into(), bytes))
+thread_local! {
+    /// What is left of the running filter's budget: in bytes, so that short strings add up. The
+    /// crate's functions are plain `fn`s, which can be handed no state.
+    static LEFT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// An expression that charges for its work.
+pub(super) struct Metered {
+    expression: IdedExpr,
+    /// Its literal patterns, compiled. They are the variables `#0`, `#1` and so on.
+    patterns: Vec<Opaque>,
+    /// About what it takes in memory.
+    pub size: usize,
+}
+
+impl Metered {
+    pub fn new(mut expression: IdedExpr) -> Result<Self, String> {
+        let mut rewriter = Rewriter::default();
+        rewriter.visit(&mut expression)?;
+        let size = rewriter.nodes * BYTES_PER_NODE + rewriter.pattern_bytes;
+        Ok(Self { expression, patterns: rewriter.patterns, size })
+    }
+
+    /// `None` if it costs more than the budget, and `Ok(None)` if its value is not a boolean.
+    pub fn run(
+        &self,
+        object: &dyn Val,
+        budget: usize,
+    ) -> Option<Result<Option<bool>, ExecutionError>> {
+        let variables = Variables { object, patterns: &self.patterns };
+        let mut context = Context::with_env(ENV.clone());
+        context.set_variable_resolver(&variables);
+        LEFT.set(budget.saturating_mul(BYTES_PER_UNIT));
+        let result = cel::Value::resolve_val(&self.expression, &context);
+        let result = result.map(|value| value.downcast_ref::<CelBool>().map(|it| *it.inner()));
+        (LEFT.get() > 0).then_some(result)
+    }
+}
+
+struct Variables<'a> {
+    object: &'a dyn Val,
+    patterns: &'a [Opaque],
+}
+
+impl VariableResolver for Variables<'_> {
+    fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
+        Some(match name {
+            "object" => CowVal::Borrowed(self.object),
+            _ => {
+                CowVal::Borrowed(self.patterns.get(name.strip_prefix('#')?.parse::<usize>().ok()?)?)
+            }
+        })
+    }
 }
 
 #[derive(Default)]
 struct Rewriter {
-    patterns: Vec<Regex>,
+    patterns: Vec<Opaque>,
     pattern_bytes: usize,
     /// About what one evaluation of all that was visited costs, operands aside.
     nodes: usize,
@@ -131,6 +173,13 @@ impl Rewriter {
             ("duration", None, [text]) => {
                 return self.operand(text, BYTES_PER_UNIT).map(|()| wrap(CHECK_DURATION, text, 0));
             }
+            ("matches" | "find" | "findAll", Some(text), [pattern, ..])
+            | ("matches", None, [text, pattern]) => {
+                self.operand(text, 1).and(self.pattern(pattern))?;
+                let mut limit =
+                    call.args.iter_mut().skip(if call.target.is_some() { 1 } else { 2 });
+                return limit.try_for_each(|limit| self.operand(limit, 1));
+            }
             _ => {}
         }
         let rate = match call.func_name.as_str() {
@@ -140,7 +189,6 @@ impl Rewriter {
             {
                 return call.args.iter_mut().try_for_each(|argument| self.visit(argument));
             }
-            "matches" => return self.matches(call),
             "replace" | "join" | "indexOf" | "lastIndexOf" => {
                 call.args.iter().map(factor).max().unwrap_or(1)
             }
@@ -158,35 +206,27 @@ impl Rewriter {
             }
         }
         match call.target.as_deref_mut() {
-            Some(IdedExpr { expr: Expr::Ident(name), .. })
-                if matches!(&**name, "optional" | "strings") =>
-            {
-                // As a namespace it must stay as it is, so it cannot also be a variable.
-                let is_namespace =
-                    matches!(&*call.func_name, "of" | "ofNonZeroValue" | "none" | "quote");
-                is_namespace
-                    .then_some(())
-                    .ok_or_else(|| format!("cannot call {} on `{name}`", call.func_name))
+            Some(target) if matches!(&*call.func_name, "indexOf" | "lastIndexOf") => {
+                self.visit(target).map(|()| wrap(CHARGE_IF_TEXT, target, rate))
             }
             Some(target) => self.operand(target, rate),
             None => Ok(()),
         }
     }
 
-    /// The crate would compile the pattern anew for each call, at any size.
-    fn matches(&mut self, call: &mut CallExpr) -> Result<(), String> {
-        let target = call.target.take().map(|target| *target);
-        let mut operands: Vec<_> = target.into_iter().chain(call.args.drain(..)).collect();
-        let pattern = operands.pop().filter(|_| operands.len() == 1);
-        let problem = "needs a literal pattern, as in NAME.matches('^web-')";
-        let pattern = pattern.as_ref().and_then(literal).ok_or(problem)?;
-        let (regex, size) = compile(pattern, PATTERN_BYTES - self.pattern_bytes)?;
-        self.pattern_bytes += size;
-        // The time to match is the text's length times the compiled pattern's.
-        operands.iter_mut().try_for_each(|text| self.operand(text, size / 4))?;
-        operands.push(number(self.patterns.len()));
-        self.patterns.push(regex);
-        *call = CallExpr { func_name: MATCHES.into(), target: None, args: operands };
+    /// A literal is compiled now, and any other pattern each time that it is used.
+    fn pattern(&mut self, pattern: &mut IdedExpr) -> Result<(), String> {
+        let Some(text) = literal(pattern) else {
+            self.operand(pattern, 1)?;
+            let args = vec![std::mem::take(pattern)];
+            pattern.expr =
+                Expr::Call(CallExpr { func_name: "#compile".into(), target: None, args });
+            return Ok(());
+        };
+        let compiled = Pattern::compile(text, Pattern::MAX_BYTES - self.pattern_bytes)?;
+        self.pattern_bytes += compiled.size;
+        pattern.expr = Expr::Ident(format!("#{}", self.patterns.len()));
+        self.patterns.push(Opaque::Pattern(compiled));
         Ok(())
     }
 
@@ -201,20 +241,6 @@ impl Rewriter {
             wrap(CHARGE, operand, rate);
         }
         Ok(())
-    }
-}
-
-/// The pattern, and a size that it fits in.
-fn compile(pattern: &str, largest: usize) -> Result<(Regex, usize), String> {
-    let mut size = largest.min(256);
-    loop {
-        match RegexBuilder::new(pattern).size_limit(size).build() {
-            Ok(regex) => return Ok((regex, size)),
-            Err(_) if size < largest => size = largest.min(size * 2),
-            Err(error) => {
-                return Err(format!("cannot use the pattern {}: {error}", Quoted(pattern)));
-            }
-        }
     }
 }
 
@@ -241,73 +267,74 @@ fn wrap(function: &str, operand: &mut IdedExpr, parameter: usize) {
     operand.expr = Expr::Call(CallExpr { func_name: function.into(), target: None, args });
 }
 
-pub(super) struct Meter {
-    /// In bytes, so that short strings add up.
-    left: AtomicUsize,
-    patterns: Arc<[Regex]>,
+/// `None` once the budget is used up, here and below.
+pub(super) fn charge(bytes: usize) -> Option<()> {
+    LEFT.set(LEFT.get().saturating_sub(bytes));
+    (LEFT.get() > 0).then_some(())
 }
 
-type Outcome<'c, 'v> = Result<CowVal<'c, 'v>, ExecutionError>;
-type Function =
-    Box<dyn for<'c, 'v> Fn(&mut FunctionContext<'c, 'v>) -> Outcome<'c, 'v> + Send + Sync>;
-
-pub(super) fn install(
-    context: &mut Context<'_, '_>,
-    budget: usize,
-    patterns: Arc<[Regex]>,
-) -> Arc<Meter> {
-    let meter = Arc::new(Meter { left: budget.saturating_mul(BYTES_PER_UNIT).into(), patterns });
-    for name in [
-        CHARGE,
-        CHARGE_UNLESS_COLLECTION,
-        CHECK_INDEX,
-        CHECK_DURATION,
-        CHARGE_ITERATIONS,
-        CHECK_LENGTH,
-        MATCHES,
-    ] {
-        let meter = meter.clone();
-        let function: Function = Box::new(move |call| {
-            meter.run(call).ok_or_else(|| ExecutionError::function_error(name, ""))
-        });
-        context.add_function(name, function).ok();
-    }
-    meter
+pub(super) fn charge_units(units: usize) -> Option<()> {
+    charge(units.saturating_mul(BYTES_PER_UNIT))
 }
 
-impl Meter {
-    pub fn is_exhausted(&self) -> bool {
-        self.left.load(Ordering::Relaxed) == 0
-    }
+pub(super) fn charge_for(value: &dyn Val, times: usize) -> Option<()> {
+    charge(size(value, LEFT.get()).saturating_mul(times))
+}
 
-    fn run<'c, 'v>(&self, call: &mut FunctionContext<'c, 'v>) -> Option<CowVal<'c, 'v>> {
+pub(super) fn install(env: &mut Env) {
+    let functions: [(_, Function); _] = [
+        (CHARGE, |arguments| pass(arguments, charge_for)),
+        (CHARGE_IF_TEXT, |arguments| {
+            pass(arguments, |value, rate| charge_for(value, text(value).map_or(1, |_| rate)))
+        }),
+        (CHARGE_UNLESS_COLLECTION, |arguments| {
+            pass(arguments, |value, lists_are_free| {
+                let is_free = value.downcast_ref::<CelMap>().is_some()
+                    || (value.downcast_ref::<CelList>().is_some() && lists_are_free == 1);
+                if is_free { charge(0) } else { charge_for(value, 1) }
+            })
+        }),
+        (CHARGE_ITERATIONS, |arguments| {
+            pass(arguments, |value, body| charge_units(items(value).saturating_mul(body)))
+        }),
+        (CHECK_INDEX, |arguments| {
+            pass(arguments, |value, _| value.downcast_ref::<CelDouble>().is_none().then_some(()))
+        }),
+        (CHECK_DURATION, |arguments| {
+            let is_whole = |text: &str| WHOLE_DURATION.as_ref().is_some_and(|it| it.is_match(text));
+            pass(arguments, |value, _| text(value).is_none_or(is_whole).then_some(()))
+        }),
+        (CHECK_LENGTH, |arguments| {
+            pass(arguments, |value, max| match text(value) {
+                Some(text) if text.len() > max => charge(usize::MAX),
+                _ => Some(()),
+            })
+        }),
+    ];
+    for (name, function) in functions {
+        env.add_overload(name, name, vec![DYN_TYPE, INT_TYPE], function).ok();
+    }
+}
+
+/// Returns the value, unless `check` fails on it and the parameter.
+fn pass<'b, 'v>(
+    mut arguments: Arguments<'b, 'v>,
+    check: impl Fn(&dyn Val, usize) -> Option<()>,
+) -> Outcome<'b, 'v> {
+    let mut run = || {
         let parameter =
-            usize::try_from(*call.args.pop()?.downcast_ref::<CelInt>()?.inner()).ok()?;
-        let (value, left) = (call.args.pop()?, self.left.load(Ordering::Relaxed));
-        let text = value.downcast_ref::<CelString>().map(|text| text.inner());
-        let is_duration = |text| WHOLE_DURATION.as_ref().is_some_and(|whole| whole.is_match(text));
-        let is_free = value.downcast_ref::<CelMap>().is_some()
-            || (value.downcast_ref::<CelList>().is_some() && parameter == 1);
-        let cost = match call.name {
-            MATCHES => {
-                let matches = self.patterns.get(parameter)?.is_match(text?);
-                return Some(CowVal::owned(CelBool::from(matches)));
-            }
-            CHECK_LENGTH if text.is_some_and(|text| text.len() > parameter) => usize::MAX,
-            CHECK_DURATION if text.is_some_and(|text| !is_duration(text)) => return None,
-            CHECK_INDEX if value.downcast_ref::<CelDouble>().is_some() => return None,
-            CHECK_LENGTH | CHECK_DURATION | CHECK_INDEX => 0,
-            CHARGE_UNLESS_COLLECTION if is_free => 0,
-            CHARGE_UNLESS_COLLECTION => size(value.as_ref(), left),
-            CHARGE_ITERATIONS => {
-                let iterations = value.as_sizer().map_or(0, |sizer| *sizer.size().inner() as usize);
-                iterations.saturating_mul(parameter * BYTES_PER_UNIT)
-            }
-            _ => size(value.as_ref(), left).saturating_mul(parameter),
-        };
-        self.left.store(left.saturating_sub(cost), Ordering::Relaxed);
-        (cost < left).then_some(value)
-    }
+            usize::try_from(*arguments.pop()?.downcast_ref::<CelInt>()?.inner()).ok()?;
+        arguments.pop().filter(|value| check(value.as_ref(), parameter).is_some())
+    };
+    run().ok_or_else(|| ExecutionError::function_error("", ""))
+}
+
+fn text(value: &dyn Val) -> Option<&str> {
+    value.downcast_ref::<CelString>().map(CelString::inner)
+}
+
+fn items(value: &dyn Val) -> usize {
+    value.as_sizer().map_or(0, |sizer| *sizer.size().inner() as usize)
 }
 
 /// A unit for each value, plus its text. It stops counting past `enough`.
@@ -327,6 +354,7 @@ fn size(value: &dyn Val, enough: usize) -> usize {
     } else if let Some(inner) = value.downcast_ref::<CelOptional>().and_then(CelOptional::inner) {
         add(0, inner);
     }
-    let text = value.downcast_ref::<CelString>().map(|text| text.inner().len());
-    total + text.or(value.downcast_ref::<CelBytes>().map(|bytes| bytes.inner().len())).unwrap_or(0)
+    let bytes = || value.downcast_ref::<CelBytes>().map(|bytes| bytes.inner().len());
+    let opaque = || value.downcast_ref::<Opaque>().map(Opaque::bytes);
+    total + text(value).map(str::len).or_else(bytes).or_else(opaque).unwrap_or(0)
 }

@@ -1,24 +1,30 @@
 //! CEL filters.
 //!
-//! The `cel` crate parses and evaluates, but checks no names, bounds no cost, and recurses as deep
-//! as its input. So `check` admits only what is known to be safe, and `meter` rewrites the expression
-//! to charge each value that it handles to a cost budget.
+//! The `cel` crate parses and evaluates, but checks no names or types, bounds no cost, and recurses
+//! as deep as its input. So `check` admits only what `library` declares, and `meter` rewrites the
+//! expression to charge each value that it handles to a cost budget.
 
 mod check;
+mod hint;
 mod input;
+mod library;
+mod macros;
 mod meter;
+mod terms;
 #[cfg(test)]
 mod tests;
+mod types;
 
-use std::sync::{Arc, LazyLock};
+use std::{sync::Arc, thread};
 
-use cel::{Context, Env, ExecutionError, IdedExpr, common::types::CelBool, parser::PrattParser};
+use cel::{ExecutionError, IdedExpr, parser::PrattParser};
 use parking_lot::Mutex;
-use regex_lite::Regex;
 
+pub(super) use self::{hint::equivalent_filter, input::Input};
+use self::{meter::Metered, terms::Term};
 use crate::{
     error::Quoted,
-    model::{Body, Digest, FieldMask},
+    model::{Digest, Document, FieldMask},
 };
 
 /// How deep an expression's tree may be. A macro takes up to four levels.
@@ -28,23 +34,22 @@ const MAX_DEPTH: usize = 40;
 const MAX_OPERATORS: usize = 4096;
 /// Likewise for chains such as `a ? b : c ? d : e`, which take much more stack per operator.
 const MAX_QUESTION_MARKS: usize = 256;
+/// The parser also copies such chains, recursively. So a longer filter is compiled on a thread whose
+/// stack grows with its length.
+const MAX_BYTES_ON_ANY_STACK: usize = 512;
+const STACK_PER_BYTE: usize = 2 << 10;
 
-static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
-    let mut env = Env::stdlib().with_optional_support(true);
-    // It fails only if it is added twice.
-    env.add_extension(cel::extensions::strings).ok();
-    Arc::new(env)
-});
+/// Whether an object matches, or why the filter failed on it. The cause quotes none of its values.
+pub(super) type Verdict = Result<bool, Arc<str>>;
 
 pub(crate) struct Filter {
     text: Box<str>,
     digest: Digest,
-    metered: IdedExpr,
-    patterns: Arc<[Regex]>,
-    size: usize,
+    metered: Metered,
+    terms: Vec<Term>,
     /// The parts of an object that it reads.
     inputs: FieldMask,
-    /// How many evaluations failed, and why the last did.
+    /// On how many objects it failed, and why on the last.
     failures: Mutex<(u64, String)>,
 }
 
@@ -56,36 +61,42 @@ impl Filter {
         if text.matches('?').count() > MAX_QUESTION_MARKS {
             return Err(format!("has more than {MAX_QUESTION_MARKS} question marks"));
         }
-        let parser =
-            PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);
-        let parser = parser.max_recursion_depth(MAX_DEPTH as u16).error_recovery_limit(1);
-        let parsed = parser.parse(text).map_err(|errors| {
-            let first = errors.errors.iter().min_by_key(|error| (error.pos.0 < 1, error.pos));
-            let ((line, column), message) = first.map_or(((1, 1), ""), |e| (e.pos, &e.msg));
-            let message = message.replace(char::is_control, " ");
-            format!("at line {}, column {}: {message:.200}", line.max(1), column.max(1))
-        })?;
-        let inputs = check::check(&parsed, text)?;
-        let (metered, patterns, size) = meter::instrument(parsed)?;
-        let (size, failures) = (size + 2 * text.len(), Mutex::default());
+        if text.len() <= MAX_BYTES_ON_ANY_STACK {
+            return Self::compile_here(text);
+        }
+        thread::scope(|scope| {
+            let builder =
+                thread::Builder::new().stack_size((1 << 20) + text.len() * STACK_PER_BYTE);
+            let compiling = builder.spawn_scoped(scope, || Self::compile_here(text)).ok();
+            let compiled = compiling.and_then(|compiling| compiling.join().ok());
+            compiled.unwrap_or_else(|| Err("is too long for the memory that is free".into()))
+        })
+    }
+
+    fn compile_here(text: &str) -> Result<Self, String> {
+        let mut expression = parse(text)?;
+        let inputs = check::check(&mut expression, text)?;
         Ok(Self {
             text: text.into(),
             digest: Digest::of(text),
-            metered,
-            patterns,
-            size,
+            terms: Term::required_by(&expression),
+            metered: Metered::new(expression)?,
             inputs,
-            failures,
+            failures: Mutex::default(),
         })
     }
 
     /// About what it takes in memory.
     pub fn size(&self) -> usize {
-        self.size
+        self.metered.size + 3 * self.text.len()
     }
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    pub(super) fn inputs(&self) -> &FieldMask {
+        &self.inputs
     }
 
     pub(super) fn reads_only_metadata(&self) -> bool {
@@ -100,12 +111,7 @@ impl Filter {
         self.failures.lock().clone()
     }
 
-    /// `None` after an error, which is recorded.
-    pub(super) fn evaluate(&self, body: &Body, budget: usize) -> Option<bool> {
-        let problem = match self.run(body, budget) {
-            Ok(verdict) => return Some(verdict),
-            Err(problem) => problem,
-        };
+    pub(super) fn record_failure(&self, problem: &str) {
         let mut failures = self.failures.lock();
         if failures.0 == 0 {
             let filter = &self.text[..self.text.floor_char_boundary(200)];
@@ -115,52 +121,48 @@ impl Filter {
                 "a filter failed on an object, which so does not match"
             );
         }
-        *failures = (failures.0 + 1, problem);
-        None
+        *failures = (failures.0 + 1, problem.into());
     }
 
-    fn run(&self, body: &Body, budget: usize) -> Result<bool, String> {
-        let mut context = Context::with_env(ENV.clone());
-        let object = body.to_unstructured(&self.inputs).ok_or("the object is nested too deeply")?;
-        context.add_variable_as_val("object", input::convert(object));
-        let meter = meter::install(&mut context, budget, self.patterns.clone());
-        let result = cel::Value::resolve_val(&self.metered, &context);
-        if meter.is_exhausted() {
-            return Err(format!("it costs over {budget} (--max-filter-cost)"));
-        }
+    /// Whether it is false on the object, as far as that shows without running it.
+    pub(super) fn rules_out(&self, object: &Document) -> bool {
+        self.terms.iter().any(|term| term.rules_out(object))
+    }
+
+    /// `None` if it costs more than the budget.
+    pub(super) fn run(&self, input: &Input, budget: usize) -> Option<Verdict> {
+        let Some(object) = &input.value else {
+            return Some(Err("the object is nested too deeply".into()));
+        };
         // The crate's messages quote values, so only what the filter itself says is passed on.
-        match result {
-            Ok(value) => value
-                .downcast_ref::<CelBool>()
-                .map(|verdict| *verdict.inner())
-                .ok_or("its value is not a boolean".into()),
+        let problem = match self.metered.run(object.as_ref(), budget)? {
+            Ok(Some(matches)) => return Some(Ok(matches)),
+            Ok(None) => "its value is not a boolean".into(),
             Err(ExecutionError::NoSuchKey(key)) if self.text.contains(&**key) => {
-                Err(format!("no such key: {}", Quoted(&key)))
+                format!("no such key: {}", Quoted(&key))
             }
-            Err(ExecutionError::NoSuchKey(_)) => Err("no such key".into()),
-            Err(ExecutionError::NoSuchOverload(types)) => Err(types.to_string()),
-            Err(_) => Err("an operator or function cannot take the value that it got".into()),
-        }
+            Err(ExecutionError::NoSuchKey(_)) => "no such key".into(),
+            Err(ExecutionError::NoSuchOverload(types)) => types.to_string(),
+            Err(ExecutionError::IndexOutOfBounds(_)) => "an index is out of bounds".into(),
+            Err(ExecutionError::FunctionError { function, .. }) if function == "#compile" => {
+                "a pattern is invalid or too large".into()
+            }
+            Err(ExecutionError::FunctionError { function, .. }) if !function.is_empty() => {
+                format!("{} cannot take the value that it got", Quoted(&function))
+            }
+            Err(_) => "an operator or function cannot take the value that it got".into(),
+        };
+        Some(Err(problem.into()))
     }
 }
 
-/// The filter that means what a field selector's term would, for any field.
-pub(crate) fn equivalent_filter(path: &str, equal: bool, value: &str) -> String {
-    let is_name = |step: &str| {
-        step.starts_with(|c: char| c.is_ascii_alphabetic())
-            && step.bytes().all(|b| b.is_ascii_alphanumeric())
-            && !matches!(step, "in" | "true" | "false" | "null")
-    };
-    // A selector reads an absent field as "".
-    let may_be_absent = equal == value.is_empty();
-    let optional = if may_be_absent { "?" } else { "" };
-    let steps = path.trim().split('.').map(|step| match is_name(step) {
-        true => format!(".{optional}{step}"),
-        false => format!("[{optional}{}]", serde_json::Value::from(step)),
-    });
-    let default = if may_be_absent { r#".orValue("")"# } else { "" };
-    let field = format!("object{}{default}", String::from_iter(steps));
-    let may_be_no_string = value.parse::<f64>().is_ok() || value.parse::<bool>().is_ok();
-    let field = if may_be_no_string { format!("string({field})") } else { field };
-    format!("{field} {} {}", if equal { "==" } else { "!=" }, serde_json::Value::from(value))
+fn parse(text: &str) -> Result<IdedExpr, String> {
+    let parser = PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);
+    let parser = parser.max_recursion_depth(MAX_DEPTH as u16).error_recovery_limit(1);
+    parser.parse(text).map_err(|errors| {
+        let first = errors.errors.iter().min_by_key(|error| (error.pos.0 < 1, error.pos));
+        let ((line, column), message) = first.map_or(((1, 1), ""), |e| (e.pos, &e.msg));
+        let message = message.replace(char::is_control, " ");
+        format!("at line {}, column {}: {message:.200}", line.max(1), column.max(1))
+    })
 }

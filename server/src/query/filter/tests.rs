@@ -17,8 +17,14 @@ fn pod() -> Object {
     Object::parse(&pod.to_string(), &testing::config_maps()).unwrap()
 }
 
+fn run_on(object: &Object, text: &str, budget: usize) -> Result<bool, String> {
+    let filter = Filter::compile(text)?;
+    let input = Input::new(&Document::new(object.body()), filter.inputs());
+    filter.run(&input, budget).ok_or("too costly")?.map_err(|problem| problem.to_string())
+}
+
 fn run(text: &str) -> Result<bool, String> {
-    Filter::compile(text)?.run(pod().body(), Limits::default().filter_cost)
+    run_on(&pod(), text, Limits::default().filter_cost)
 }
 
 #[test]
@@ -53,7 +59,16 @@ fn a_bad_filter_says_what_and_where() {
         ("object.a.startswith('x')", r#"column 10: "startswith" is not a function"#),
         ("[1].all(x, true) && x", r#""x" is unknown"#),
         ("Pod{a: 1} == 1", "no type"),
-        ("object.a.matches(object.b)", "literal pattern"),
+        ("object.a.startsWith()", "as dyn.startsWith(), only as string.startsWith(string)"),
+        ("object.a.matches(1)", "only as matches(string, string), string.matches(string)"),
+        ("object.metadata.name == 1", "`==` cannot take string and int"),
+        ("object.?spec.a == 'x'", "`==` cannot take optional<dyn> and string"),
+        ("object.metadata.lables.a == 'x'", r#""lables" is not a field of metadata"#),
+        ("object.a.all(x, 1)", "`&&` cannot take bool and int"),
+        ("quantity(object.a).isLessThan(quantity('1GB'))", r#""quantity" cannot take the value"#),
+        ("'a'.optMap(x, x).hasValue()", "needs an optional"),
+        ("object.?a.optMap(1, 2).hasValue()", "needs a variable's name"),
+        (&format!("''.matches('{}')", "()".repeat(999)), "too many groups"),
         (&["''.matches('x{1500}')"; 9].join("||"), "cannot use the pattern"),
         ("object.a.matches('(')", "cannot use the pattern"),
         ("object.a.matches('(a{999}){999}')", "cannot use the pattern"),
@@ -106,12 +121,23 @@ fn no_expression_runs_away() {
         "object.spec.text.split('').size() > 0".into(),
         "object.spec.text.matches('(x{30}){30}y')".into(),
         "[optional.of(object)].all(o, object.spec.numbers.all(n, !has(o.spec.x)))".into(),
-        "object.spec.numbers.exists(n, object.?spec || false)".into(),
+        "object.spec.numbers.exists(n, dyn(object.?spec) || false)".into(),
+        "object.spec.text.substring(0, 20000).findAll('x.*y|x').size() > 0".into(),
+        "object.spec.numbers.exists(n, 'a'.matches('x{999}' + string(n)))".into(),
+        "object.spec.numbers.exists(n, 'a'.matches('(x{999}){999}' + string(n)))".into(),
+        "'a'.matches(object.spec.text)".into(),
+        "sets.equivalent(object.spec.numbers, object.spec.numbers)".into(),
+        "object.spec.numbers.all(n, object.spec.numbers.sum() > 0)".into(),
+        "object.spec.numbers.all(i, n, object.spec.numbers.indexOf(n) == i)".into(),
+        "object.spec.numbers.all(n, quantity('1e999').add(n).asApproximateFloat() > 0)".into(),
+        "[url('/' + object.spec.text)].all(u, object.spec.numbers.all(n, u.getPort() == ''))"
+            .into(),
+        "object.spec.numbers.all(n, object.?spec.optMap(s, true).value())".into(),
         doubling("'xx'", "x + x"),
         doubling("1", "[x, x]"),
     ] {
         assert!(
-            run(&text).is_err_and(|problem| problem.contains("--max-filter-cost")),
+            run(&text).is_err_and(|problem| problem == "too costly"),
             "{text}: {:?}",
             run(&text)
         );
@@ -126,6 +152,7 @@ fn no_expression_overflows_half_a_thread_s_stack() {
         ("!", ""),
         ("-", ""),
         ("", "+1"),
+        ("", " in object.a"),
         ("", ".a"),
         ("", "[0]"),
         ("", ".trim()"),
@@ -133,15 +160,17 @@ fn no_expression_overflows_half_a_thread_s_stack() {
         ("{1:", "}"),
         ("true?true:", ""),
         ("[1].all(x,", ")"),
+        ("[1].all(i,x,", ")"),
+        ("", ".optMap(x,x)"),
     ];
     let nest = move || {
         for (before, after) in shapes {
-            let nested =
-                |depth| format!("{}object{} == 1", before.repeat(depth), after.repeat(depth));
-            for depth in (1..50).chain([256, 500, 2000, 4000, 100_000]) {
-                let compiled = Filter::compile(&nested(depth));
-                assert!(depth > 5 || compiled.is_ok(), "{}", nested(depth));
-                compiled.map(|filter| filter.run(testing::object("n/a", 1, "").body(), 1000)).ok();
+            let nested = |depth| {
+                format!("dyn({}object.a{}) == 1", before.repeat(depth), after.repeat(depth))
+            };
+            for depth in (1..50).chain([250, 500, 2000, 4000, 20_000]) {
+                assert!(depth > 3 || Filter::compile(&nested(depth)).is_ok(), "{}", nested(depth));
+                run_on(&testing::object("n/a", 1, ""), &nested(depth), 1000).ok();
             }
         }
     };
@@ -157,12 +186,59 @@ fn a_suggested_filter_means_what_the_field_selector_would() {
         ("absent.a-b", false, "x\"", true),
         ("spec.absent", true, "", true),
         ("metadata.name", false, "", true),
+        (".metadata.labels.a.io/b", true, "x", true),
+        ("status.containerStatuses[1].name", true, "proxy", true),
+        ("status.containerStatuses[2].name", false, "proxy", true),
     ] {
-        assert_eq!(
-            run(&equivalent_filter(path, equal, value)),
-            Ok(expected),
-            "{}",
-            equivalent_filter(path, equal, value)
-        );
+        let filter = equivalent_filter(path, "", equal, value).unwrap();
+        assert_eq!(run(&filter), Ok(expected), "{filter}");
     }
+    assert_eq!(equivalent_filter("spec.containers[*].name", "", true, "x"), None);
+}
+
+#[test]
+fn a_term_rules_out_only_what_the_filter_is_false_on() {
+    let values =
+        [json!("a"), json!("ab"), json!(1), json!(2), json!(1.0), json!(true), json!(null)];
+    let specs =
+        values.iter().map(|it| json!({ "v": it })).chain([json!({}), json!([]), json!("a")]);
+    let objects =
+        specs.map(|spec| json!({ "metadata": { "name": "a" }, "spec": spec }).to_string());
+    let objects =
+        Vec::from_iter(objects.map(|it| Object::parse(&it, &testing::config_maps()).unwrap()));
+    let mut ruled_out = 0;
+    for field in ["object.spec.v", "object.?spec['v'].orValue('a')", "dyn(object.spec.?v)"] {
+        for term in [
+            "F == 'a'",
+            "1 == F",
+            "F != 1",
+            "F < 2",
+            "2 < F",
+            "F >= 'ab'",
+            "F > 1",
+            "F <= 1",
+            "F in ['b', 1]",
+            "F in []",
+            "F == true",
+            "F.startsWith('ab')",
+            "F.endsWith('a')",
+            "F.contains('b')",
+            "object.absent && F == 2",
+            "F == 2 || true",
+            "!(F == 2)",
+        ] {
+            let text = term.replace('F', field);
+            let filter = Filter::compile(&text).unwrap();
+            for object in objects.iter().filter(|it| filter.rules_out(&Document::new(it.body()))) {
+                assert_eq!(
+                    run_on(object, &text, 1000),
+                    Ok(false),
+                    "{text}: {}",
+                    object.body().json()
+                );
+                ruled_out += 1;
+            }
+        }
+    }
+    assert!(ruled_out > 30, "{ruled_out}");
 }

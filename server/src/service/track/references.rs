@@ -302,6 +302,9 @@ impl References {
                         Some((self.call.opened_at.elapsed().as_secs() as u32, change.cause));
                     self.outbox.trigger(key, change, seq, &position);
                 }
+                for it in reference.condition.filter_failure_if_live(&attachment.selection) {
+                    self.outbox.push(TrackEvent::Condition(key.clone(), it, Default::default()));
+                }
             }
             Err(why) => match attachment.reattach(why, &self.call) {
                 Ok(next) => self.set_attachment(id, next),

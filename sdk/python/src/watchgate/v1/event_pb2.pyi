@@ -368,6 +368,11 @@ class Condition(_message.Message):
      - LOADED: what was pending, stale or left out is now current.
      - FORBIDDEN, GATEWAY_FORBIDDEN: the data is current, but leaves out the
        namespaces of a `namespace_selector` that the message names.
+     - FILTER_FAILED: the data is current, but the query's filter has failed on
+       the object that the message names, which so does not match. Only the
+       first failure of a stream, entry or reference is reported: after
+       `synced`, or in a List just before it. If another condition still holds,
+       it is repeated after this one.
     """
     message: _builtins.str
     """The cause, for people."""

@@ -168,10 +168,15 @@ class GetResponse(_message.Message):
     OBJECT_FIELD_NUMBER: _builtins.int
     STALE_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    FILTER_FAILURE_FIELD_NUMBER: _builtins.int
     stale: _builtins.bool
     """The gateway has lost the apiserver, so the answer may be old."""
     etag: _builtins.str
     """Names this answer, for `TrackRequest.etag`. Opaque."""
+    filter_failure: _builtins.str
+    """Set if the query's filter failed on the object, which so does not match.
+    It gives the cause, for people.
+    """
     @_builtins.property
     def object(self) -> _event_pb2.KubeObject:
         """Unset if the object does not exist."""
@@ -182,10 +187,11 @@ class GetResponse(_message.Message):
         object: _event_pb2.KubeObject | None = ...,
         stale: _builtins.bool = ...,
         etag: _builtins.str = ...,
+        filter_failure: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["object", b"object"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "object", b"object", "stale", b"stale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "filter_failure", b"filter_failure", "object", b"object", "stale", b"stale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
