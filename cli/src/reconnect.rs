@@ -27,6 +27,11 @@ impl Reconnect {
     /// With several replicas, the first may be down while another works.
     const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+    /// For a command that has no `--retry-timeout`.
+    pub fn with_timeout(retry_timeout: Duration) -> Self {
+        Self { retry_timeout, ever_connected: false, lost: None }
+    }
+
     pub fn mark_connected(&mut self) {
         (self.ever_connected, self.lost) = (true, None);
     }
@@ -47,7 +52,7 @@ impl Reconnect {
         } else {
             self.mark_connected();
         }
-        if condition.leaves_out_namespaces() {
+        if condition.leaves_out_namespaces() || condition.is_filter_failure() {
             output::warn(&condition.message);
         } else {
             output::notice(&format!("{:?}: {}", condition.state, condition.message));
