@@ -5,7 +5,7 @@ use std::{
     ptr,
 };
 
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{body::METADATA_MEMBERS, json::retain_members};
 
@@ -141,7 +141,7 @@ fn cut(json: &str, masks: &[&FieldMask]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::FieldPath;
 use crate::{
     jsonpath::{Path, Search},
-    model::{Digest, FieldMask, Object, View},
+    model::{Digest, Document, FieldMask, Object, View},
 };
 
 /// What all of a query's paths may spend on one object.
@@ -110,8 +110,8 @@ impl Projection {
 impl SearchedPaths {
     /// `None` if the object is too large or too deep.
     fn find_in(&self, object: &Object) -> Option<FieldMask> {
-        let list =
-            Value::from_iter([("items", vec![object.body().to_unstructured(&self.inputs)?])]);
+        let inputs = Document::new(object.body()).select(&self.inputs)?;
+        let list = Value::from_iter([("items", vec![inputs])]);
         let object = &list["items"][0];
         let (mut search, mut found) = (Search::lenient(SEARCH_BUDGET), Vec::new());
         for (path, within_list) in &self.paths {
