@@ -55,7 +55,7 @@ func ExampleClient_List() {
 func ExampleClient_ListerWatcher() {
 	pods := client.ListerWatcher(watchgate.Query{Type: &corev1.Pod{}, View: watchgate.ViewNoManagedFields})
 	informer := cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, cache.Indexers{})
-	go informer.RunWithContext(ctx)
+	go informer.RunWithContext(watchgate.WithStore(ctx, informer.GetStore()))
 	cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
 }
 
