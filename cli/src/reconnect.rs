@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use clap::Args;
-use tokio::time::{Instant, sleep_until};
-use watchgate_client::{Condition, Reason};
+use tokio::time::{Instant, sleep, sleep_until};
+use watchgate_client::{Condition, Error, Reason, State};
 
 use crate::{output, units};
 
@@ -26,6 +26,33 @@ pub struct Reconnect {
 impl Reconnect {
     /// With several replicas, the first may be down while another works.
     const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+    const RETRY_DELAY: Duration = Duration::from_millis(500);
+
+    /// Repeats a call that must come before a stream, for as long as the stream would be retried.
+    pub async fn retry<T>(&mut self, call: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
+        let mut reported = None;
+        loop {
+            let error = tokio::select! {
+                result = call() => match result {
+                    Ok(answer) => {
+                        self.lost = None;
+                        return Ok(answer);
+                    }
+                    Err(error) => error,
+                },
+                error = self.timed_out() => return Err(error),
+            };
+            let Some(delay) = error.retry_after() else { return Err(error.into()) };
+            if reported.replace(error.reason()) != Some(error.reason()) {
+                self.report(&Condition::new(
+                    State::Pending,
+                    error.reason().as_str(),
+                    error.to_string(),
+                ));
+            }
+            sleep(delay.max(Self::RETRY_DELAY)).await;
+        }
+    }
 
     /// For a command that has no `--retry-timeout`.
     pub fn with_timeout(retry_timeout: Duration) -> Self {

@@ -1,15 +1,18 @@
 //! Turns kubectl's ways of naming objects into queries.
 
+use std::collections::{HashMap, HashSet};
+
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
-use watchgate_client::{Error, Query, View};
+use watchgate_client::{Client, Error, Query, Reason, View};
+use watchgate_proto::v1 as pb;
 use watchgate_server::jsonpath;
 
 use crate::kubeconfig::Cluster;
 
 #[derive(Args)]
 pub struct Targets {
-    /// KIND[,KIND...] [NAME...], or KIND/NAME...
+    /// KIND[,KIND...] [NAME...], or KIND/NAME...; except in wait, a KIND may be a category such as all
     #[arg(required = true, value_name = "TARGET")]
     words: Vec<String>,
 
@@ -103,6 +106,35 @@ impl Targets {
     }
 }
 
+/// Replaces each query for a category, such as `all`, by one for each of its kinds.
+pub async fn expand_categories(client: &Client, queries: &[Query]) -> Result<Vec<Query>, Error> {
+    let (mut categories, mut expanded) = (HashMap::new(), Vec::new());
+    for query in queries.iter().map(Query::as_proto) {
+        if !categories.contains_key(&query.resource) {
+            categories.insert(&query.resource, kinds_of(client, &query.resource).await?);
+        }
+        let of_kind =
+            |kind: &String| Query::from(pb::Query { resource: kind.clone(), ..query.clone() });
+        expanded.extend(categories[&query.resource].iter().map(of_kind));
+    }
+    let mut seen = HashSet::new();
+    expanded.retain(|query| seen.insert(query.clone()));
+    Ok(expanded)
+}
+
+/// The members of a category, and for any other name just that.
+async fn kinds_of(client: &Client, name: &str) -> Result<Vec<String>, Error> {
+    let members = match client.category(name).await {
+        Err(error) if error.reason() != Reason::Other => return Err(error),
+        Err(_) if name == "all" => {
+            let message = "the gateway is too old to know categories such as all; name the kinds";
+            return Err(Error::new(Reason::Other, message));
+        }
+        members => members.unwrap_or_default(),
+    };
+    Ok(if members.is_empty() { vec![name.into()] } else { members })
+}
+
 fn shard(text: &str) -> Result<(u32, u32), &'static str> {
     let parsed = text
         .split_once('/')
@@ -179,7 +211,7 @@ fn kinds_and_names(words: &[String]) -> Result<Vec<(&str, &str)>> {
     if pairs.is_empty() {
         bail!("name a kind, such as pods");
     }
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     pairs.retain(|pair| seen.insert(*pair));
     Ok(pairs)
 }

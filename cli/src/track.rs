@@ -12,7 +12,7 @@ use crate::{
     connection::Connection,
     output,
     reconnect::Reconnect,
-    targets::{Targets, first_rejection},
+    targets::{Targets, expand_categories, first_rejection},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -59,7 +59,10 @@ impl Track {
     pub async fn run(mut self) -> Result<()> {
         let references = self.targets.queries(&self.connection.cluster)?;
         let observer = crate::status::observer(&self.observer);
-        let (tracker, mut events) = self.connection.client().await?.tracker(None);
+        let client = self.connection.client().await?;
+        let references =
+            self.reconnect.retry(async || expand_categories(&client, &references).await).await?;
+        let (tracker, mut events) = client.tracker(None);
         let mut registered =
             std::pin::pin!(first_rejection(tracker.replace(&observer, references)));
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());

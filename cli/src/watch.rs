@@ -1,6 +1,6 @@
 //! `watchgate watch`.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -8,23 +8,27 @@ use futures::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use tokio::time::sleep;
 use watchgate_client::{Client, Event, Query, RawObject, Reason};
 
 use crate::{
     connection::Connection,
-    output::{self, Columns, Output, Printer, progress::Progress},
+    output::{self, Format, Output, Printer, progress::Progress},
     reconnect::Reconnect,
-    targets::{Targets, first_rejection, place, spans_namespaces},
+    targets::{Targets, expand_categories, first_rejection, place},
 };
 
 const MAX_ROW_DELAY: Duration = Duration::from_secs(2);
+
+type IndexedEvent = (usize, Event<RawObject>);
 
 /// Print objects, then every change to them
 #[derive(Args)]
 #[command(after_help = "Examples:
   watchgate watch pods -A --field-selector spec.nodeName=node-1
   watchgate watch pods,deploy,cm -n shop,web
+  watchgate watch deploy,cm -n shop -o diff
   watchgate watch deploy/web -n shop -o json")]
 pub struct Watch {
     #[command(flatten)]
@@ -32,6 +36,10 @@ pub struct Watch {
 
     #[command(flatten)]
     output: Output,
+
+    /// Print only changes, and not the objects that exist; -o diff implies it
+    #[arg(long)]
+    watch_only: bool,
 
     /// Wait for a kind that the cluster does not serve yet
     #[arg(long)]
@@ -47,16 +55,13 @@ pub struct Watch {
 impl Watch {
     pub async fn run(mut self) -> Result<()> {
         let queries = self.targets.queries(&self.connection.cluster)?;
-        let kind =
-            queries.iter().any(|query| query.as_proto().resource != queries[0].as_proto().resource);
-        let mut printer = Printer::new(
-            &self.output,
-            Columns { event: true, namespace: spans_namespaces(&queries[0]), kind },
-        );
-        self.output.warn_of_hidden(&queries[0].as_proto().fields);
-        let (mut unsynced, place) = (queries.len(), place(&queries[0]));
-        let by_name = !queries[0].as_proto().name.is_empty();
-        let mut events = self.events(&self.connection.client().await?, queries)?;
+        let client = self.connection.client().await?;
+        let expanded = self.reconnect.retry(async || expand_categories(&client, &queries).await);
+        let queries = Progress::during(expanded).await?;
+        let mut printer = Printer::new(&self.output, &queries)?;
+        let prints_snapshot = !self.watch_only && !matches!(self.output.format, Format::Diff);
+        let mut unsynced: HashSet<usize> = (0..queries.len()).collect();
+        let mut events = self.events(&client, queries.clone())?;
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
         // A kind that is slow to load must not hold back the rows of the others.
         let mut rows_due = std::pin::pin!(sleep(MAX_ROW_DELAY).fuse());
@@ -66,10 +71,10 @@ impl Watch {
                 event = events.next() => Some(event.context("the watch ended")??),
                 error = self.reconnect.timed_out() => return Err(error),
                 () = &mut pipe_closed => return Ok(()),
-                () = progress.show(loaded), if unsynced > 0 => continue,
+                () = progress.show(loaded), if !unsynced.is_empty() => continue,
                 () = &mut rows_due, if self.reconnect.has_connected() => None,
             };
-            let Some(event) = event else {
+            let Some((index, event)) = event else {
                 printer.flush()?;
                 continue;
             };
@@ -77,27 +82,32 @@ impl Watch {
                 self.reconnect.mark_connected();
             }
             match event {
-                Event::Added(object) => {
+                Event::Added(object) if !prints_snapshot && unsynced.contains(&index) => {
                     loaded += 1;
-                    printer.event("ADDED", &object)?;
+                    printer.remember(object);
                 }
-                Event::Modified(object) => printer.event("MODIFIED", &object)?,
-                Event::Deleted(object, _) => printer.event("DELETED", &object)?,
-                Event::Synced => {
-                    unsynced = unsynced.saturating_sub(1);
-                    if unsynced == 0 {
-                        output::progress::clear();
-                        if by_name && loaded == 0 {
-                            output::notice(&format!("No object has that name {place} yet."));
-                        }
-                        printer.flush()?;
+                Event::Added(ref object)
+                | Event::Modified(ref object)
+                | Event::Deleted(ref object, _) => {
+                    loaded += 1;
+                    printer.load_columns(&client, &queries[index], object).await;
+                    printer.event(&event, Timestamp::now())?;
+                }
+                Event::Synced if unsynced.remove(&index) && unsynced.is_empty() => {
+                    output::progress::clear();
+                    let place = place(&queries[0]);
+                    if loaded == 0 && !queries[0].as_proto().name.is_empty() {
+                        output::notice(&format!("No object has that name {place} yet."));
+                    } else if loaded == 0 || !prints_snapshot {
+                        output::notice(&format!("Watching for changes {place}."));
                     }
+                    printer.flush()?;
                 }
                 // An entry of a registrar always waits for its kind.
                 Event::Condition(condition)
                     if condition.reason == Reason::UnknownKind.as_str()
                         && !self.wait_for_kind
-                        && unsynced > 0 =>
+                        && !unsynced.is_empty() =>
                 {
                     bail!("{}", condition.message);
                 }
@@ -108,17 +118,17 @@ impl Watch {
         }
     }
 
-    /// One stream for all queries.
+    /// One stream for all queries. Each event comes with the index of its query.
     fn events(
         &self,
         client: &Client,
         mut queries: Vec<Query>,
-    ) -> Result<BoxStream<'static, Result<Event<RawObject>>>> {
+    ) -> Result<BoxStream<'static, Result<IndexedEvent>>> {
         if queries.len() == 1 {
             let query = queries.remove(0);
             return Ok(client
                 .watch(if self.wait_for_kind { query.wait_for_kind() } else { query })
-                .map(Ok)
+                .map(|event| Ok((0, event)))
                 .boxed());
         }
         let (registrar, events) = client.registrar("watchgate-watch")?;
@@ -126,6 +136,7 @@ impl Watch {
             queries.into_iter().enumerate().map(|(id, query)| (id.to_string(), query)).collect();
         let rejection =
             async move { Err(first_rejection(registrar.replace_watches(watches)).await) };
-        Ok(stream::select(rejection.into_stream(), events.map(|(_, event)| Ok(event))).boxed())
+        let events = events.map(|(id, event)| Ok((id.parse()?, event)));
+        Ok(stream::select(rejection.into_stream(), events).boxed())
     }
 }

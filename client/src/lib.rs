@@ -26,6 +26,7 @@ mod bidi;
 mod changes;
 mod client;
 mod decode;
+mod discovery;
 mod error;
 mod event;
 pub mod fake;

@@ -19,7 +19,7 @@ use crate::{
     net::{Acceptor, Address, Certificates, Descriptors, Listener},
     query::Evaluator,
     service::{self, Gateway, Warm},
-    upstream::{self, Api, ApiReviewer, Discovery, Informers, Schemas},
+    upstream::{self, Api, ApiReviewer, Discovery, Informers},
 };
 
 /// The part of the drain timeout that is left for the process to exit in.
@@ -197,15 +197,7 @@ pub(crate) fn start_gateway(
             ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
         Authorizer::new(reviewer, config.auth_recheck, config.per_caller_groups.clone())
     });
-    Gateway::new(
-        limits.clone(),
-        metrics,
-        evaluator,
-        authorizer,
-        discovery,
-        Schemas::new(api),
-        informers,
-    )
+    Gateway::new(limits.clone(), metrics, evaluator, authorizer, discovery, api, informers)
 }
 
 async fn bind_admin(address: &Address) -> Result<(Listener, Address), StartError> {

@@ -248,7 +248,9 @@ async fn watch_takes_several_kinds_on_one_stream() {
         )
         .await;
     assert_eq!(watch.line().await, "configmap/b");
-    assert_eq!(gateway.metric("watchgate_calls_total", &[]).await, 1.0);
+    for (rpc, calls) in [(r#"rpc="ReplaceWatches""#, 1.0), (r#"rpc="Watch""#, 0.0)] {
+        assert_eq!(gateway.metric("watchgate_calls_total", &[rpc]).await, calls);
+    }
 
     assert!(run(cli(&gateway, "watch cm,podz")).await.err.contains("did you mean pods"));
     gateway.kill();

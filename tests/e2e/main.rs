@@ -20,6 +20,7 @@ mod manual;
 mod namespaces;
 mod narrowing;
 mod on_call;
+mod output;
 mod paths;
 mod protobuf;
 mod reads;

@@ -50,7 +50,7 @@ async fn every_console_example_prints_what_the_manual_shows() {
     )
     .unwrap();
     let home = Scratch::default();
-    for page in ["docs/queries.md", "docs/track.md", "docs/cli.md", "README.md"] {
+    for page in ["docs/queries.md", "docs/track.md", "docs/cli.md", "docs/output.md", "README.md"] {
         let text = fs::read_to_string(root.join(page)).unwrap();
         let examples = examples(&text);
         assert!(!examples.is_empty(), "{page}");

@@ -144,5 +144,7 @@ async fn past_changes_have_both_states_and_say_where_the_history_starts() {
     }
     watch.until("added m5").await;
     let rest = past(hour).await;
-    assert!((2..6).contains(&rest.items.len()) && rest.start > *time && rest.start < rest.items[0].time);
+    assert!(
+        (2..6).contains(&rest.items.len()) && rest.start > *time && rest.start < rest.items[0].time
+    );
 }

@@ -78,7 +78,11 @@ async fn a_cursor_whose_own_objects_are_unchanged_needs_no_snapshot() {
 
 #[tokio::test]
 async fn fingerprints_are_refused_where_no_snapshot_can_come() {
-    let request = pb::WatchRequest { held: vec![1], resource_version: "1".into(), ..watching(resource("ns")) };
+    let request = pb::WatchRequest {
+        held: vec![1],
+        resource_version: "1".into(),
+        ..watching(resource("ns"))
+    };
     let error = Gateway::start(&[]).await.watch_error(request).await;
     assert_eq!(error.message(), "held: cannot be combined with resource_version");
 }

@@ -1,53 +1,62 @@
-//! The few words about an object that fit a table row, whatever its kind.
+//! How an object's name and times are shown, whatever its kind.
 
-use jiff::Timestamp;
-use serde_json::Value;
+use kube::core::TypeMeta;
 use watchgate_client::RawObject;
 
 pub struct Summary {
     /// As in `kubectl get -o name`: `deployment.apps/web`.
     pub qualified_name: String,
-    pub status: String,
-    pub age: String,
 }
 
 impl Summary {
-    pub fn of(raw: &RawObject) -> Self {
-        let object: Value = raw.decode().unwrap_or_default();
-        let kind = object["kind"].as_str().unwrap_or_default().to_lowercase();
-        let qualified_name =
-            match object["apiVersion"].as_str().and_then(|text| text.split_once('/')) {
-                Some((group, _)) => format!("{kind}.{group}/{}", raw.name()),
-                None => format!("{kind}/{}", raw.name()),
-            };
-        let created = object["metadata"]["creationTimestamp"].as_str().and_then(|t| t.parse().ok());
-        let seconds = created.map(|created| Timestamp::now().duration_since(created).as_secs());
-        Self {
-            qualified_name,
-            status: status(&object).unwrap_or_else(|| "-".into()),
-            age: seconds.map_or_else(|| "-".into(), age),
-        }
+    pub fn of(object: &RawObject) -> Self {
+        let TypeMeta { api_version, kind } = object.decode().unwrap_or_default();
+        let (kind, name) = (kind.to_lowercase(), object.name());
+        let qualified_name = match api_version.split_once('/') {
+            Some((group, _)) => format!("{kind}.{group}/{name}"),
+            None => format!("{kind}/{name}"),
+        };
+        Self { qualified_name }
     }
 }
 
-fn status(object: &Value) -> Option<String> {
-    if object["metadata"]["deletionTimestamp"].is_string() {
-        return Some("Terminating".into());
-    }
-    if let Some(phase) = object["status"]["phase"].as_str() {
-        return Some(phase.into());
-    }
-    object["status"]["conditions"].as_array()?.iter().find_map(|condition| {
-        let name = condition["type"].as_str()?;
-        let prefix = if condition["status"] == "True" { "" } else { "Not" };
-        ["Ready", "Available", "Established", "Complete"]
-            .contains(&name)
-            .then(|| format!("{prefix}{name}"))
-    })
-}
-
+/// A duration as kubectl shows it: in one or two units, and the longer the coarser.
 pub fn age(seconds: i64) -> String {
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds.max(0) / size)
+    const MINUTE: i64 = 60;
+    const HOUR: i64 = 60 * MINUTE;
+    const DAY: i64 = 24 * HOUR;
+    const YEAR: i64 = 365 * DAY;
+    let [s, m, h, d, y] = [(1, 's'), (MINUTE, 'm'), (HOUR, 'h'), (DAY, 'd'), (YEAR, 'y')];
+    let ranges = [
+        (2 * MINUTE, s, s),
+        (10 * MINUTE, m, s),
+        (3 * HOUR, m, m),
+        (8 * HOUR, h, m),
+        (2 * DAY, h, h),
+        (8 * DAY, d, h),
+        (2 * YEAR, d, d),
+        (8 * YEAR, y, d),
+    ];
+    // Clocks may be a second apart.
+    if seconds < -1 {
+        return "<invalid>".into();
+    }
+    let seconds = seconds.max(0);
+    let range = ranges.into_iter().find(|(end, ..)| seconds < *end);
+    let (_, (major, major_unit), (minor, minor_unit)) = range.unwrap_or((i64::MAX, y, y));
+    match seconds % major / minor {
+        0 => format!("{}{major_unit}", seconds / major),
+        rest => format!("{}{major_unit}{rest}{minor_unit}", seconds / major),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_durations_keep_their_seconds() {
+        let shown = [-2, -1, 119, 120, 599, 600, 10_799, 10_860].map(age);
+        assert_eq!(shown, ["<invalid>", "0s", "119s", "2m", "9m59s", "10m", "179m", "3h1m"]);
+    }
 }

@@ -2,6 +2,8 @@
 
 /// Rows are buffered to size the columns, but no more than this many.
 const MAX_BUFFERED_ROWS: usize = 1000;
+/// As in kubectl.
+const MIN_WIDTH: usize = 3;
 
 pub struct Table {
     widths: Vec<usize>,
@@ -20,10 +22,7 @@ impl Table {
 
     /// Returns the lines that are ready to print.
     pub fn push(&mut self, row: Vec<String>) -> Vec<String> {
-        self.widths.resize(row.len(), 0);
-        for (width, cell) in self.widths.iter_mut().zip(&row) {
-            *width = cell.chars().count().max(*width);
-        }
+        self.fit(&row);
         let Some(held) = &mut self.held else { return vec![self.render(&row)] };
         held.push(row);
         if held.len() < MAX_BUFFERED_ROWS { Vec::new() } else { self.release() }
@@ -33,9 +32,17 @@ impl Table {
         self.held.take().unwrap_or_default().iter().map(|row| self.render(row)).collect()
     }
 
-    fn render(&self, row: &[String]) -> String {
+    /// Widens the columns to hold this row.
+    pub fn fit(&mut self, row: &[String]) {
+        self.widths.resize(row.len(), MIN_WIDTH);
+        for (width, cell) in self.widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+
+    pub fn render(&self, row: &[String]) -> String {
         let pad = |(cell, width): (&String, &usize)| {
-            cell.clone() + &" ".repeat(width - cell.chars().count())
+            cell.clone() + &" ".repeat(width.saturating_sub(cell.chars().count()))
         };
         row.iter().zip(&self.widths).map(pad).collect::<Vec<_>>().join("   ").trim_end().into()
     }

@@ -1441,6 +1441,55 @@ pub struct Change {
     #[prost(enumeration = "DeletionCause", tag = "4")]
     pub cause: i32,
 }
+/// GetCategoryRequest names a category, as in `kubectl get all`.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetCategoryRequest {
+    /// Its exact name.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+/// GetCategoryResponse has the members of a category.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetCategoryResponse {
+    /// Those that can be watched, in discovery's order, each as `Query.resource`
+    /// takes it: "pods", "deployments.apps". Empty if there is no such category.
+    #[prost(string, repeated, tag = "1")]
+    pub resources: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// GetPrinterColumnsRequest names a kind.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetPrinterColumnsRequest {
+    /// Objects of that kind which the caller may read. Required.
+    #[prost(message, optional, tag = "1")]
+    pub query: ::core::option::Option<Query>,
+}
+/// GetPrinterColumnsResponse may be up to 2 seconds old, and older while the
+/// apiserver does not answer.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GetPrinterColumnsResponse {
+    /// The `additionalPrinterColumns` of the CRD's version. Empty if it has none,
+    /// or if the kind has no CRD.
+    #[prost(message, repeated, tag = "1")]
+    pub columns: ::prost::alloc::vec::Vec<PrinterColumn>,
+}
+/// PrinterColumn is one of a CRD's `additionalPrinterColumns`.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct PrinterColumn {
+    /// The column's header.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// "string", "integer", "number", "boolean" or "date".
+    #[prost(string, tag = "2")]
+    pub r#type: ::prost::alloc::string::String,
+    /// Where an object has the value. Empty if the gateway cannot tell: without
+    /// the permission to list CustomResourceDefinitions, it learns the paths of
+    /// only those columns that have no description.
+    #[prost(string, tag = "3")]
+    pub json_path: ::prost::alloc::string::String,
+    /// Above 0, only wide output shows the column.
+    #[prost(int32, tag = "4")]
+    pub priority: i32,
+}
 /// ReplaceWatchesRequest changes the stream's set of watches.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ReplaceWatchesRequest {
@@ -1845,7 +1894,8 @@ pub mod watch_service_client {
         }
         /// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
         /// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-        /// of over 4 MiB.
+        /// of over 4 MiB. A gateway that may get the object, but not list and watch it,
+        /// asks the apiserver each time.
         pub async fn get(
             &mut self,
             request: impl tonic::IntoRequest<super::GetRequest>,
@@ -1922,6 +1972,60 @@ pub mod watch_service_client {
                 .insert(GrpcMethod::new("watchgate.v1.WatchService", "ListChanges"));
             self.inner.server_streaming(req, path, codec).await
         }
+        /// GetCategory names the resources of a category, such as "all". Like the
+        /// apiserver's discovery, it needs no permission.
+        pub async fn get_category(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetCategoryRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetCategoryResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.WatchService/GetCategory",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("watchgate.v1.WatchService", "GetCategory"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+        /// It needs any one of "get", "list" and "watch" for the query.
+        pub async fn get_printer_columns(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetPrinterColumnsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetPrinterColumnsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.WatchService/GetPrinterColumns",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("watchgate.v1.WatchService", "GetPrinterColumns"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -1981,7 +2085,8 @@ pub mod watch_service_server {
         }
         /// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
         /// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-        /// of over 4 MiB.
+        /// of over 4 MiB. A gateway that may get the object, but not list and watch it,
+        /// asks the apiserver each time.
         async fn get(
             &self,
             request: tonic::Request<super::GetRequest>,
@@ -2009,6 +2114,28 @@ pub mod watch_service_server {
             request: tonic::Request<super::ListChangesRequest>,
         ) -> std::result::Result<
             tonic::Response<BoxStream<super::ListChangesResponse>>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
+        /// GetCategory names the resources of a category, such as "all". Like the
+        /// apiserver's discovery, it needs no permission.
+        async fn get_category(
+            &self,
+            request: tonic::Request<super::GetCategoryRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetCategoryResponse>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
+        /// GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+        /// It needs any one of "get", "list" and "watch" for the query.
+        async fn get_printer_columns(
+            &self,
+            request: tonic::Request<super::GetPrinterColumnsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetPrinterColumnsResponse>,
             tonic::Status,
         > {
             Err(tonic::Status::unimplemented("Not yet implemented"))
@@ -2401,6 +2528,97 @@ pub mod watch_service_server {
                                 max_encoding_message_size,
                             );
                         let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/watchgate.v1.WatchService/GetCategory" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetCategorySvc<T: WatchService>(pub Arc<T>);
+                    impl<
+                        T: WatchService,
+                    > tonic::server::UnaryService<super::GetCategoryRequest>
+                    for GetCategorySvc<T> {
+                        type Response = super::GetCategoryResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetCategoryRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as WatchService>::get_category(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetCategorySvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/watchgate.v1.WatchService/GetPrinterColumns" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetPrinterColumnsSvc<T: WatchService>(pub Arc<T>);
+                    impl<
+                        T: WatchService,
+                    > tonic::server::UnaryService<super::GetPrinterColumnsRequest>
+                    for GetPrinterColumnsSvc<T> {
+                        type Response = super::GetPrinterColumnsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetPrinterColumnsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as WatchService>::get_printer_columns(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetPrinterColumnsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
                         Ok(res)
                     };
                     Box::pin(fut)

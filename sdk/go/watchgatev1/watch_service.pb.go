@@ -529,7 +529,7 @@ var File_watchgate_v1_watch_service_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\n" +
-	" watchgate/v1/watch_service.proto\x12\fwatchgate.v1\x1a\x1awatchgate/v1/changes.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n" +
+	" watchgate/v1/watch_service.proto\x12\fwatchgate.v1\x1a\x1awatchgate/v1/changes.proto\x1a\x1cwatchgate/v1/discovery.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n" +
 	"\fWatchRequest\x12)\n" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12)\n" +
@@ -563,14 +563,16 @@ const file_watchgate_v1_watch_service_proto_rawDesc = "" +
 	"\fListResponse\x12+\n" +
 	"\x06events\x18\x01 \x03(\v2\x13.watchgate.v1.EventR\x06events\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x12\n" +
-	"\x04etag\x18\x03 \x01(\tR\x04etag2\xcc\x03\n" +
+	"\x04etag\x18\x03 \x01(\tR\x04etag2\x86\x05\n" +
 	"\fWatchService\x12B\n" +
 	"\x05Watch\x12\x1a.watchgate.v1.WatchRequest\x1a\x1b.watchgate.v1.WatchResponse0\x01\x12D\n" +
 	"\x05Track\x12\x1a.watchgate.v1.TrackRequest\x1a\x1b.watchgate.v1.TrackResponse(\x010\x01\x12_\n" +
 	"\x0eReplaceWatches\x12#.watchgate.v1.ReplaceWatchesRequest\x1a$.watchgate.v1.ReplaceWatchesResponse(\x010\x01\x12:\n" +
 	"\x03Get\x12\x18.watchgate.v1.GetRequest\x1a\x19.watchgate.v1.GetResponse\x12?\n" +
 	"\x04List\x12\x19.watchgate.v1.ListRequest\x1a\x1a.watchgate.v1.ListResponse0\x01\x12T\n" +
-	"\vListChanges\x12 .watchgate.v1.ListChangesRequest\x1a!.watchgate.v1.ListChangesResponse0\x01B\x8d\x01\n" +
+	"\vListChanges\x12 .watchgate.v1.ListChangesRequest\x1a!.watchgate.v1.ListChangesResponse0\x01\x12R\n" +
+	"\vGetCategory\x12 .watchgate.v1.GetCategoryRequest\x1a!.watchgate.v1.GetCategoryResponse\x12d\n" +
+	"\x11GetPrinterColumns\x12&.watchgate.v1.GetPrinterColumnsRequest\x1a'.watchgate.v1.GetPrinterColumnsResponseB\x8d\x01\n" +
 	"\x10com.watchgate.v1B\x11WatchServiceProtoP\x01Z\x15watchgate/watchgatev1\xa2\x02\x03WXX\xaa\x02\fWatchgate.V1\xca\x02\fWatchgate\\V1\xe2\x02\x18Watchgate\\V1\\GPBMetadata\xea\x02\rWatchgate::V1b\x06proto3"
 
 var (
@@ -587,22 +589,26 @@ func file_watchgate_v1_watch_service_proto_rawDescGZIP() []byte {
 
 var file_watchgate_v1_watch_service_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_watchgate_v1_watch_service_proto_goTypes = []any{
-	(*WatchRequest)(nil),           // 0: watchgate.v1.WatchRequest
-	(*WatchResponse)(nil),          // 1: watchgate.v1.WatchResponse
-	(*GetRequest)(nil),             // 2: watchgate.v1.GetRequest
-	(*GetResponse)(nil),            // 3: watchgate.v1.GetResponse
-	(*KindVersion)(nil),            // 4: watchgate.v1.KindVersion
-	(*ListRequest)(nil),            // 5: watchgate.v1.ListRequest
-	(*ListResponse)(nil),           // 6: watchgate.v1.ListResponse
-	(*Query)(nil),                  // 7: watchgate.v1.Query
-	(*Event)(nil),                  // 8: watchgate.v1.Event
-	(*KubeObject)(nil),             // 9: watchgate.v1.KubeObject
-	(*TrackRequest)(nil),           // 10: watchgate.v1.TrackRequest
-	(*ReplaceWatchesRequest)(nil),  // 11: watchgate.v1.ReplaceWatchesRequest
-	(*ListChangesRequest)(nil),     // 12: watchgate.v1.ListChangesRequest
-	(*TrackResponse)(nil),          // 13: watchgate.v1.TrackResponse
-	(*ReplaceWatchesResponse)(nil), // 14: watchgate.v1.ReplaceWatchesResponse
-	(*ListChangesResponse)(nil),    // 15: watchgate.v1.ListChangesResponse
+	(*WatchRequest)(nil),              // 0: watchgate.v1.WatchRequest
+	(*WatchResponse)(nil),             // 1: watchgate.v1.WatchResponse
+	(*GetRequest)(nil),                // 2: watchgate.v1.GetRequest
+	(*GetResponse)(nil),               // 3: watchgate.v1.GetResponse
+	(*KindVersion)(nil),               // 4: watchgate.v1.KindVersion
+	(*ListRequest)(nil),               // 5: watchgate.v1.ListRequest
+	(*ListResponse)(nil),              // 6: watchgate.v1.ListResponse
+	(*Query)(nil),                     // 7: watchgate.v1.Query
+	(*Event)(nil),                     // 8: watchgate.v1.Event
+	(*KubeObject)(nil),                // 9: watchgate.v1.KubeObject
+	(*TrackRequest)(nil),              // 10: watchgate.v1.TrackRequest
+	(*ReplaceWatchesRequest)(nil),     // 11: watchgate.v1.ReplaceWatchesRequest
+	(*ListChangesRequest)(nil),        // 12: watchgate.v1.ListChangesRequest
+	(*GetCategoryRequest)(nil),        // 13: watchgate.v1.GetCategoryRequest
+	(*GetPrinterColumnsRequest)(nil),  // 14: watchgate.v1.GetPrinterColumnsRequest
+	(*TrackResponse)(nil),             // 15: watchgate.v1.TrackResponse
+	(*ReplaceWatchesResponse)(nil),    // 16: watchgate.v1.ReplaceWatchesResponse
+	(*ListChangesResponse)(nil),       // 17: watchgate.v1.ListChangesResponse
+	(*GetCategoryResponse)(nil),       // 18: watchgate.v1.GetCategoryResponse
+	(*GetPrinterColumnsResponse)(nil), // 19: watchgate.v1.GetPrinterColumnsResponse
 }
 var file_watchgate_v1_watch_service_proto_depIdxs = []int32{
 	7,  // 0: watchgate.v1.WatchRequest.query:type_name -> watchgate.v1.Query
@@ -619,14 +625,18 @@ var file_watchgate_v1_watch_service_proto_depIdxs = []int32{
 	2,  // 11: watchgate.v1.WatchService.Get:input_type -> watchgate.v1.GetRequest
 	5,  // 12: watchgate.v1.WatchService.List:input_type -> watchgate.v1.ListRequest
 	12, // 13: watchgate.v1.WatchService.ListChanges:input_type -> watchgate.v1.ListChangesRequest
-	1,  // 14: watchgate.v1.WatchService.Watch:output_type -> watchgate.v1.WatchResponse
-	13, // 15: watchgate.v1.WatchService.Track:output_type -> watchgate.v1.TrackResponse
-	14, // 16: watchgate.v1.WatchService.ReplaceWatches:output_type -> watchgate.v1.ReplaceWatchesResponse
-	3,  // 17: watchgate.v1.WatchService.Get:output_type -> watchgate.v1.GetResponse
-	6,  // 18: watchgate.v1.WatchService.List:output_type -> watchgate.v1.ListResponse
-	15, // 19: watchgate.v1.WatchService.ListChanges:output_type -> watchgate.v1.ListChangesResponse
-	14, // [14:20] is the sub-list for method output_type
-	8,  // [8:14] is the sub-list for method input_type
+	13, // 14: watchgate.v1.WatchService.GetCategory:input_type -> watchgate.v1.GetCategoryRequest
+	14, // 15: watchgate.v1.WatchService.GetPrinterColumns:input_type -> watchgate.v1.GetPrinterColumnsRequest
+	1,  // 16: watchgate.v1.WatchService.Watch:output_type -> watchgate.v1.WatchResponse
+	15, // 17: watchgate.v1.WatchService.Track:output_type -> watchgate.v1.TrackResponse
+	16, // 18: watchgate.v1.WatchService.ReplaceWatches:output_type -> watchgate.v1.ReplaceWatchesResponse
+	3,  // 19: watchgate.v1.WatchService.Get:output_type -> watchgate.v1.GetResponse
+	6,  // 20: watchgate.v1.WatchService.List:output_type -> watchgate.v1.ListResponse
+	17, // 21: watchgate.v1.WatchService.ListChanges:output_type -> watchgate.v1.ListChangesResponse
+	18, // 22: watchgate.v1.WatchService.GetCategory:output_type -> watchgate.v1.GetCategoryResponse
+	19, // 23: watchgate.v1.WatchService.GetPrinterColumns:output_type -> watchgate.v1.GetPrinterColumnsResponse
+	16, // [16:24] is the sub-list for method output_type
+	8,  // [8:16] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
 	8,  // [8:8] is the sub-list for extension extendee
 	0,  // [0:8] is the sub-list for field type_name
@@ -638,6 +648,7 @@ func file_watchgate_v1_watch_service_proto_init() {
 		return
 	}
 	file_watchgate_v1_changes_proto_init()
+	file_watchgate_v1_discovery_proto_init()
 	file_watchgate_v1_event_proto_init()
 	file_watchgate_v1_query_proto_init()
 	file_watchgate_v1_replace_watches_proto_init()

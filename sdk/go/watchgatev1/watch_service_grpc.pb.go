@@ -19,12 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	WatchService_Watch_FullMethodName          = "/watchgate.v1.WatchService/Watch"
-	WatchService_Track_FullMethodName          = "/watchgate.v1.WatchService/Track"
-	WatchService_ReplaceWatches_FullMethodName = "/watchgate.v1.WatchService/ReplaceWatches"
-	WatchService_Get_FullMethodName            = "/watchgate.v1.WatchService/Get"
-	WatchService_List_FullMethodName           = "/watchgate.v1.WatchService/List"
-	WatchService_ListChanges_FullMethodName    = "/watchgate.v1.WatchService/ListChanges"
+	WatchService_Watch_FullMethodName             = "/watchgate.v1.WatchService/Watch"
+	WatchService_Track_FullMethodName             = "/watchgate.v1.WatchService/Track"
+	WatchService_ReplaceWatches_FullMethodName    = "/watchgate.v1.WatchService/ReplaceWatches"
+	WatchService_Get_FullMethodName               = "/watchgate.v1.WatchService/Get"
+	WatchService_List_FullMethodName              = "/watchgate.v1.WatchService/List"
+	WatchService_ListChanges_FullMethodName       = "/watchgate.v1.WatchService/ListChanges"
+	WatchService_GetCategory_FullMethodName       = "/watchgate.v1.WatchService/GetCategory"
+	WatchService_GetPrinterColumns_FullMethodName = "/watchgate.v1.WatchService/GetPrinterColumns"
 )
 
 // WatchServiceClient is the client API for WatchService service.
@@ -89,7 +91,8 @@ type WatchServiceClient interface {
 	ReplaceWatches(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ReplaceWatchesRequest, ReplaceWatchesResponse], error)
 	// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
 	// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-	// of over 4 MiB.
+	// of over 4 MiB. A gateway that may get the object, but not list and watch it,
+	// asks the apiserver each time.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 	// List streams one snapshot from the cache and ends after its `synced`. A
 	// STATE_STALE condition before that marks the answer as possibly old. It is
@@ -100,6 +103,12 @@ type WatchServiceClient interface {
 	// history only from when it started, and only the replica that answers is
 	// asked. It is EXPIRED if the history is dropped faster than it is read.
 	ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListChangesResponse], error)
+	// GetCategory names the resources of a category, such as "all". Like the
+	// apiserver's discovery, it needs no permission.
+	GetCategory(ctx context.Context, in *GetCategoryRequest, opts ...grpc.CallOption) (*GetCategoryResponse, error)
+	// GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+	// It needs any one of "get", "list" and "watch" for the query.
+	GetPrinterColumns(ctx context.Context, in *GetPrinterColumnsRequest, opts ...grpc.CallOption) (*GetPrinterColumnsResponse, error)
 }
 
 type watchServiceClient struct {
@@ -203,6 +212,26 @@ func (c *watchServiceClient) ListChanges(ctx context.Context, in *ListChangesReq
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WatchService_ListChangesClient = grpc.ServerStreamingClient[ListChangesResponse]
 
+func (c *watchServiceClient) GetCategory(ctx context.Context, in *GetCategoryRequest, opts ...grpc.CallOption) (*GetCategoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCategoryResponse)
+	err := c.cc.Invoke(ctx, WatchService_GetCategory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *watchServiceClient) GetPrinterColumns(ctx context.Context, in *GetPrinterColumnsRequest, opts ...grpc.CallOption) (*GetPrinterColumnsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPrinterColumnsResponse)
+	err := c.cc.Invoke(ctx, WatchService_GetPrinterColumns_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // WatchServiceServer is the server API for WatchService service.
 // All implementations must embed UnimplementedWatchServiceServer
 // for forward compatibility.
@@ -265,7 +294,8 @@ type WatchServiceServer interface {
 	ReplaceWatches(grpc.BidiStreamingServer[ReplaceWatchesRequest, ReplaceWatchesResponse]) error
 	// Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
 	// kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-	// of over 4 MiB.
+	// of over 4 MiB. A gateway that may get the object, but not list and watch it,
+	// asks the apiserver each time.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	// List streams one snapshot from the cache and ends after its `synced`. A
 	// STATE_STALE condition before that marks the answer as possibly old. It is
@@ -276,6 +306,12 @@ type WatchServiceServer interface {
 	// history only from when it started, and only the replica that answers is
 	// asked. It is EXPIRED if the history is dropped faster than it is read.
 	ListChanges(*ListChangesRequest, grpc.ServerStreamingServer[ListChangesResponse]) error
+	// GetCategory names the resources of a category, such as "all". Like the
+	// apiserver's discovery, it needs no permission.
+	GetCategory(context.Context, *GetCategoryRequest) (*GetCategoryResponse, error)
+	// GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+	// It needs any one of "get", "list" and "watch" for the query.
+	GetPrinterColumns(context.Context, *GetPrinterColumnsRequest) (*GetPrinterColumnsResponse, error)
 	mustEmbedUnimplementedWatchServiceServer()
 }
 
@@ -303,6 +339,12 @@ func (UnimplementedWatchServiceServer) List(*ListRequest, grpc.ServerStreamingSe
 }
 func (UnimplementedWatchServiceServer) ListChanges(*ListChangesRequest, grpc.ServerStreamingServer[ListChangesResponse]) error {
 	return status.Error(codes.Unimplemented, "method ListChanges not implemented")
+}
+func (UnimplementedWatchServiceServer) GetCategory(context.Context, *GetCategoryRequest) (*GetCategoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCategory not implemented")
+}
+func (UnimplementedWatchServiceServer) GetPrinterColumns(context.Context, *GetPrinterColumnsRequest) (*GetPrinterColumnsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPrinterColumns not implemented")
 }
 func (UnimplementedWatchServiceServer) mustEmbedUnimplementedWatchServiceServer() {}
 func (UnimplementedWatchServiceServer) testEmbeddedByValue()                      {}
@@ -390,6 +432,42 @@ func _WatchService_ListChanges_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WatchService_ListChangesServer = grpc.ServerStreamingServer[ListChangesResponse]
 
+func _WatchService_GetCategory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCategoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WatchServiceServer).GetCategory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WatchService_GetCategory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WatchServiceServer).GetCategory(ctx, req.(*GetCategoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WatchService_GetPrinterColumns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPrinterColumnsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WatchServiceServer).GetPrinterColumns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WatchService_GetPrinterColumns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WatchServiceServer).GetPrinterColumns(ctx, req.(*GetPrinterColumnsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // WatchService_ServiceDesc is the grpc.ServiceDesc for WatchService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -400,6 +478,14 @@ var WatchService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Get",
 			Handler:    _WatchService_Get_Handler,
+		},
+		{
+			MethodName: "GetCategory",
+			Handler:    _WatchService_GetCategory_Handler,
+		},
+		{
+			MethodName: "GetPrinterColumns",
+			Handler:    _WatchService_GetPrinterColumns_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

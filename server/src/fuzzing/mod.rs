@@ -47,6 +47,7 @@ pub fn resource_names(input: &[u8]) {
         resource: resource().into(),
         singular: "mouse".into(),
         short_names: vec!["ms".into()],
+        categories: Vec::new(),
         watchable: true,
         aggregated: false,
     };

@@ -13,12 +13,14 @@ use crate::{
     upstream::Api,
 };
 
-pub const METHODS: [&str; 11] = [
+pub const METHODS: [&str; 13] = [
     "/watchgate.v1.WatchService/Watch",
     "/watchgate.v1.WatchService/Get",
     "/watchgate.v1.WatchService/List",
     "/watchgate.v1.WatchService/Track",
     "/watchgate.v1.WatchService/ReplaceWatches",
+    "/watchgate.v1.WatchService/GetCategory",
+    "/watchgate.v1.WatchService/GetPrinterColumns",
     "/watchgate.v1.AdminService/GetStatus",
     "/watchgate.v1.AdminService/ListReferences",
     "/grpc.health.v1.Health/Check",

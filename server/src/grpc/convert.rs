@@ -13,6 +13,7 @@ use crate::{
         Ack, Cause, Detail, Items, KindVersion, Mode, NamedWatch, Observer, ReadRequest,
         ReferenceKey, RegistrarRequest, TrackEvent, TrackRequest, WatchRequest,
     },
+    upstream::PrinterColumn,
 };
 
 /// Moves each field of a query into the other type, whose shard alone has another form.
@@ -43,6 +44,12 @@ impl From<pb::WatchRequest> for WatchRequest {
     fn from(request: pb::WatchRequest) -> Self {
         let pb::WatchRequest { query, cursor, resource_version, wait_for_kind, held } = request;
         Self { query: query.map(Into::into), cursor, resource_version, wait_for_kind, held }
+    }
+}
+
+impl From<PrinterColumn> for pb::PrinterColumn {
+    fn from(PrinterColumn { name, r#type, json_path, priority }: PrinterColumn) -> Self {
+        Self { name, r#type, json_path, priority }
     }
 }
 

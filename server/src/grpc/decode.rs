@@ -37,6 +37,8 @@ flat! {
     WatchRequest: [1, QUERY_FIELDS];
     GetRequest: [1, QUERY_FIELDS], [WRITTEN];
     ListRequest: [1, QUERY_FIELDS], [WRITTEN];
+    GetCategoryRequest: ;
+    GetPrinterColumnsRequest: [1, QUERY_FIELDS];
     GetStatusRequest: ;
     ListChangesRequest: [1, QUERY_FIELDS];
     ListSubscribersRequest: [2, QUERY_FIELDS];
@@ -126,11 +128,12 @@ mod tests {
             paths(pb::WatchRequest { query: query(), ..Default::default() }),
             paths(pb::GetRequest { query: query(), ..Default::default() }),
             paths(pb::ListRequest { query: query(), ..Default::default() }),
+            paths(pb::GetPrinterColumnsRequest { query: query() }),
             paths(pb::ListReferencesRequest { object: query(), ..Default::default() }),
             paths(pb::ListSubscribersRequest { object: query(), ..Default::default() }),
             paths(pb::ListChangesRequest { query: query(), ..Default::default() }),
         ];
-        assert_eq!(counted, [6; 8]);
+        assert_eq!(counted, [6; 9]);
 
         let rest = pb::TrackRequest { request_id: 7, mode: 2, ..Default::default() };
         let whole = pb::TrackRequest { references: vec![plain.clone(); 2], ..rest.clone() };

@@ -62,6 +62,18 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
             let found = service::get(call, &request.into()).await?;
             stream::once(lazy(move |_| wire::get_response(&found, any_size))).boxed()
         }
+        Rpc::GetCategory => {
+            let (request, _permit) = unary::<pb::GetCategoryRequest>(inbound, limit).await?;
+            let resources = service::category(&call, &request.name).await?;
+            single(move || pb::GetCategoryResponse { resources })
+        }
+        Rpc::GetPrinterColumns => {
+            let (request, _permit) = unary::<pb::GetPrinterColumnsRequest>(inbound, limit).await?;
+            let columns = service::printer_columns(&call, request.query.map(Into::into)).await?;
+            single(move || pb::GetPrinterColumnsResponse {
+                columns: columns.iter().cloned().map(Into::into).collect(),
+            })
+        }
         Rpc::Track => {
             let requests = inbound.stream(move |payload| {
                 convert::track_request(decode::request_with_items::<_, pb::Query, _>(
@@ -96,6 +108,10 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
 
 async fn unary<M: Flat + 'static>(inbound: Inbound, limit: Limit) -> Result<(M, Permit), Error> {
     inbound.unary(move |payload| decode::request(payload, limit)).await
+}
+
+fn single<M: prost::Message>(response: impl FnOnce() -> M + Send + 'static) -> Messages {
+    stream::once(lazy(move |_| Ok(Message::encode(&response())))).boxed()
 }
 
 fn registrar_messages(event: RegistrarEvent) -> Messages {

@@ -27,6 +27,16 @@ impl Resource {
         Self { group: "".into(), version, kind, plural, namespaced: false }
     }
 
+    pub fn crds() -> Self {
+        Self {
+            group: "apiextensions.k8s.io".into(),
+            version: "v1".into(),
+            kind: "CustomResourceDefinition".into(),
+            plural: "customresourcedefinitions".into(),
+            namespaced: false,
+        }
+    }
+
     /// Whether the apiserver itself serves it. A group that is newer than this code counts as not.
     pub fn is_built_in(&self) -> bool {
         match self.group.strip_suffix(".k8s.io") {
@@ -40,6 +50,13 @@ impl Resource {
             "" => self.version.to_string(),
             group => format!("{group}/{}", self.version),
         }
+    }
+
+    /// The URL path of its objects in one namespace, or with an empty one in all.
+    pub fn path(&self, namespace: &str) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let within = if namespace.is_empty() { "" } else { "/namespaces/" };
+        format!("/{root}/{}{within}{namespace}/{}", self.api_version(), self.plural)
     }
 
     /// The name without a version, as kubectl prints it: `pods`, `deployments.apps`.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use smol_str::SmolStr;
 
 use super::{Resource, ResourceRef};
-use crate::error::{Error, Reason};
+use crate::error::{Error, Quoted, Reason};
 
 /// What the cluster served at one time.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -23,6 +24,7 @@ pub(crate) struct ApiResource {
     pub resource: Arc<Resource>,
     pub singular: SmolStr,
     pub short_names: Vec<SmolStr>,
+    pub categories: Vec<SmolStr>,
     pub watchable: bool,
     /// Served by an aggregated server, as opposed to the apiserver or a CRD.
     pub aggregated: bool,
@@ -101,7 +103,22 @@ impl RestMapper {
         })
     }
 
+    /// The watchable resources of a category, each named once and without a version.
+    pub fn category(&self, name: &str) -> Vec<String> {
+        let is_member =
+            |served: &&ApiResource| served.watchable && served.categories.iter().any(|c| c == name);
+        let members = self.served.iter().filter(is_member).map(|it| it.resource.qualified_plural());
+        Vec::from_iter(IndexSet::<_>::from_iter(members))
+    }
+
     fn explain_missing(&self, reference: &ResourceRef) -> Error {
+        if let ResourceRef::Kubectl(name) = reference
+            && let Some(member) = self.category(name).first()
+        {
+            let message =
+                format!("{} is a category; name one kind, such as {member}", Quoted(name));
+            return Error::new(Reason::UnknownKind, message);
+        }
         let patterns = patterns(reference);
         let by_prefix = matches!(reference, ResourceRef::Kubectl(_));
         let dead_group = self.unreachable.iter().find(|(group, version)| {
@@ -209,6 +226,7 @@ mod tests {
             }),
             singular: kind.to_lowercase().into(),
             short_names: vec![short.into()],
+            categories: vec!["all".into()],
             watchable: true,
             aggregated: false,
         });
@@ -243,6 +261,12 @@ mod tests {
         ] {
             assert_eq!(resolve(&mapper(), text).unwrap(), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_category_has_each_resource_once_and_is_no_kind() {
+        assert_eq!(mapper().category("all"), ["pods", "deployments.apps", "poes.example.com"]);
+        assert!(resolve(&mapper(), "all").unwrap_err().message.contains("is a category"));
     }
 
     #[test]

@@ -26,6 +26,7 @@ use crate::{
 /// Resolves any number of queries against one result of discovery.
 pub(super) struct Resolver<'a> {
     call: &'a Call,
+    verb: Verb,
     discovered: DiscoveryResult,
     /// Discovery is asked again for the first unknown kind only.
     refreshed: bool,
@@ -35,8 +36,8 @@ pub(super) struct Resolver<'a> {
 
 /// A query whose kind is served, and which the caller is allowed to make.
 pub(super) struct ResolvedQuery {
-    resource: Arc<Resource>,
-    selection: Arc<Selection>,
+    pub resource: Arc<Resource>,
+    pub selection: Arc<Selection>,
     /// Empty without authentication.
     grants: Box<[Arc<Grant>]>,
     /// Set if each namespace has yet to be authorized alone.
@@ -60,8 +61,17 @@ pub(super) struct Retry {
 
 impl<'a> Resolver<'a> {
     pub fn new(call: &'a Call) -> Self {
+        let verb = match call.rpc {
+            Rpc::Get => Verb::Get,
+            Rpc::List => Verb::List,
+            _ => Verb::Watch,
+        };
+        Self::with_verb(call, verb)
+    }
+
+    pub fn with_verb(call: &'a Call, verb: Verb) -> Self {
         let discovered = call.gateway.discovery.latest();
-        Self { call, discovered, refreshed: false, unknown: HashMap::new() }
+        Self { call, verb, discovered, refreshed: false, unknown: HashMap::new() }
     }
 
     /// After a transient error, [`Resolver::retry`] says when to try again.
@@ -121,13 +131,8 @@ impl<'a> Resolver<'a> {
         // cannot make the gateway fetch a schema.
         let unconfirmed = SelectableFields::needing_schema(&resource, &query.fields);
         let selection = Arc::new(query.select(&resource, &unconfirmed)?);
-        let verb = match self.call.rpc {
-            Rpc::Get => Verb::Get,
-            Rpc::List => Verb::List,
-            _ => Verb::Watch,
-        };
         let (grants, subject) = match &self.call.caller {
-            Some(caller) => authorize(caller, verb, &resource, &selection).await?,
+            Some(caller) => authorize(caller, self.verb, &resource, &selection).await?,
             None => Default::default(),
         };
         if !unconfirmed.is_empty() {

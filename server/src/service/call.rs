@@ -31,6 +31,8 @@ pub(crate) enum Rpc {
     Get,
     List,
     ListChanges,
+    GetCategory,
+    GetPrinterColumns,
     GetStatus,
     ListSubscribers,
     ListReferences,

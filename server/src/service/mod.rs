@@ -19,6 +19,7 @@ mod attachment;
 mod batching;
 mod call;
 mod changes;
+mod discovery;
 mod jobs;
 mod listing;
 mod merger;
@@ -37,6 +38,7 @@ pub(crate) use ack::{Ack, Detail, Items, Mode, check_item_count};
 use call::Calls;
 pub(crate) use call::{Call, REQUEST_WINDOW, Rpc};
 pub(crate) use changes::{PastChanges, list_changes};
+pub(crate) use discovery::{category, printer_columns};
 pub(crate) use listing::{Listing, Place, StreamFilter};
 pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
@@ -56,7 +58,7 @@ use crate::{
     metrics::Metrics,
     query::Evaluator,
     quota::{Limits, Quotas, Workers, limit},
-    upstream::{Discovery, Informers, Schemas},
+    upstream::{Api, Discovery, Getter, Informers, PrinterColumns, Schemas},
 };
 
 /// An idle stream gets an empty response this often.
@@ -76,6 +78,8 @@ pub(crate) struct Gateway {
     hasher: RandomState,
     discovery: Discovery,
     schemas: Schemas,
+    printer_columns: PrinterColumns,
+    getter: Getter,
     pub informers: Arc<Informers>,
 }
 
@@ -86,7 +90,7 @@ impl Gateway {
         evaluator: Arc<Evaluator>,
         authorizer: Option<Authorizer>,
         discovery: Discovery,
-        schemas: Schemas,
+        api: Arc<Api>,
         informers: Arc<Informers>,
     ) -> Arc<Self> {
         Rpc::VARIANTS.iter().for_each(|rpc| drop(metrics.calls(rpc.as_str())));
@@ -104,7 +108,9 @@ impl Gateway {
             authorizer: authorizer.map(Arc::new),
             calls: Calls::default(),
             discovery,
-            schemas,
+            schemas: Schemas::new(api.clone()),
+            printer_columns: PrinterColumns::new(api.clone()),
+            getter: Getter::new(api),
             informers,
         })
     }

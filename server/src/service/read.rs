@@ -5,12 +5,16 @@ use std::{sync::Arc, time::Duration};
 use futures::Stream;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Call, ReadRequest, watcher::Watcher};
+use super::{
+    Call, ReadRequest,
+    attachment::{ResolvedQuery, Resolver},
+    watcher::Watcher,
+};
 use crate::{
     cache::{Batch, Condition, Event, Start},
     error::{Error, Quoted, Reason},
     model::{Object, ResourceVersion},
-    query::Etag,
+    query::{Etag, Selection},
 };
 
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -92,6 +96,26 @@ pub(crate) struct Found {
 }
 
 pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {
+    match get_cached(&call, request).await {
+        Err(refusal) if refusal.reason == Reason::GatewayForbidden => {
+            Box::pin(get_uncached(&call, request, refusal)).await
+        }
+        found => found,
+    }
+}
+
+/// A gateway that may not run an informer for an object may still have the verb `get` for it.
+async fn get_uncached(call: &Call, request: &ReadRequest, refusal: Error) -> Result<Found, Error> {
+    let query = request.check(call).await?.query;
+    let ResolvedQuery { resource, selection, .. } = Resolver::new(call).resolve(&query).await?;
+    if selection.namespaces.is_some() {
+        return Err(refusal);
+    }
+    let body = call.gateway.getter.get(resource, &selection, call.user.clone(), refusal).await?;
+    view(call, selection, body, false).await
+}
+
+async fn get_cached(call: &Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {
     let mut reading = Box::new(Reading::new(call.clone(), request).await?);
     let (mut object, mut condition, mut filter_failure) = (None, None, None);
     while !reading.synced {
@@ -120,6 +144,16 @@ pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found,
     drop(reading);
     let informers = &call.gateway.informers;
     let body = informers.body(informer, metadata, selection.encoding, call.user.clone()).await?;
+    view(call, selection, body, stale).await
+}
+
+/// Applies the selection to a body that no informer has matched.
+async fn view(
+    call: &Call,
+    selection: Arc<Selection>,
+    body: Option<Arc<Object>>,
+    stale: bool,
+) -> Result<Found, Error> {
     let is_expensive = selection.is_expensive();
     let view = move || {
         let (object, mut etag) = (body.and_then(|it| selection.view(&it, &it)), Etag::default());

@@ -51,14 +51,7 @@ pub(super) async fn publish_changes(
     changed_at: watch::Sender<Instant>,
     wanted: Arc<Notify>,
 ) {
-    let resource = Arc::new(Resource {
-        group: "apiextensions.k8s.io".into(),
-        version: "v1".into(),
-        kind: "CustomResourceDefinition".into(),
-        plural: "customresourcedefinitions".into(),
-        namespaced: false,
-    });
-    let scope = Scope::whole(resource, Content::Metadata);
+    let scope = Scope::whole(Resource::crds().into(), Content::Metadata);
     let (mut position, mut backoff, mut seen) = (None, Backoff::default(), Generations::default());
     loop {
         while changed_at.receiver_count() == 0 {

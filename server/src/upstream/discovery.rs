@@ -55,6 +55,14 @@ impl DiscoveryResult {
         Some(served.resource.clone())
     }
 
+    /// The members of a category. After a failure, the last ones known if there are any.
+    pub fn category(&self, name: &str) -> Result<Vec<String>, Error> {
+        match (self.mapper.category(name), &self.failure) {
+            (members, Some(failure)) if members.is_empty() => Err(failure.clone().into()),
+            (members, _) => Ok(members),
+        }
+    }
+
     /// `None` if the attempt failed, as that proves nothing about any kind.
     pub fn mapper(&self) -> Option<&RestMapper> {
         self.failure.is_none().then_some(&self.mapper)
@@ -286,6 +294,7 @@ fn convert(entry: APIResourceDiscovery, group: &str, version: &str) -> ApiResour
         resource: Arc::new(resource),
         singular: entry.singular_resource.unwrap_or_default().into(),
         short_names: entry.short_names.into_iter().map(Into::into).collect(),
+        categories: entry.categories.into_iter().map(Into::into).collect(),
         watchable: ["list", "watch"].iter().all(|verb| entry.verbs.iter().any(|has| has == verb)),
     }
 }

@@ -142,14 +142,11 @@ impl Scope {
     }
 
     fn url_with(&self, namespace: &str, selector: &str, parameters: &[(&str, &str)]) -> String {
-        let root = if self.resource.group.is_empty() { "api" } else { "apis" };
-        let within = if namespace.is_empty() { "" } else { "/namespaces/" };
         let parameters = parameters.iter().copied().chain([("fieldSelector", selector)]);
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(parameters.filter(|(_, value)| !value.is_empty()))
             .finish();
-        let (api_version, plural) = (self.resource.api_version(), &self.resource.plural);
-        format!("/{root}/{api_version}{within}{namespace}/{plural}?{query}")
+        format!("{}?{query}", self.resource.path(namespace))
     }
 
     pub(super) fn missing_rule(&self) -> Error {

@@ -23,33 +23,34 @@ _sym_db = _symbol_database.Default()
 
 
 from watchgate.v1 import changes_pb2 as watchgate_dot_v1_dot_changes__pb2
+from watchgate.v1 import discovery_pb2 as watchgate_dot_v1_dot_discovery__pb2
 from watchgate.v1 import event_pb2 as watchgate_dot_v1_dot_event__pb2
 from watchgate.v1 import query_pb2 as watchgate_dot_v1_dot_query__pb2
 from watchgate.v1 import replace_watches_pb2 as watchgate_dot_v1_dot_replace__watches__pb2
 from watchgate.v1 import track_pb2 as watchgate_dot_v1_dot_track__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n watchgate/v1/watch_service.proto\x12\x0cwatchgate.v1\x1a\x1awatchgate/v1/changes.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n\x0cWatchRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12)\n\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\x12\"\n\rwait_for_kind\x18\x04 \x01(\x08R\x0bwaitForKind\x12\x12\n\x04held\x18\x05 \x03(\x06R\x04held\"\x7f\n\rWatchResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.watchgate.v1.EventR\x06\x65vents\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12)\n\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"\xb9\x01\n\nGetRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x30\n\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x12\x33\n\x07written\x18\x03 \x03(\x0b\x32\x19.watchgate.v1.KindVersionR\x07written\x12\x19\n\x08\x61ny_size\x18\x04 \x01(\x08R\x07\x61nySize\"i\n\x0bGetResponse\x12\x30\n\x06object\x18\x01 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x06object\x12\x14\n\x05stale\x18\x02 \x01(\x08R\x05stale\x12\x12\n\x04\x65tag\x18\x03 \x01(\tR\x04\x65tag\"m\n\x0bKindVersion\x12\x1f\n\x0b\x61pi_version\x18\x01 \x01(\tR\napiVersion\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12)\n\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"\x9f\x01\n\x0bListRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x30\n\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x12\x33\n\x07written\x18\x03 \x03(\x0b\x32\x19.watchgate.v1.KindVersionR\x07written\"g\n\x0cListResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.watchgate.v1.EventR\x06\x65vents\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12\x12\n\x04\x65tag\x18\x03 \x01(\tR\x04\x65tag2\xcc\x03\n\x0cWatchService\x12\x42\n\x05Watch\x12\x1a.watchgate.v1.WatchRequest\x1a\x1b.watchgate.v1.WatchResponse0\x01\x12\x44\n\x05Track\x12\x1a.watchgate.v1.TrackRequest\x1a\x1b.watchgate.v1.TrackResponse(\x01\x30\x01\x12_\n\x0eReplaceWatches\x12#.watchgate.v1.ReplaceWatchesRequest\x1a$.watchgate.v1.ReplaceWatchesResponse(\x01\x30\x01\x12:\n\x03Get\x12\x18.watchgate.v1.GetRequest\x1a\x19.watchgate.v1.GetResponse\x12?\n\x04List\x12\x19.watchgate.v1.ListRequest\x1a\x1a.watchgate.v1.ListResponse0\x01\x12T\n\x0bListChanges\x12 .watchgate.v1.ListChangesRequest\x1a!.watchgate.v1.ListChangesResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n watchgate/v1/watch_service.proto\x12\x0cwatchgate.v1\x1a\x1awatchgate/v1/changes.proto\x1a\x1cwatchgate/v1/discovery.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\"watchgate/v1/replace_watches.proto\x1a\x18watchgate/v1/track.proto\"\xb4\x01\n\x0cWatchRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12)\n\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\x12\"\n\rwait_for_kind\x18\x04 \x01(\x08R\x0bwaitForKind\x12\x12\n\x04held\x18\x05 \x03(\x06R\x04held\"\x7f\n\rWatchResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.watchgate.v1.EventR\x06\x65vents\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12)\n\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"\xb9\x01\n\nGetRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x30\n\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x12\x33\n\x07written\x18\x03 \x03(\x0b\x32\x19.watchgate.v1.KindVersionR\x07written\x12\x19\n\x08\x61ny_size\x18\x04 \x01(\x08R\x07\x61nySize\"\x90\x01\n\x0bGetResponse\x12\x30\n\x06object\x18\x01 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x06object\x12\x14\n\x05stale\x18\x02 \x01(\x08R\x05stale\x12\x12\n\x04\x65tag\x18\x03 \x01(\tR\x04\x65tag\x12%\n\x0e\x66ilter_failure\x18\x04 \x01(\tR\rfilterFailure\"m\n\x0bKindVersion\x12\x1f\n\x0b\x61pi_version\x18\x01 \x01(\tR\napiVersion\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12)\n\x10resource_version\x18\x03 \x01(\tR\x0fresourceVersion\"\x9f\x01\n\x0bListRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12\x30\n\x14min_resource_version\x18\x02 \x01(\tR\x12minResourceVersion\x12\x33\n\x07written\x18\x03 \x03(\x0b\x32\x19.watchgate.v1.KindVersionR\x07written\"g\n\x0cListResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.watchgate.v1.EventR\x06\x65vents\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12\x12\n\x04\x65tag\x18\x03 \x01(\tR\x04\x65tag2\x86\x05\n\x0cWatchService\x12\x42\n\x05Watch\x12\x1a.watchgate.v1.WatchRequest\x1a\x1b.watchgate.v1.WatchResponse0\x01\x12\x44\n\x05Track\x12\x1a.watchgate.v1.TrackRequest\x1a\x1b.watchgate.v1.TrackResponse(\x01\x30\x01\x12_\n\x0eReplaceWatches\x12#.watchgate.v1.ReplaceWatchesRequest\x1a$.watchgate.v1.ReplaceWatchesResponse(\x01\x30\x01\x12:\n\x03Get\x12\x18.watchgate.v1.GetRequest\x1a\x19.watchgate.v1.GetResponse\x12?\n\x04List\x12\x19.watchgate.v1.ListRequest\x1a\x1a.watchgate.v1.ListResponse0\x01\x12T\n\x0bListChanges\x12 .watchgate.v1.ListChangesRequest\x1a!.watchgate.v1.ListChangesResponse0\x01\x12R\n\x0bGetCategory\x12 .watchgate.v1.GetCategoryRequest\x1a!.watchgate.v1.GetCategoryResponse\x12\x64\n\x11GetPrinterColumns\x12&.watchgate.v1.GetPrinterColumnsRequest\x1a\'.watchgate.v1.GetPrinterColumnsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'watchgate.v1.watch_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_WATCHREQUEST']._serialized_start=193
-  _globals['_WATCHREQUEST']._serialized_end=373
-  _globals['_WATCHRESPONSE']._serialized_start=375
-  _globals['_WATCHRESPONSE']._serialized_end=502
-  _globals['_GETREQUEST']._serialized_start=505
-  _globals['_GETREQUEST']._serialized_end=690
-  _globals['_GETRESPONSE']._serialized_start=692
-  _globals['_GETRESPONSE']._serialized_end=797
-  _globals['_KINDVERSION']._serialized_start=799
-  _globals['_KINDVERSION']._serialized_end=908
-  _globals['_LISTREQUEST']._serialized_start=911
-  _globals['_LISTREQUEST']._serialized_end=1070
-  _globals['_LISTRESPONSE']._serialized_start=1072
-  _globals['_LISTRESPONSE']._serialized_end=1175
-  _globals['_WATCHSERVICE']._serialized_start=1178
-  _globals['_WATCHSERVICE']._serialized_end=1638
+  _globals['_WATCHREQUEST']._serialized_start=223
+  _globals['_WATCHREQUEST']._serialized_end=403
+  _globals['_WATCHRESPONSE']._serialized_start=405
+  _globals['_WATCHRESPONSE']._serialized_end=532
+  _globals['_GETREQUEST']._serialized_start=535
+  _globals['_GETREQUEST']._serialized_end=720
+  _globals['_GETRESPONSE']._serialized_start=723
+  _globals['_GETRESPONSE']._serialized_end=867
+  _globals['_KINDVERSION']._serialized_start=869
+  _globals['_KINDVERSION']._serialized_end=978
+  _globals['_LISTREQUEST']._serialized_start=981
+  _globals['_LISTREQUEST']._serialized_end=1140
+  _globals['_LISTRESPONSE']._serialized_start=1142
+  _globals['_LISTRESPONSE']._serialized_end=1245
+  _globals['_WATCHSERVICE']._serialized_start=1248
+  _globals['_WATCHSERVICE']._serialized_end=1894
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 
 from watchgate.v1 import changes_pb2 as watchgate_dot_v1_dot_changes__pb2
+from watchgate.v1 import discovery_pb2 as watchgate_dot_v1_dot_discovery__pb2
 from watchgate.v1 import replace_watches_pb2 as watchgate_dot_v1_dot_replace__watches__pb2
 from watchgate.v1 import track_pb2 as watchgate_dot_v1_dot_track__pb2
 from watchgate.v1 import watch_service_pb2 as watchgate_dot_v1_dot_watch__service__pb2
@@ -85,6 +86,16 @@ class WatchServiceStub(object):
                 request_serializer=watchgate_dot_v1_dot_changes__pb2.ListChangesRequest.SerializeToString,
                 response_deserializer=watchgate_dot_v1_dot_changes__pb2.ListChangesResponse.FromString,
                 _registered_method=True)
+        self.GetCategory = channel.unary_unary(
+                '/watchgate.v1.WatchService/GetCategory',
+                request_serializer=watchgate_dot_v1_dot_discovery__pb2.GetCategoryRequest.SerializeToString,
+                response_deserializer=watchgate_dot_v1_dot_discovery__pb2.GetCategoryResponse.FromString,
+                _registered_method=True)
+        self.GetPrinterColumns = channel.unary_unary(
+                '/watchgate.v1.WatchService/GetPrinterColumns',
+                request_serializer=watchgate_dot_v1_dot_discovery__pb2.GetPrinterColumnsRequest.SerializeToString,
+                response_deserializer=watchgate_dot_v1_dot_discovery__pb2.GetPrinterColumnsResponse.FromString,
+                _registered_method=True)
 
 
 class WatchServiceServicer(object):
@@ -163,7 +174,8 @@ class WatchServiceServicer(object):
     def Get(self, request, context):
         """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
         kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-        of over 4 MiB.
+        of over 4 MiB. A gateway that may get the object, but not list and watch it,
+        asks the apiserver each time.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -183,6 +195,22 @@ class WatchServiceServicer(object):
         first, and ends. It is for people who ask what happened: an informer has
         history only from when it started, and only the replica that answers is
         asked. It is EXPIRED if the history is dropped faster than it is read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCategory(self, request, context):
+        """GetCategory names the resources of a category, such as "all". Like the
+        apiserver's discovery, it needs no permission.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPrinterColumns(self, request, context):
+        """GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+        It needs any one of "get", "list" and "watch" for the query.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -220,6 +248,16 @@ def add_WatchServiceServicer_to_server(servicer, server):
                     servicer.ListChanges,
                     request_deserializer=watchgate_dot_v1_dot_changes__pb2.ListChangesRequest.FromString,
                     response_serializer=watchgate_dot_v1_dot_changes__pb2.ListChangesResponse.SerializeToString,
+            ),
+            'GetCategory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCategory,
+                    request_deserializer=watchgate_dot_v1_dot_discovery__pb2.GetCategoryRequest.FromString,
+                    response_serializer=watchgate_dot_v1_dot_discovery__pb2.GetCategoryResponse.SerializeToString,
+            ),
+            'GetPrinterColumns': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPrinterColumns,
+                    request_deserializer=watchgate_dot_v1_dot_discovery__pb2.GetPrinterColumnsRequest.FromString,
+                    response_serializer=watchgate_dot_v1_dot_discovery__pb2.GetPrinterColumnsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -422,6 +460,60 @@ class WatchService(object):
             '/watchgate.v1.WatchService/ListChanges',
             watchgate_dot_v1_dot_changes__pb2.ListChangesRequest.SerializeToString,
             watchgate_dot_v1_dot_changes__pb2.ListChangesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCategory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/watchgate.v1.WatchService/GetCategory',
+            watchgate_dot_v1_dot_discovery__pb2.GetCategoryRequest.SerializeToString,
+            watchgate_dot_v1_dot_discovery__pb2.GetCategoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPrinterColumns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/watchgate.v1.WatchService/GetPrinterColumns',
+            watchgate_dot_v1_dot_discovery__pb2.GetPrinterColumnsRequest.SerializeToString,
+            watchgate_dot_v1_dot_discovery__pb2.GetPrinterColumnsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from watchgate.v1 import changes_pb2 as _changes_pb2
+from watchgate.v1 import discovery_pb2 as _discovery_pb2
 from watchgate.v1 import replace_watches_pb2 as _replace_watches_pb2
 from watchgate.v1 import track_pb2 as _track_pb2
 from watchgate.v1 import watch_service_pb2 as _watch_service_pb2
@@ -97,7 +98,8 @@ class WatchServiceStub:
     Get: _grpc.UnaryUnaryMultiCallable[_watch_service_pb2.GetRequest, _watch_service_pb2.GetResponse]
     """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
     kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-    of over 4 MiB.
+    of over 4 MiB. A gateway that may get the object, but not list and watch it,
+    asks the apiserver each time.
     """
     List: _grpc.UnaryStreamMultiCallable[_watch_service_pb2.ListRequest, _watch_service_pb2.ListResponse]
     """List streams one snapshot from the cache and ends after its `synced`. A
@@ -109,6 +111,14 @@ class WatchServiceStub:
     first, and ends. It is for people who ask what happened: an informer has
     history only from when it started, and only the replica that answers is
     asked. It is EXPIRED if the history is dropped faster than it is read.
+    """
+    GetCategory: _grpc.UnaryUnaryMultiCallable[_discovery_pb2.GetCategoryRequest, _discovery_pb2.GetCategoryResponse]
+    """GetCategory names the resources of a category, such as "all". Like the
+    apiserver's discovery, it needs no permission.
+    """
+    GetPrinterColumns: _grpc.UnaryUnaryMultiCallable[_discovery_pb2.GetPrinterColumnsRequest, _discovery_pb2.GetPrinterColumnsResponse]
+    """GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+    It needs any one of "get", "list" and "watch" for the query.
     """
 
 @_typing.type_check_only
@@ -177,7 +187,8 @@ class WatchServiceAsyncStub(WatchServiceStub):
     Get: _aio.UnaryUnaryMultiCallable[_watch_service_pb2.GetRequest, _watch_service_pb2.GetResponse]  # type: ignore[assignment]
     """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
     kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-    of over 4 MiB.
+    of over 4 MiB. A gateway that may get the object, but not list and watch it,
+    asks the apiserver each time.
     """
     List: _aio.UnaryStreamMultiCallable[_watch_service_pb2.ListRequest, _watch_service_pb2.ListResponse]  # type: ignore[assignment]
     """List streams one snapshot from the cache and ends after its `synced`. A
@@ -189,6 +200,14 @@ class WatchServiceAsyncStub(WatchServiceStub):
     first, and ends. It is for people who ask what happened: an informer has
     history only from when it started, and only the replica that answers is
     asked. It is EXPIRED if the history is dropped faster than it is read.
+    """
+    GetCategory: _aio.UnaryUnaryMultiCallable[_discovery_pb2.GetCategoryRequest, _discovery_pb2.GetCategoryResponse]  # type: ignore[assignment]
+    """GetCategory names the resources of a category, such as "all". Like the
+    apiserver's discovery, it needs no permission.
+    """
+    GetPrinterColumns: _aio.UnaryUnaryMultiCallable[_discovery_pb2.GetPrinterColumnsRequest, _discovery_pb2.GetPrinterColumnsResponse]  # type: ignore[assignment]
+    """GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+    It needs any one of "get", "list" and "watch" for the query.
     """
 
 class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -278,7 +297,8 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_watch_service_pb2.GetResponse, _abc.Awaitable[_watch_service_pb2.GetResponse]]:
         """Get reads one object from the cache. It is UPSTREAM_UNAVAILABLE while the
         kind cannot be loaded, and without `any_size` LIMIT_EXCEEDED for an object
-        of over 4 MiB.
+        of over 4 MiB. A gateway that may get the object, but not list and watch it,
+        asks the apiserver each time.
         """
 
     @_abc_1.abstractmethod
@@ -302,6 +322,26 @@ class WatchServiceServicer(metaclass=_abc_1.ABCMeta):
         first, and ends. It is for people who ask what happened: an informer has
         history only from when it started, and only the replica that answers is
         asked. It is EXPIRED if the history is dropped faster than it is read.
+        """
+
+    @_abc_1.abstractmethod
+    def GetCategory(
+        self,
+        request: _discovery_pb2.GetCategoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_discovery_pb2.GetCategoryResponse, _abc.Awaitable[_discovery_pb2.GetCategoryResponse]]:
+        """GetCategory names the resources of a category, such as "all". Like the
+        apiserver's discovery, it needs no permission.
+        """
+
+    @_abc_1.abstractmethod
+    def GetPrinterColumns(
+        self,
+        request: _discovery_pb2.GetPrinterColumnsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_discovery_pb2.GetPrinterColumnsResponse, _abc.Awaitable[_discovery_pb2.GetPrinterColumnsResponse]]:
+        """GetPrinterColumns returns the columns that kubectl shows for a custom kind.
+        It needs any one of "get", "list" and "watch" for the query.
         """
 
 def add_WatchServiceServicer_to_server(servicer: WatchServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
