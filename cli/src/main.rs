@@ -31,6 +31,7 @@ use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
     after_help = "Examples:
   watchgate serve
   watchgate watch pods,deploy -n shop
+  watchgate get pods --direct
   watchgate track cm/settings --exec ./reload.sh
   watchgate status --observer shop/web"
 )]
@@ -108,6 +109,7 @@ fn hint(error: &anyhow::Error) -> &'static str {
         Some(watchgate_client::Reason::Unauthenticated) => {
             "; see --kube-credentials and --token-file"
         }
+        Some(watchgate_client::Reason::Disconnected) => "; --direct needs no gateway",
         _ => "",
     }
 }

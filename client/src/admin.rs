@@ -21,6 +21,15 @@ impl Client {
             .0)
     }
 
+    /// Asks every address which cluster it serves, and returns the address and answer of those that
+    /// gave one in time. It takes no permission. An older gateway's answer is empty.
+    ///
+    /// It fails with [`Reason::InvalidConfig`](crate::Reason::InvalidConfig) if two clusters differ.
+    /// So does any later call that reaches another cluster, as through a replica that was down.
+    pub async fn check_cluster(&self) -> Result<Vec<(String, pb::Cluster)>, Error> {
+        self.transport.check_cluster().await
+    }
+
     /// The references that the same replica holds: only an observer's, or those that select an
     /// object, if given. It is the first page of [`Client::list_references`].
     pub async fn references(

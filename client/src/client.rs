@@ -1,13 +1,14 @@
 //! The entry point.
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{collections::HashSet, io, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::net::UnixStream;
 
 use crate::{
     Error, Reason,
     health::Probes,
-    transport::{Target, Tls, Token, Transport},
+    transport::{Connect, Target, Tls, Token, Transport, kubeconfig},
 };
 
 const SERVICE_ACCOUNT_TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -26,6 +27,23 @@ impl Client {
     /// A client without credentials. See [`Client::builder`] for the form of `addresses`.
     pub fn new(addresses: &str) -> Result<Self, Error> {
         Self::builder(addresses).build()
+    }
+
+    /// A client of a gateway in this process, whose `Connector` in `watchgate-server` can `connect`.
+    pub fn in_process(
+        connect: impl Fn() -> io::Result<UnixStream> + Send + Sync + 'static,
+    ) -> Self {
+        let target = Target::InProcess(Connect(Arc::new(connect)));
+        Self::over(Transport::new(vec![target], Tls::default(), None))
+    }
+
+    fn over(transport: Transport) -> Self {
+        Self {
+            transport: transport.into(),
+            registrars: Arc::default(),
+            probes: Arc::default(),
+            retries_refusals: false,
+        }
     }
 
     /// Starts to configure a client. It connects on first use.
@@ -104,7 +122,8 @@ impl Builder {
     /// Uses the token, credential plugin or client certificate of a kubeconfig. The gateway can
     /// pass such a token on to the apiserver, so give it only to one that you trust.
     pub fn kube_credentials(mut self, config: &kube::Config) -> Self {
-        self.token = self.tls.take_identity(config).and_then(|()| Token::of_kubeconfig(config));
+        let config = kubeconfig::credentials(config);
+        self.token = self.tls.take_identity(&config).and_then(|()| Token::of_kubeconfig(&config));
         self
     }
 
@@ -127,12 +146,7 @@ impl Builder {
         if targets.iter().any(Target::uses_tls) {
             self.tls.load().map_err(|problem| Error::new(Reason::InvalidConfig, problem))?;
         }
-        Ok(Client {
-            transport: Arc::new(Transport::new(targets, self.tls, token)),
-            registrars: Arc::default(),
-            probes: Arc::default(),
-            retries_refusals: false,
-        })
+        Ok(Client::over(Transport::new(targets, self.tls, token)))
     }
 }
 

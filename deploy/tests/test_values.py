@@ -177,7 +177,13 @@ def test_options_can_be_turned_off():
     expected = {"--allow-plaintext", "--auth=none", "--max-stream-age=0", "--max-cache-bytes=512Mi"}
     assert expected < set(flags_of(objects))
     assert only(objects, "ClusterRole")["rules"] == [
-        {"apiGroups": ["example.com"], "resources": ["*"], "verbs": ["list", "watch"]}
+        {"apiGroups": ["example.com"], "resources": ["*"], "verbs": ["list", "watch"]},
+        {
+            "apiGroups": [""],
+            "resources": ["namespaces"],
+            "resourceNames": ["kube-system"],
+            "verbs": ["get"],
+        },
     ]
     assert only(objects, "ClusterRoleBinding")["roleRef"]["name"].endswith(":read")
     assert "runAsUser" not in pod_of(objects)["securityContext"]

@@ -18,6 +18,7 @@ mod cache;
 mod config;
 mod error;
 mod grpc;
+pub mod kubeconfig;
 mod metrics;
 mod model;
 mod net;
@@ -33,6 +34,7 @@ pub mod fuzzing;
 pub mod jsonpath;
 
 pub use config::{Auth, Config};
-pub use net::{Address, Tls};
+pub use net::{Address, Connector, Tls};
 pub use quota::Limits;
-pub use server::{Server, StartError};
+pub use server::{Server, StartError, identify};
+pub use upstream::ClusterIdentity;

@@ -14,12 +14,12 @@ use crate::{
         exposure::{self, Exposure},
     },
     error::with_causes,
-    grpc,
+    grpc, kubeconfig,
     metrics::Metrics,
-    net::{Acceptor, Address, Certificates, Descriptors, Listener},
+    net::{Acceptor, Address, Certificates, Connector, Descriptors, Listener},
     query::Evaluator,
     service::{self, Gateway, Warm},
-    upstream::{self, Api, ApiReviewer, Discovery, Informers},
+    upstream::{self, Api, ApiReviewer, Cluster, ClusterIdentity, Discovery, Informers},
 };
 
 /// The part of the drain timeout that is left for the process to exit in.
@@ -54,6 +54,7 @@ pub struct Server {
     config: Config,
     warm: Vec<Warm>,
     api: Arc<Api>,
+    identity: ClusterIdentity,
     metrics: Arc<Metrics>,
     exposure: Exposure,
     certificates: Option<Arc<Certificates>>,
@@ -69,19 +70,34 @@ impl Server {
         let warm = warm.collect::<Result<_, _>>()?;
         let cannot_listen = |error| StartError::Listen(config.listen.clone(), error);
         let resolved = config.listen.resolve().await.map_err(cannot_listen)?;
-        let exposure =
+        let mut exposure =
             exposure::assess(&config, resolved.is_local()).map_err(StartError::Unsafe)?;
+        if !kubeconfig::uses_tls(&cluster.cluster_url) {
+            exposure.warnings.push("the apiserver's URL is not https, so it gets no credentials");
+        }
         let certificates =
             config.tls.clone().map(|tls| Certificates::load(tls, exposure.auth == Auth::None));
         let certificates = certificates.transpose().map_err(StartError::Tls)?;
         let metrics = Arc::<Metrics>::default();
-        let api = Api::new(cluster, metrics.clone()).await.map(Arc::new);
-        let api = api.map_err(|error| StartError::Kubernetes(with_causes(&*error)))?;
+        let name = config.cluster_name.clone();
+        let identity = ClusterIdentity { name, ..ClusterIdentity::of(&cluster) };
+        let api = api(cluster, metrics.clone()).await?;
         let listener = resolved.bind().map_err(cannot_listen)?;
         let address = listener.address().map_err(cannot_listen)?;
         let admin =
             OptionFuture::from(config.admin_listen.as_ref().map(bind_admin)).await.transpose()?;
-        Ok(Self { config, warm, api, metrics, exposure, certificates, listener, address, admin })
+        Ok(Self {
+            config,
+            warm,
+            api,
+            identity,
+            metrics,
+            exposure,
+            certificates,
+            listener,
+            address,
+            admin,
+        })
     }
 
     /// The bound address, with the port filled in.
@@ -94,6 +110,17 @@ impl Server {
         self.admin.as_ref().map(|(_, address)| address)
     }
 
+    /// The way to connect, if it listens on [`Address::InProcess`].
+    pub fn connector(&self) -> Option<Connector> {
+        self.listener.connector()
+    }
+
+    /// Fails if the apiserver cannot be reached or rejects the credentials. A running server would
+    /// wait for that to pass, which suits a service but not a command.
+    pub async fn check_apiserver(&self) -> Result<(), StartError> {
+        self.api.check_connection().await.map_err(|error| StartError::Kubernetes(error.to_string()))
+    }
+
     /// Serves until `shutdown`, then ends every stream with `DRAINING` and waits at most
     /// [`Config::drain_timeout`] for connections to close.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), StartError> {
@@ -101,6 +128,7 @@ impl Server {
             mut config,
             warm,
             api,
+            identity,
             metrics,
             exposure,
             certificates,
@@ -116,7 +144,7 @@ impl Server {
         }
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
-        let gateway = start_gateway(api, metrics, &config, exposure.auth, &stop);
+        let gateway = start_gateway(api, identity, metrics, &config, exposure.auth, &stop);
         if let Some(certificates) = certificates.clone() {
             tokio::spawn(
                 stop.clone().run_until_cancelled_owned(certificates.reload_periodically()),
@@ -162,9 +190,25 @@ impl Server {
     }
 }
 
+/// Asks a cluster what a gateway would report of it. The UID is empty if the apiserver refuses it,
+/// or does not give it within `timeout`.
+pub async fn identify(
+    cluster: kube::Config,
+    timeout: Duration,
+) -> Result<ClusterIdentity, StartError> {
+    let known = ClusterIdentity::of(&cluster);
+    Ok(Cluster::new(api(cluster, Arc::default()).await?, known).identity(timeout).await)
+}
+
+async fn api(cluster: kube::Config, metrics: Arc<Metrics>) -> Result<Arc<Api>, StartError> {
+    let api = Api::new(cluster, metrics).await.map(Arc::new);
+    api.map_err(|error| StartError::Kubernetes(with_causes(&*error)))
+}
+
 /// Its background work goes on until `stop`.
 pub(crate) fn start_gateway(
     api: Arc<Api>,
+    identity: ClusterIdentity,
     metrics: Arc<Metrics>,
     config: &Config,
     auth: Auth,
@@ -197,7 +241,16 @@ pub(crate) fn start_gateway(
             ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
         Authorizer::new(reviewer, config.auth_recheck, config.per_caller_groups.clone())
     });
-    Gateway::new(limits.clone(), metrics, evaluator, authorizer, discovery, api, informers)
+    Gateway::new(
+        limits.clone(),
+        metrics,
+        evaluator,
+        authorizer,
+        discovery,
+        api,
+        identity,
+        informers,
+    )
 }
 
 async fn bind_admin(address: &Address) -> Result<(Listener, Address), StartError> {

@@ -117,8 +117,9 @@ async fn a_proxy_and_a_tls_server_name_are_honoured() {
     let (port, _proxy) = forward_proxy(cluster.port).await;
     let (http, socks) =
         (format!("http://u:p%40@127.0.0.1:{port}"), format!("socks5://127.0.0.1:{port}"));
-    // Nothing listens on this port, and the certificate does not have this address.
-    let unreachable = cluster.kubeconfig_via(&format!("https://[::1]:{}", free_port()));
+    // Nothing listens on this port. The address is this machine's, but neither loopback, which is
+    // exempt from HTTPS_PROXY, nor in the certificate.
+    let unreachable = cluster.kubeconfig_via(&format!("https://0.0.0.0:{}", free_port()));
     let mut kubeconfig: Value =
         serde_saphyr::from_str(&fs::read_to_string(unreachable).unwrap()).unwrap();
     kubeconfig["clusters"][0]["cluster"]["tls-server-name"] = "localhost".into();
@@ -132,7 +133,7 @@ async fn a_proxy_and_a_tls_server_name_are_honoured() {
 }
 
 /// Speaks SOCKS5, and CONNECT with a password. Every tunnel leads to `target`, whatever was asked.
-async fn forward_proxy(target: u16) -> (u16, AbortOnDropHandle<()>) {
+pub async fn forward_proxy(target: u16) -> (u16, AbortOnDropHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let tunnel = move |client: TcpStream| async move {
         let mut client = BufReader::new(client);

@@ -7,9 +7,23 @@ use std::{
 };
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 15] = [
-    "error", "jsonpath", "metrics", "quota", "model", "query", "cache", "upstream", "auth",
-    "service", "net", "grpc", "admin", "config", "server",
+const LAYERS: [&str; 16] = [
+    "error",
+    "jsonpath",
+    "metrics",
+    "quota",
+    "model",
+    "query",
+    "cache",
+    "kubeconfig",
+    "upstream",
+    "auth",
+    "service",
+    "net",
+    "grpc",
+    "admin",
+    "config",
+    "server",
 ];
 
 /// A library, and the only modules that may name it.
@@ -19,7 +33,7 @@ const LIBRARIES: [(&str, &[&str]); 8] = [
     ("prost_types", &["grpc"]),
     ("tonic", &["grpc"]),
     ("cel", &["query"]),
-    ("kube", &["upstream", "server"]),
+    ("kube", &["kubeconfig", "upstream", "server"]),
     ("k8s_openapi", &["upstream", "auth"]),
     ("tokio", &["quota", "upstream", "auth", "service", "net", "grpc", "admin", "server"]),
 ];

@@ -2,6 +2,7 @@
 
 mod admin;
 mod authorization;
+mod clusters;
 mod command_line;
 mod compatibility;
 mod conformance;
@@ -14,6 +15,7 @@ mod frugal;
 mod informers;
 mod isolation;
 mod kinds;
+mod kubeconfigs;
 mod layers;
 mod limits;
 mod manual;

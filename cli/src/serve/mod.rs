@@ -32,6 +32,10 @@ pub struct Serve {
     #[command(flatten)]
     cluster: Cluster,
 
+    /// What the status calls the cluster [default: its name in the kubeconfig]
+    #[arg(long, env = "WATCHGATE_CLUSTER_NAME", value_name = "NAME")]
+    cluster_name: Option<String>,
+
     /// Where to serve gRPC: HOST:PORT or unix:PATH
     #[arg(
         long,
@@ -89,8 +93,9 @@ impl Serve {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         allow_all_open_files();
-        let cluster = self.cluster.config().await?;
-        let server = Server::bind(self.config(), cluster).await?;
+        let ((name, cluster), mut config) = (self.cluster.load()?, self.config());
+        config.cluster_name = self.cluster_name.unwrap_or(name);
+        let server = Server::bind(config, cluster).await?;
         let exporter = otlp::Exporter::from_environment().await?;
         self.logging.start(exporter.as_ref());
         let shutdown = async {

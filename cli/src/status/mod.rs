@@ -63,6 +63,9 @@ pub struct Status {
 impl Status {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client().await?;
+        if self.connection.is_direct() {
+            output::notice("note: this is the command's own gateway; give --server for another");
+        }
         let mut streams = self.streams()?;
         let (mut document, sections, truncated) = match self.report(&client, &streams).await {
             Err(error) if self.user.is_none() && is_forbidden(&error) => {

@@ -20,8 +20,9 @@ fn row(value: Value) -> Row {
 }
 
 pub fn totals(status: &pb::GetStatusResponse) -> Row {
+    let cluster = status.cluster.clone().unwrap_or_default();
     row(
-        json!({ "version": status.version, "subscriberCount": status.subscriber_count, "referenceCount": status.reference_count }),
+        json!({ "cluster": cluster.name, "apiserver": cluster.server, "clusterUid": cluster.uid, "version": status.version, "subscriberCount": status.subscriber_count, "referenceCount": status.reference_count }),
     )
 }
 

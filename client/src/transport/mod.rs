@@ -1,13 +1,19 @@
 //! The connection to a gateway, and its replacement when it fails.
 
+mod cluster;
+pub(crate) mod kubeconfig;
 mod target;
 mod tls;
 mod token;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
+use http::HeaderValue;
 use parking_lot::Mutex;
-pub(crate) use target::Target;
+pub(crate) use target::{Connect, Target};
 pub(crate) use tls::Tls;
 pub(crate) use token::Token;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -33,6 +39,8 @@ pub(crate) struct Transport {
     /// Spreads clients over the addresses of a DNS name.
     first_address: usize,
     current: Mutex<Current>,
+    /// Set once the client is to stay on one cluster.
+    cluster: OnceLock<cluster::Expected>,
 }
 
 #[derive(Debug, Default)]
@@ -40,6 +48,8 @@ struct Current {
     /// How many connections came before this one.
     generation: usize,
     channel: Option<Channel>,
+    /// The last connection that was asked for its cluster.
+    checked_generation: Option<usize>,
 }
 
 impl Transport {
@@ -51,6 +61,7 @@ impl Transport {
             token,
             first_address: fastrand::usize(..1 << 16),
             current: Mutex::default(),
+            cluster: OnceLock::new(),
         }
     }
 
@@ -82,16 +93,19 @@ impl Transport {
     where
         F: Future<Output = Result<Response<Res>, Status>>,
     {
-        let mut request = Request::new(message);
-        if let Some(token) = &self.token {
-            let slow =
-                |_| Error::new(Reason::Disconnected, "the token's file or plugin does not answer");
-            let header = timeout(TOKEN_TIMEOUT, token.header()).await.map_err(slow)??;
-            request.metadata_mut().as_mut().insert(http::header::AUTHORIZATION, header);
-        }
+        let token = self.token_header().await?;
         let (channel, link) = self.connection();
-        let response = link.until(Instant::now() + limit, method(channel, request)).await?;
+        link.check_cluster(&channel, &token).await?;
+        let response = method(channel, request(message, token));
+        let response = link.until(Instant::now() + limit, response).await?;
         Ok((response.into_inner(), link))
+    }
+
+    async fn token_header(&self) -> Result<Option<HeaderValue>, Error> {
+        let Some(token) = &self.token else { return Ok(None) };
+        let slow =
+            |_| Error::new(Reason::Disconnected, "the token's file or plugin does not answer");
+        timeout(TOKEN_TIMEOUT, token.header()).await.map_err(slow)?.map(Some)
     }
 
     /// Starts a call that answers with a stream.
@@ -119,6 +133,12 @@ impl Transport {
             link,
         )
     }
+}
+
+fn request<M>(message: M, token: Option<HeaderValue>) -> Request<M> {
+    let mut request = Request::new(message);
+    request.metadata_mut().as_mut().extend(token.map(|it| (http::header::AUTHORIZATION, it)));
+    request
 }
 
 /// The connection that a call went over.
@@ -155,7 +175,7 @@ impl Link<'_> {
         // A new connection also presents a renewed certificate.
         let may_help = error.retry_after().is_some() || error.reason() == Reason::Unauthenticated;
         if may_help && current.generation == self.generation {
-            *current = Current { generation: self.generation + 1, channel: None };
+            *current = Current { generation: self.generation + 1, ..Current::default() };
         }
         error
     }

@@ -33,10 +33,21 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Opens a connection to a gateway in this process.
+#[derive(Clone)]
+pub(crate) struct Connect(pub Arc<dyn Fn() -> io::Result<UnixStream> + Send + Sync>);
+
+impl fmt::Debug for Connect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Connect")
+    }
+}
+
+#[derive(Clone, Debug)]
 pub(crate) enum Target {
     Tcp { host: String, port: u16, tls: bool },
     Unix(PathBuf),
+    InProcess(Connect),
 }
 
 impl Target {
@@ -94,7 +105,7 @@ impl Target {
             Self::Tcp { tls, .. } => {
                 format!("{}://{self}", if *tls { "https" } else { "http" }).parse().ok()
             }
-            Self::Unix(_) => None,
+            Self::Unix(_) | Self::InProcess(_) => None,
         };
         let target = self.clone();
         let dial = move |_| {
@@ -112,6 +123,7 @@ impl Target {
     async fn dial(&self, nth: usize, settings: Arc<Tls>) -> io::Result<Box<dyn Stream>> {
         match self {
             Self::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Self::InProcess(Connect(connect)) => Ok(Box::new(connect()?)),
             Self::Tcp { host, port, tls } => {
                 let stream =
                     dial_any(lookup_host((host.as_str(), *port)).await?.collect(), nth).await?;
@@ -146,6 +158,7 @@ impl fmt::Display for Target {
             Self::Tcp { host, port, .. } if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp { host, port, .. } => write!(f, "{host}:{port}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::InProcess(_) => f.write_str("this process"),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{
 use futures::FutureExt;
 use http::{HeaderValue, Request, header::AUTHORIZATION};
 use kube::client::{Body, ConfigExt, middleware::AuthLayer};
+use secrecy::ExposeSecret;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::{Error, Reason};
@@ -29,7 +30,7 @@ impl Token {
         from_file(&path, std::fs::read_to_string(&path)).map(|_| Self::File(path)).map_err(invalid)
     }
 
-    /// `None` if the kubeconfig has no token. A password is never sent.
+    /// `None` if the kubeconfig has no token.
     pub fn of_kubeconfig(config: &kube::Config) -> Result<Option<Self>, Error> {
         let user = &config.auth_info;
         if user.impersonate.is_some() {
@@ -37,8 +38,11 @@ impl Token {
                 "the kubeconfig impersonates a user, which a gateway does not support".into(),
             ));
         }
-        let mut config = config.clone();
-        (config.auth_info.username, config.auth_info.password) = (None, None);
+        match (&user.token_file, &user.token) {
+            (Some(path), _) => return Self::file(path.into()).map(Some),
+            (_, Some(token)) => return Self::fixed(token.expose_secret()).map(Some),
+            _ => {}
+        }
         let layer = config.auth_layer().map_err(|error| {
             invalid(format!("cannot use the kubeconfig's credentials: {error}"))
         })?;

@@ -715,6 +715,9 @@ pub struct GetStatusResponse {
     /// Some rows were left out to fit the message.
     #[prost(bool, tag = "8")]
     pub truncated: bool,
+    /// The cluster that the gateway serves. Unset by an older gateway.
+    #[prost(message, optional, tag = "9")]
+    pub cluster: ::core::option::Option<Cluster>,
 }
 /// InformerStatus describes one upstream watch and its cache.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -930,6 +933,36 @@ pub struct ReferenceStatus {
     #[prost(string, tag = "9")]
     pub last_object: ::prost::alloc::string::String,
 }
+/// GetClusterRequest has no options.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetClusterRequest {}
+/// GetClusterResponse is the answer of GetCluster.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetClusterResponse {
+    /// The cluster that the gateway serves.
+    #[prost(message, optional, tag = "1")]
+    pub cluster: ::core::option::Option<Cluster>,
+}
+/// Cluster identifies a Kubernetes cluster. Two that both have a `uid` are the
+/// same if and only if those are equal. Otherwise they are taken to be the same
+/// if they have equal fingerprints, and nothing is known if not.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Cluster {
+    /// The gateway's `--cluster-name`, if any. Empty for a caller who may not read
+    /// the status.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// The apiserver's URL, as the gateway reaches it. Empty for such a caller too.
+    #[prost(string, tag = "2")]
+    pub server: ::prost::alloc::string::String,
+    /// The UID of the namespace kube-system. Empty if the gateway has not been
+    /// able to get or list it.
+    #[prost(string, tag = "3")]
+    pub uid: ::prost::alloc::string::String,
+    /// An opaque hash of `server` and its CA. Empty if the gateway has no CA for it.
+    #[prost(string, tag = "4")]
+    pub fingerprint: ::prost::alloc::string::String,
+}
 /// Generated client implementations.
 pub mod admin_service_client {
     #![allow(
@@ -1093,6 +1126,32 @@ pub mod admin_service_client {
                 .insert(GrpcMethod::new("watchgate.v1.AdminService", "ListReferences"));
             self.inner.unary(req, path, codec).await
         }
+        /// GetCluster says which cluster the gateway serves. Unlike the others, it
+        /// needs no RBAC rule.
+        pub async fn get_cluster(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetClusterRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetClusterResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/watchgate.v1.AdminService/GetCluster",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("watchgate.v1.AdminService", "GetCluster"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -1135,6 +1194,17 @@ pub mod admin_service_server {
             request: tonic::Request<super::ListReferencesRequest>,
         ) -> std::result::Result<
             tonic::Response<super::ListReferencesResponse>,
+            tonic::Status,
+        > {
+            Err(tonic::Status::unimplemented("Not yet implemented"))
+        }
+        /// GetCluster says which cluster the gateway serves. Unlike the others, it
+        /// needs no RBAC rule.
+        async fn get_cluster(
+            &self,
+            request: tonic::Request<super::GetClusterRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetClusterResponse>,
             tonic::Status,
         > {
             Err(tonic::Status::unimplemented("Not yet implemented"))
@@ -1343,6 +1413,51 @@ pub mod admin_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ListReferencesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/watchgate.v1.AdminService/GetCluster" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetClusterSvc<T: AdminService>(pub Arc<T>);
+                    impl<
+                        T: AdminService,
+                    > tonic::server::UnaryService<super::GetClusterRequest>
+                    for GetClusterSvc<T> {
+                        type Response = super::GetClusterResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetClusterRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as AdminService>::get_cluster(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetClusterSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

@@ -78,7 +78,9 @@ type GetStatusResponse struct {
 	// The filters that have failed on an object lately.
 	FailingFilters []*FilterStatus `protobuf:"bytes,7,rep,name=failing_filters,json=failingFilters,proto3" json:"failing_filters,omitempty"`
 	// Some rows were left out to fit the message.
-	Truncated     bool `protobuf:"varint,8,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	Truncated bool `protobuf:"varint,8,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// The cluster that the gateway serves. Unset by an older gateway.
+	Cluster       *Cluster `protobuf:"bytes,9,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *GetStatusResponse) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *GetStatusResponse) GetCluster() *Cluster {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
 }
 
 // InformerStatus describes one upstream watch and its cache.
@@ -1070,12 +1079,172 @@ func (x *ReferenceStatus) GetLastObject() string {
 	return ""
 }
 
+// GetClusterRequest has no options.
+type GetClusterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetClusterRequest) Reset() {
+	*x = GetClusterRequest{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetClusterRequest) ProtoMessage() {}
+
+func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
+func (*GetClusterRequest) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{13}
+}
+
+// GetClusterResponse is the answer of GetCluster.
+type GetClusterResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster that the gateway serves.
+	Cluster       *Cluster `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetClusterResponse) Reset() {
+	*x = GetClusterResponse{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetClusterResponse) ProtoMessage() {}
+
+func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
+func (*GetClusterResponse) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GetClusterResponse) GetCluster() *Cluster {
+	if x != nil {
+		return x.Cluster
+	}
+	return nil
+}
+
+// Cluster identifies a Kubernetes cluster. Two that both have a `uid` are the
+// same if and only if those are equal. Otherwise they are taken to be the same
+// if they have equal fingerprints, and nothing is known if not.
+type Cluster struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The gateway's `--cluster-name`, if any. Empty for a caller who may not read
+	// the status.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The apiserver's URL, as the gateway reaches it. Empty for such a caller too.
+	Server string `protobuf:"bytes,2,opt,name=server,proto3" json:"server,omitempty"`
+	// The UID of the namespace kube-system. Empty if the gateway has not been
+	// able to get or list it.
+	Uid string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// An opaque hash of `server` and its CA. Empty if the gateway has no CA for it.
+	Fingerprint   string `protobuf:"bytes,4,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cluster) Reset() {
+	*x = Cluster{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cluster) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cluster) ProtoMessage() {}
+
+func (x *Cluster) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
+func (*Cluster) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Cluster) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Cluster) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Cluster) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Cluster) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
 var File_watchgate_v1_admin_service_proto protoreflect.FileDescriptor
 
 const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\n" +
 	" watchgate/v1/admin_service.proto\x12\fwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\x18watchgate/v1/track.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xa1\x03\n" +
+	"\x10GetStatusRequest\"\xd2\x03\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12:\n" +
 	"\tinformers\x18\x02 \x03(\v2\x1c.watchgate.v1.InformerStatusR\tinformers\x12=\n" +
@@ -1086,7 +1255,8 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\x10subscriber_count\x18\x05 \x01(\x04R\x0fsubscriberCount\x12'\n" +
 	"\x0freference_count\x18\x06 \x01(\x04R\x0ereferenceCount\x12C\n" +
 	"\x0ffailing_filters\x18\a \x03(\v2\x1a.watchgate.v1.FilterStatusR\x0efailingFilters\x12\x1c\n" +
-	"\ttruncated\x18\b \x01(\bR\ttruncated\"\x90\x04\n" +
+	"\ttruncated\x18\b \x01(\bR\ttruncated\x12/\n" +
+	"\acluster\x18\t \x01(\v2\x15.watchgate.v1.ClusterR\acluster\"\x90\x04\n" +
 	"\x0eInformerStatus\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x125\n" +
@@ -1159,11 +1329,21 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"last_cause\x18\a \x01(\x0e2\x1a.watchgate.v1.TriggerCauseR\tlastCause\x12\x18\n" +
 	"\awaiting\x18\b \x01(\bR\awaiting\x12\x1f\n" +
 	"\vlast_object\x18\t \x01(\tR\n" +
-	"lastObject2\x99\x02\n" +
+	"lastObject\"\x13\n" +
+	"\x11GetClusterRequest\"E\n" +
+	"\x12GetClusterResponse\x12/\n" +
+	"\acluster\x18\x01 \x01(\v2\x15.watchgate.v1.ClusterR\acluster\"i\n" +
+	"\aCluster\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06server\x18\x02 \x01(\tR\x06server\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\x12 \n" +
+	"\vfingerprint\x18\x04 \x01(\tR\vfingerprint2\xea\x02\n" +
 	"\fAdminService\x12L\n" +
 	"\tGetStatus\x12\x1e.watchgate.v1.GetStatusRequest\x1a\x1f.watchgate.v1.GetStatusResponse\x12^\n" +
 	"\x0fListSubscribers\x12$.watchgate.v1.ListSubscribersRequest\x1a%.watchgate.v1.ListSubscribersResponse\x12[\n" +
-	"\x0eListReferences\x12#.watchgate.v1.ListReferencesRequest\x1a$.watchgate.v1.ListReferencesResponseB\x8d\x01\n" +
+	"\x0eListReferences\x12#.watchgate.v1.ListReferencesRequest\x1a$.watchgate.v1.ListReferencesResponse\x12O\n" +
+	"\n" +
+	"GetCluster\x12\x1f.watchgate.v1.GetClusterRequest\x1a .watchgate.v1.GetClusterResponseB\x8d\x01\n" +
 	"\x10com.watchgate.v1B\x11AdminServiceProtoP\x01Z\x15watchgate/watchgatev1\xa2\x02\x03WXX\xaa\x02\fWatchgate.V1\xca\x02\fWatchgate\\V1\xe2\x02\x18Watchgate\\V1\\GPBMetadata\xea\x02\rWatchgate::V1b\x06proto3"
 
 var (
@@ -1178,7 +1358,7 @@ func file_watchgate_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_watchgate_v1_admin_service_proto_rawDescData
 }
 
-var file_watchgate_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_watchgate_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_watchgate_v1_admin_service_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),        // 0: watchgate.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),       // 1: watchgate.v1.GetStatusResponse
@@ -1193,50 +1373,57 @@ var file_watchgate_v1_admin_service_proto_goTypes = []any{
 	(*ListReferencesRequest)(nil),   // 10: watchgate.v1.ListReferencesRequest
 	(*ListReferencesResponse)(nil),  // 11: watchgate.v1.ListReferencesResponse
 	(*ReferenceStatus)(nil),         // 12: watchgate.v1.ReferenceStatus
-	(*Condition)(nil),               // 13: watchgate.v1.Condition
-	(*durationpb.Duration)(nil),     // 14: google.protobuf.Duration
-	(State)(0),                      // 15: watchgate.v1.State
-	(*Query)(nil),                   // 16: watchgate.v1.Query
-	(*Observer)(nil),                // 17: watchgate.v1.Observer
-	(TriggerCause)(0),               // 18: watchgate.v1.TriggerCause
+	(*GetClusterRequest)(nil),       // 13: watchgate.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),      // 14: watchgate.v1.GetClusterResponse
+	(*Cluster)(nil),                 // 15: watchgate.v1.Cluster
+	(*Condition)(nil),               // 16: watchgate.v1.Condition
+	(*durationpb.Duration)(nil),     // 17: google.protobuf.Duration
+	(State)(0),                      // 18: watchgate.v1.State
+	(*Query)(nil),                   // 19: watchgate.v1.Query
+	(*Observer)(nil),                // 20: watchgate.v1.Observer
+	(TriggerCause)(0),               // 21: watchgate.v1.TriggerCause
 }
 var file_watchgate_v1_admin_service_proto_depIdxs = []int32{
 	2,  // 0: watchgate.v1.GetStatusResponse.informers:type_name -> watchgate.v1.InformerStatus
 	4,  // 1: watchgate.v1.GetStatusResponse.registrars:type_name -> watchgate.v1.RegistrarStatus
 	5,  // 2: watchgate.v1.GetStatusResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
 	6,  // 3: watchgate.v1.GetStatusResponse.failing_filters:type_name -> watchgate.v1.FilterStatus
-	13, // 4: watchgate.v1.InformerStatus.condition:type_name -> watchgate.v1.Condition
-	14, // 5: watchgate.v1.InformerStatus.since_answer:type_name -> google.protobuf.Duration
-	14, // 6: watchgate.v1.StreamStatus.age:type_name -> google.protobuf.Duration
-	3,  // 7: watchgate.v1.RegistrarStatus.stream:type_name -> watchgate.v1.StreamStatus
-	5,  // 8: watchgate.v1.RegistrarStatus.entries:type_name -> watchgate.v1.SubscriberStatus
-	3,  // 9: watchgate.v1.SubscriberStatus.stream:type_name -> watchgate.v1.StreamStatus
-	15, // 10: watchgate.v1.SubscriberStatus.state:type_name -> watchgate.v1.State
-	7,  // 11: watchgate.v1.ListSubscribersRequest.filter:type_name -> watchgate.v1.StreamFilter
-	16, // 12: watchgate.v1.ListSubscribersRequest.object:type_name -> watchgate.v1.Query
-	5,  // 13: watchgate.v1.ListSubscribersResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
-	17, // 14: watchgate.v1.ListReferencesRequest.observer:type_name -> watchgate.v1.Observer
-	16, // 15: watchgate.v1.ListReferencesRequest.object:type_name -> watchgate.v1.Query
-	7,  // 16: watchgate.v1.ListReferencesRequest.filter:type_name -> watchgate.v1.StreamFilter
-	12, // 17: watchgate.v1.ListReferencesResponse.references:type_name -> watchgate.v1.ReferenceStatus
-	3,  // 18: watchgate.v1.ReferenceStatus.stream:type_name -> watchgate.v1.StreamStatus
-	17, // 19: watchgate.v1.ReferenceStatus.observer:type_name -> watchgate.v1.Observer
-	16, // 20: watchgate.v1.ReferenceStatus.reference:type_name -> watchgate.v1.Query
-	13, // 21: watchgate.v1.ReferenceStatus.condition:type_name -> watchgate.v1.Condition
-	14, // 22: watchgate.v1.ReferenceStatus.lease:type_name -> google.protobuf.Duration
-	14, // 23: watchgate.v1.ReferenceStatus.since_fired:type_name -> google.protobuf.Duration
-	18, // 24: watchgate.v1.ReferenceStatus.last_cause:type_name -> watchgate.v1.TriggerCause
-	0,  // 25: watchgate.v1.AdminService.GetStatus:input_type -> watchgate.v1.GetStatusRequest
-	8,  // 26: watchgate.v1.AdminService.ListSubscribers:input_type -> watchgate.v1.ListSubscribersRequest
-	10, // 27: watchgate.v1.AdminService.ListReferences:input_type -> watchgate.v1.ListReferencesRequest
-	1,  // 28: watchgate.v1.AdminService.GetStatus:output_type -> watchgate.v1.GetStatusResponse
-	9,  // 29: watchgate.v1.AdminService.ListSubscribers:output_type -> watchgate.v1.ListSubscribersResponse
-	11, // 30: watchgate.v1.AdminService.ListReferences:output_type -> watchgate.v1.ListReferencesResponse
-	28, // [28:31] is the sub-list for method output_type
-	25, // [25:28] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	15, // 4: watchgate.v1.GetStatusResponse.cluster:type_name -> watchgate.v1.Cluster
+	16, // 5: watchgate.v1.InformerStatus.condition:type_name -> watchgate.v1.Condition
+	17, // 6: watchgate.v1.InformerStatus.since_answer:type_name -> google.protobuf.Duration
+	17, // 7: watchgate.v1.StreamStatus.age:type_name -> google.protobuf.Duration
+	3,  // 8: watchgate.v1.RegistrarStatus.stream:type_name -> watchgate.v1.StreamStatus
+	5,  // 9: watchgate.v1.RegistrarStatus.entries:type_name -> watchgate.v1.SubscriberStatus
+	3,  // 10: watchgate.v1.SubscriberStatus.stream:type_name -> watchgate.v1.StreamStatus
+	18, // 11: watchgate.v1.SubscriberStatus.state:type_name -> watchgate.v1.State
+	7,  // 12: watchgate.v1.ListSubscribersRequest.filter:type_name -> watchgate.v1.StreamFilter
+	19, // 13: watchgate.v1.ListSubscribersRequest.object:type_name -> watchgate.v1.Query
+	5,  // 14: watchgate.v1.ListSubscribersResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
+	20, // 15: watchgate.v1.ListReferencesRequest.observer:type_name -> watchgate.v1.Observer
+	19, // 16: watchgate.v1.ListReferencesRequest.object:type_name -> watchgate.v1.Query
+	7,  // 17: watchgate.v1.ListReferencesRequest.filter:type_name -> watchgate.v1.StreamFilter
+	12, // 18: watchgate.v1.ListReferencesResponse.references:type_name -> watchgate.v1.ReferenceStatus
+	3,  // 19: watchgate.v1.ReferenceStatus.stream:type_name -> watchgate.v1.StreamStatus
+	20, // 20: watchgate.v1.ReferenceStatus.observer:type_name -> watchgate.v1.Observer
+	19, // 21: watchgate.v1.ReferenceStatus.reference:type_name -> watchgate.v1.Query
+	16, // 22: watchgate.v1.ReferenceStatus.condition:type_name -> watchgate.v1.Condition
+	17, // 23: watchgate.v1.ReferenceStatus.lease:type_name -> google.protobuf.Duration
+	17, // 24: watchgate.v1.ReferenceStatus.since_fired:type_name -> google.protobuf.Duration
+	21, // 25: watchgate.v1.ReferenceStatus.last_cause:type_name -> watchgate.v1.TriggerCause
+	15, // 26: watchgate.v1.GetClusterResponse.cluster:type_name -> watchgate.v1.Cluster
+	0,  // 27: watchgate.v1.AdminService.GetStatus:input_type -> watchgate.v1.GetStatusRequest
+	8,  // 28: watchgate.v1.AdminService.ListSubscribers:input_type -> watchgate.v1.ListSubscribersRequest
+	10, // 29: watchgate.v1.AdminService.ListReferences:input_type -> watchgate.v1.ListReferencesRequest
+	13, // 30: watchgate.v1.AdminService.GetCluster:input_type -> watchgate.v1.GetClusterRequest
+	1,  // 31: watchgate.v1.AdminService.GetStatus:output_type -> watchgate.v1.GetStatusResponse
+	9,  // 32: watchgate.v1.AdminService.ListSubscribers:output_type -> watchgate.v1.ListSubscribersResponse
+	11, // 33: watchgate.v1.AdminService.ListReferences:output_type -> watchgate.v1.ListReferencesResponse
+	14, // 34: watchgate.v1.AdminService.GetCluster:output_type -> watchgate.v1.GetClusterResponse
+	31, // [31:35] is the sub-list for method output_type
+	27, // [27:31] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_watchgate_v1_admin_service_proto_init() }
@@ -1253,7 +1440,7 @@ func file_watchgate_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_watchgate_v1_admin_service_proto_rawDesc), len(file_watchgate_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -94,6 +94,26 @@ def test_a_kubeconfig_gives_its_token_plugin_or_certificate(api, start_gateway, 
     token_file.write_text(token)
     assert rotating.get("ns", name=api.namespace)
 
+    # These follow kubectl's rules for empty fields, precedence and merging.
+    for user in (
+        {"token": "", "tokenFile": "token", "as": "", "client-certificate-data": ""},
+        {"token": "stale", "tokenFile": "token"},
+        {"token": token, "tokenFile": "absent", "client-key": pki("client.key")},
+        {**certificate, "exec": {**plugin, "command": "false"}},
+    ):
+        assert client(user).get("ns", name=api.namespace)
+    around = {
+        "empty": "",
+        "blank": "current-context: ''\nusers: [{}]",
+        "last": "current-context: b",
+    }
+    for name, text in around.items():
+        (tmp_path / name).write_text(text)
+    merged = ":".join(str(tmp_path / name) for name in ("empty", "blank", "kubeconfig", "last"))
+    assert connect(gateway.address, ca_file=pki("ca.crt"), kubeconfig=merged).get(
+        "ns", name=api.namespace
+    )
+
     with pytest.raises(watchgate.Error, match="impersonates"):
         client({"token": token, "as": "someone"})
     with pytest.raises(watchgate.Error, match="neither a token nor"):

@@ -13,6 +13,8 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
+    /// What the status calls the cluster.
+    pub cluster_name: String,
     /// Where to serve gRPC.
     pub listen: Address,
     /// Where to serve `/healthz`, `/readyz` and `/metrics`, over plain HTTP.
@@ -69,6 +71,7 @@ pub enum Auth {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            cluster_name: String::new(),
             listen: Address::Tcp("127.0.0.1".into(), 7443),
             admin_listen: None,
             history_bytes: 64 << 20,

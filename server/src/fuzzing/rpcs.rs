@@ -13,7 +13,7 @@ use crate::{
     upstream::Api,
 };
 
-pub const METHODS: [&str; 13] = [
+pub const METHODS: [&str; 14] = [
     "/watchgate.v1.WatchService/Watch",
     "/watchgate.v1.WatchService/Get",
     "/watchgate.v1.WatchService/List",
@@ -27,6 +27,7 @@ pub const METHODS: [&str; 13] = [
     "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
     "/watchgate.v1.WatchService/ListChanges",
     "/watchgate.v1.AdminService/ListSubscribers",
+    "/watchgate.v1.AdminService/GetCluster",
 ];
 
 pub struct Rpcs {
@@ -45,7 +46,8 @@ impl Rpcs {
             tokio::spawn(async move { while listener.accept().await.is_ok() {} });
             let (metrics, never) = (Arc::<Metrics>::default(), CancellationToken::new());
             let api = Api::new(kube::Config::new(url), metrics.clone()).await.unwrap().into();
-            let gateway = start_gateway(api, metrics, &Config::default(), Auth::None, &never);
+            let gateway =
+                start_gateway(api, <_>::default(), metrics, &Config::default(), Auth::None, &never);
             (gateway.clone(), grpc::services(gateway, None, never).await.unwrap().0)
         });
         Self { gateway, services, runtime }

@@ -23,6 +23,8 @@ const COLLECTING_BYTES: usize = 8 << 20;
 
 pub(super) async fn get_status(call: Arc<Call>) -> Result<framed::Message, Error> {
     call.authorize_status().await?;
+    let cluster = Some(super::cluster::describe(&call).await);
+    let status = |gateway: &Gateway| pb::GetStatusResponse { cluster, ..status(gateway) };
     collect(&call, call.quota.request_permit(), status).await
 }
 
@@ -125,6 +127,7 @@ fn status(gateway: &Gateway) -> pb::GetStatusResponse {
         subscriber_count: watchers.len() as u64,
         reference_count: calls.iter().map(|call| call.reference_count() as u64).sum(),
         failing_filters,
+        cluster: None,
         truncated: space.truncated,
     }
 }

@@ -35,6 +35,7 @@ flat! {
     Query: [QUERY_FIELDS];
     NamedWatch: [2, QUERY_FIELDS];
     WatchRequest: [1, QUERY_FIELDS];
+    GetClusterRequest: ;
     GetRequest: [1, QUERY_FIELDS], [WRITTEN];
     ListRequest: [1, QUERY_FIELDS], [WRITTEN];
     GetCategoryRequest: ;

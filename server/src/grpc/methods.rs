@@ -13,7 +13,7 @@ use tonic::{Status, body::Body};
 use watchgate_proto::v1 as pb;
 
 use super::{
-    admin, convert,
+    admin, cluster, convert,
     decode::{self, Flat},
     framed::{self, Message},
     inbound::Inbound,
@@ -101,6 +101,10 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
         Rpc::ListReferences => {
             let (request, permit) = unary::<pb::ListReferencesRequest>(inbound, limit).await?;
             stream::once(admin::list_references(call, request, permit)).boxed()
+        }
+        Rpc::GetCluster => {
+            unary::<pb::GetClusterRequest>(inbound, limit).await?;
+            stream::once(cluster::get(call)).boxed()
         }
         Rpc::Other => return Err(Error::invalid("method", "is unknown to this gateway")),
     })

@@ -1,6 +1,7 @@
 //! The gRPC front. It is the only module that knows the protobuf messages.
 
 mod admin;
+mod cluster;
 mod convert;
 mod decode;
 mod framed;

@@ -151,7 +151,7 @@ impl Router {
 
 fn rpc(path: &str) -> Rpc {
     let service = |rpc| match rpc {
-        Rpc::GetStatus | Rpc::ListSubscribers | Rpc::ListReferences => {
+        Rpc::GetStatus | Rpc::ListSubscribers | Rpc::ListReferences | Rpc::GetCluster => {
             admin_service_server::SERVICE_NAME
         }
         _ => watch_service_server::SERVICE_NAME,

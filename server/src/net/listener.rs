@@ -1,4 +1,4 @@
-//! Binds TCP and Unix sockets.
+//! Binds TCP and Unix sockets, or takes connections from within the process.
 
 use std::{
     fmt, fs, io,
@@ -9,7 +9,10 @@ use std::{
 };
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream},
+    sync::{Mutex, mpsc},
+};
 use tokio_util::either::Either;
 
 const BACKLOG: u16 = 4096;
@@ -22,6 +25,21 @@ pub enum Address {
     Tcp(String, u16),
     /// The path of a Unix socket.
     Unix(PathBuf),
+    /// Nowhere that another process can reach; see [`Server::connector`](crate::Server::connector).
+    InProcess,
+}
+
+/// Opens connections to a server in the same process.
+#[derive(Clone, Debug)]
+pub struct Connector(mpsc::Sender<UnixStream>);
+
+impl Connector {
+    /// A connection to speak HTTP/2 on. It fails if the server has stopped.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.0.try_send(theirs).map_err(|_| io::ErrorKind::ConnectionRefused)?;
+        Ok(ours)
+    }
 }
 
 impl FromStr for Address {
@@ -49,6 +67,7 @@ impl fmt::Display for Address {
             Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
             Self::Tcp(host, port) => write!(f, "{host}:{port}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::InProcess => f.write_str("this process"),
         }
     }
 }
@@ -57,6 +76,7 @@ impl fmt::Display for Address {
 pub(crate) enum Resolved<'a> {
     Tcp(SocketAddr),
     Unix(&'a Path),
+    InProcess,
 }
 
 impl Address {
@@ -68,6 +88,7 @@ impl Address {
                 first.map(Resolved::Tcp).ok_or_else(|| io::Error::other("the host has no address"))
             }
             Self::Unix(path) => Ok(Resolved::Unix(path)),
+            Self::InProcess => Ok(Resolved::InProcess),
         }
     }
 }
@@ -77,7 +98,7 @@ impl Resolved<'_> {
     pub fn is_local(&self) -> bool {
         match self {
             Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
-            Self::Unix(_) => true,
+            Self::Unix(_) | Self::InProcess => true,
         }
     }
 
@@ -91,6 +112,10 @@ impl Resolved<'_> {
                 socket.listen(BACKLOG.into()).map(Listener::Tcp)
             }
             Self::Unix(path) => Ok(Listener::Unix(bind_unix(path)?, path.into())),
+            Self::InProcess => {
+                let (sender, receiver) = mpsc::channel(BACKLOG.into());
+                Ok(Listener::InProcess(Connector(sender), receiver.into()))
+            }
         }
     }
 }
@@ -114,6 +139,7 @@ fn bind_unix(path: &Path) -> io::Result<UnixListener> {
 pub(crate) enum Listener {
     Tcp(TcpListener),
     Unix(UnixListener, PathBuf),
+    InProcess(Connector, Mutex<mpsc::Receiver<UnixStream>>),
 }
 
 pub(crate) type Stream = Either<TcpStream, UnixStream>;
@@ -125,6 +151,14 @@ impl Listener {
                 listener.local_addr().map(|a| Address::Tcp(a.ip().to_string(), a.port()))
             }
             Self::Unix(_, path) => Ok(Address::Unix(path.clone())),
+            Self::InProcess(..) => Ok(Address::InProcess),
+        }
+    }
+
+    pub fn connector(&self) -> Option<Connector> {
+        match self {
+            Self::InProcess(connector, _) => Some(connector.clone()),
+            _ => None,
         }
     }
 
@@ -139,6 +173,10 @@ impl Listener {
                 Ok((Either::Left(stream), Some(address)))
             }
             Self::Unix(listener, _) => Ok((Either::Right(listener.accept().await?.0), None)),
+            Self::InProcess(_, incoming) => {
+                let stream = incoming.lock().await.recv().await;
+                Ok((Either::Right(stream.ok_or(io::ErrorKind::BrokenPipe)?), None))
+            }
         }
     }
 }

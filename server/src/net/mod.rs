@@ -9,8 +9,8 @@ mod tls;
 
 pub(crate) use connection::Acceptor;
 pub(crate) use descriptors::Descriptors;
-pub use listener::Address;
 pub(crate) use listener::Listener;
+pub use listener::{Address, Connector};
 pub(crate) use reset::reset_stream_when;
 #[cfg(feature = "fuzzing")]
 pub(crate) use reset::resettable;

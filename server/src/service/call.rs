@@ -36,6 +36,7 @@ pub(crate) enum Rpc {
     GetStatus,
     ListSubscribers,
     ListReferences,
+    GetCluster,
     /// Reflection, an unknown method, or the gateway's own call for `--warm`.
     Other,
 }

@@ -58,7 +58,9 @@ use crate::{
     metrics::Metrics,
     query::Evaluator,
     quota::{Limits, Quotas, Workers, limit},
-    upstream::{Api, Discovery, Getter, Informers, PrinterColumns, Schemas},
+    upstream::{
+        Api, Cluster, ClusterIdentity, Discovery, Getter, Informers, PrinterColumns, Schemas,
+    },
 };
 
 /// An idle stream gets an empty response this often.
@@ -80,10 +82,12 @@ pub(crate) struct Gateway {
     schemas: Schemas,
     printer_columns: PrinterColumns,
     getter: Getter,
+    pub cluster: Arc<Cluster>,
     pub informers: Arc<Informers>,
 }
 
 impl Gateway {
+    #[expect(clippy::too_many_arguments, reason = "each is a part of its own type")]
     pub fn new(
         limits: Limits,
         metrics: Arc<Metrics>,
@@ -91,6 +95,7 @@ impl Gateway {
         authorizer: Option<Authorizer>,
         discovery: Discovery,
         api: Arc<Api>,
+        identity: ClusterIdentity,
         informers: Arc<Informers>,
     ) -> Arc<Self> {
         Rpc::VARIANTS.iter().for_each(|rpc| drop(metrics.calls(rpc.as_str())));
@@ -110,7 +115,8 @@ impl Gateway {
             discovery,
             schemas: Schemas::new(api.clone()),
             printer_columns: PrinterColumns::new(api.clone()),
-            getter: Getter::new(api),
+            getter: Getter::new(api.clone()),
+            cluster: Cluster::new(api, identity),
             informers,
         })
     }

@@ -26,6 +26,7 @@ use crate::{
 };
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The checks of `/readyz` that fail only until the apiserver has started.
 const STARTUP_CHECKS: [&str; 3] = ["poststarthook/", "informer-sync", "autoregister-completion"];
@@ -163,6 +164,14 @@ impl Api {
         let (head, body) = response.into_parts();
         let body = self.read_all(body, ERROR_BODY_TIMEOUT, 1 << 20).await.unwrap_or_default();
         Err(Failure::of_response(&head, &body))
+    }
+
+    /// Fails only if there is no connection, or the credentials are rejected.
+    pub async fn check_connection(&self) -> Result<(), Failure> {
+        match self.open(Self::get("/version").body(Body::empty()), CHECK_TIMEOUT).await {
+            Err(error @ (Failure::Transport(_) | Failure::Status { code: 401, .. })) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Whether the apiserver has finished starting. Before that it serves requests without knowing

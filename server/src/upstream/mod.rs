@@ -1,6 +1,6 @@
 //! Everything that talks to the apiserver.
 //!
-//! kube provides the configuration and TLS. Its `watcher` and reflector are not used: they
+//! kube provides the configuration's types. Its `watcher` and reflector are not used: they
 //! decode every object, block on slow readers and drop deletions.
 
 mod api;
@@ -8,6 +8,7 @@ mod backoff;
 mod bodies;
 mod budget;
 mod check;
+mod cluster;
 mod content;
 mod continuity;
 mod crds;
@@ -31,6 +32,8 @@ mod verdict;
 mod watch;
 
 pub(crate) use api::Api;
+pub(crate) use cluster::Cluster;
+pub use cluster::ClusterIdentity;
 pub(crate) use discovery::{Discovery, DiscoveryResult};
 pub(crate) use getter::Getter;
 pub(crate) use informer::{InformerHandle, InformerStatus, MergedInformer};

@@ -21,6 +21,11 @@ metadata:
 {{- include "watchgate.rbacHead" (dict "root" $ "kind" "ClusterRole" "name" "read") }}
 rules:
   {{- include "watchgate.rules" . | trim | nindent 2 }}
+  # Its UID tells this cluster from others.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
 {{- include "watchgate.rbacHead" (dict "root" $ "kind" "ClusterRoleBinding" "name" "read") }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ $prefix }}:read"}
 subjects:

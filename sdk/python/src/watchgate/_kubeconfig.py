@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from ._errors import Error
 
+_PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
 
 def require_kubernetes(feature: str) -> None:
     if not importlib.util.find_spec("kubernetes"):
@@ -49,17 +51,73 @@ class Kubeconfig:
 
     def _load(self) -> Any:
         from kubernetes.client import Configuration
-        from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+        from kubernetes.config.kube_config import KubeConfigLoader
 
-        if not (config := KubeConfigMerger(self._paths).config):
+        # The official client's own merging takes the last current context, where kubectl takes the
+        # first, and it tells an empty field from a missing one. So it gets only the chosen entries.
+        paths = [path for path in map(Path, self._paths.split(os.pathsep)) if path.is_file()]
+        files = [_read(path) for path in paths]
+        if not any(files):
             raise self._error("it is missing or empty")
-        loader = KubeConfigLoader(config, self._context, config_base_path=None)
-        name = loader.current_context["context"].get("user")
-        if name and "as" in config["users"].get_with_name(name)["user"]:
+        names = [self._context, *(file.get("current-context") for file in files)]
+        if not (name := next(filter(None, names), None)):
+            raise self._error("it has no current context")
+        if not (context := _find(files, "context", name)):
+            raise self._error(f"it has no context {name!r}")
+        user = _by_precedence(_find(files, "user", context.get("user")))
+        if "as" in user:
             raise self._error("it impersonates a user, which a gateway does not support")
+        chosen = {
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "clusters": [
+                {"name": name, "cluster": _find(files, "cluster", context.get("cluster"))}
+            ],
+            "users": [{"name": name, "user": user}],
+        }
         loaded = Configuration()
-        loader.load_and_set(loaded)
+        KubeConfigLoader(chosen, name, config_base_path=str(Path.cwd())).load_and_set(loaded)
         return loaded
 
     def _error(self, cause: str) -> Error:
         return Error("INVALID_CONFIG", f"cannot use the kubeconfig {self._paths}: {cause}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """One file, without its empty fields and with absolute paths."""
+    import yaml  # type: ignore[import-untyped]
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, list):
+            return [clean(item) for item in value if item is not None]
+        if not isinstance(value, dict):
+            return value
+        fields = {key: item for key, item in value.items() if item not in ("", None)}
+        for key, item in fields.items():
+            if key in _PATH_FIELDS or (key == "command" and "/" in item):
+                fields[key] = str(path.parent / item)
+            elif key == "env":
+                fields[key] = [{**one, "value": one.get("value") or ""} for one in item]
+            elif key != "extensions":
+                fields[key] = clean(item)
+        return fields
+
+    return clean(yaml.safe_load(path.read_bytes())) or {}
+
+
+def _find(files: list[dict[str, Any]], kind: str, name: str | None) -> dict[str, Any]:
+    entries = (entry for file in files for entry in file.get(f"{kind}s", []))
+    return next((entry.get(kind, {}) for entry in entries if entry.get("name") == name), {})
+
+
+def _by_precedence(user: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out what client-go would not use, and the official client would prefer."""
+    unused = set[str]()
+    if "tokenFile" in user and Path(user["tokenFile"]).exists():
+        unused |= {"token"}
+    if user.keys() & {"token", "tokenFile"}:
+        unused |= {"auth-provider", "exec"}
+    if user.keys() & {"client-certificate", "client-certificate-data"}:
+        unused |= {"exec"}
+    else:
+        unused |= {"client-key", "client-key-data"}
+    return {key: value for key, value in user.items() if key not in unused}

@@ -3,7 +3,10 @@
 //! kube can do that too, but it runs the plugin three times for each client, then for every request
 //! in a token's last minute, and never for an expired certificate.
 
-use std::process::Stdio;
+use std::{
+    io::{self, IsTerminal},
+    process::Stdio,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
@@ -61,12 +64,14 @@ pub(super) async fn run(
 fn command(program: &str, plugin: &ExecConfig) -> Command {
     let mut command = Command::new(program);
     command.args(plugin.args.iter().flatten()).stdout(Stdio::piped()).kill_on_drop(true);
-    let variables = plugin.env.iter().flatten();
-    command.envs(variables.filter_map(|variable| variable.get("name").zip(variable.get("value"))));
+    command.envs(plugin.env.iter().flatten().filter_map(|variable| {
+        Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
+    }));
     for name in plugin.drop_env.iter().flatten() {
         command.env_remove(name);
     }
-    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never);
+    let interactive =
+        plugin.interactive_mode != Some(ExecInteractiveMode::Never) && io::stdin().is_terminal();
     command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() });
     let mut spec = json!({ "interactive": interactive });
     if plugin.provide_cluster_info {

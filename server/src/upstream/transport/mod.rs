@@ -1,9 +1,11 @@
 //! Carries requests to the apiserver with the gateway's credentials, and renews those.
 
+mod credentials;
 mod dialer;
 mod exec;
 mod oidc;
 mod pool;
+mod tls;
 mod traffic;
 
 use std::{sync::Arc, time::Duration};
@@ -11,17 +13,14 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use http::{Request, Response, StatusCode};
 use jiff::Timestamp;
-use kube::{
-    client::{Body, ConfigExt},
-    config::ExecConfig,
-};
+use kube::client::{Body, ConfigExt};
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},
 };
 use tower::{BoxError, ServiceBuilder};
 
-use self::traffic::Pools;
+use self::{credentials::Source, traffic::Pools};
 use super::backoff::Backoff;
 use crate::{error::with_causes, metrics::Metrics};
 
@@ -46,35 +45,10 @@ struct State {
     backoff: Backoff,
 }
 
-/// Where credentials come from.
-enum Source {
-    /// The kubeconfig and the files that it names. kube reads a token file again each minute.
-    Kubeconfig,
-    Exec(Box<ExecConfig>),
-    Oidc(oidc::Provider),
-}
-
 impl Transport {
     pub async fn new(mut config: kube::Config, metrics: Arc<Metrics>) -> Result<Self, BoxError> {
-        let user = &mut config.auth_info;
-        let overrides_plugin = user.auth_provider.is_some()
-            || user.password.is_some()
-            || user.token.is_some()
-            || user.token_file.is_some();
-        let plugin = user.exec.take().filter(|_| !overrides_plugin);
-        let (source, expiry) = match (user.auth_provider.take_if(|p| p.name == "oidc"), plugin) {
-            (Some(provider), _) => {
-                let provider = oidc::Provider { settings: provider.config };
-                user.token = provider.id_token().map(Into::into);
-                let expiry = provider.expiry();
-                (Source::Oidc(provider), expiry)
-            }
-            (None, Some(plugin)) => {
-                let expiry = exec::run(&plugin, user).await?;
-                (Source::Exec(plugin.into()), expiry)
-            }
-            (None, None) => (Source::Kubeconfig, None),
-        };
+        let source = Source::take(&mut config);
+        let expiry = source.load(&mut config.auth_info).await?;
         let pools = Pools::new(&config, metrics.clone())?;
         let client = client(&config, pools.clone())?;
         let (next_renewal, backoff) = (Instant::now(), Backoff::default());
@@ -128,15 +102,10 @@ impl Transport {
 impl State {
     async fn renew(&mut self) -> Result<(), BoxError> {
         let mut config = self.config.clone();
-        let expiry = match &mut self.source {
-            Source::Kubeconfig => None,
-            Source::Exec(plugin) => exec::run(plugin, &mut config.auth_info).await?,
-            Source::Oidc(provider) => {
-                provider.refresh().await?;
-                config.auth_info.token = provider.id_token().map(Into::into);
-                provider.expiry()
-            }
-        };
+        if let Source::Oidc(provider) = &mut self.source {
+            provider.refresh().await?;
+        }
+        let expiry = self.source.load(&mut config.auth_info).await?;
         // A certificate belongs to a connection. The old ones close when their requests have ended.
         let (old, new) = (&self.config.auth_info, &config.auth_info);
         let needs_new_connections = new.client_certificate.is_some()

@@ -8,11 +8,11 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{Request, Uri, header};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
-use kube::{client::Body, config::Kubeconfig};
+use kube::{client::Body, config::AuthInfo};
 use serde_json::{Value, json};
 use tower::BoxError;
 
-use crate::upstream::jwt;
+use crate::{kubeconfig, upstream::jwt};
 
 /// Not `Debug`, so that its tokens cannot reach a log.
 pub(super) struct Provider {
@@ -73,22 +73,20 @@ impl Provider {
         value.map(String::as_str).ok_or_else(|| format!("the oidc provider has no {name}"))
     }
 
-    /// Treats the issuer as a cluster, so that kube applies its CA and the proxy variables.
+    /// Treats the issuer as a cluster, so that its CA and the proxy variables apply.
     async fn send(&self, mut request: Request<Body>) -> Result<Value, BoxError> {
         let mut origin = std::mem::take(request.uri_mut()).into_parts();
         let path = origin.path_and_query.replace("/".parse()?);
         *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
+        let file = self.setting("idp-certificate-authority").ok();
+        let data = self.setting("idp-certificate-authority-data").ok();
         let issuer = json!({
             "server": Uri::from_parts(origin)?.to_string(),
-            "certificate-authority": self.setting("idp-certificate-authority").ok(),
-            "certificate-authority-data": self.setting("idp-certificate-authority-data").ok(),
+            "certificate-authority": file.filter(|_| data.is_none()),
+            "certificate-authority-data": data,
         });
-        let kubeconfig: Kubeconfig = serde_json::from_value(json!({
-            "clusters": [{ "name": "issuer", "cluster": issuer }],
-            "contexts": [{ "name": "issuer", "context": { "cluster": "issuer" } }],
-            "current-context": "issuer",
-        }))?;
-        let mut config = kube::Config::try_from(kubeconfig)?;
+        let issuer = serde_json::from_value(issuer)?;
+        let mut config = kubeconfig::client_config(&issuer, AuthInfo::default())?;
         config.default_retry = false;
         let (head, body) = kube::Client::try_from(config)?.send(request).await?.into_parts();
         if !head.status.is_success() {

@@ -53,6 +53,7 @@ class GetStatusResponse(_message.Message):
     REFERENCE_COUNT_FIELD_NUMBER: _builtins.int
     FAILING_FILTERS_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The gateway's version."""
     subscriber_count: _builtins.int
@@ -79,6 +80,10 @@ class GetStatusResponse(_message.Message):
     def failing_filters(self) -> _containers.RepeatedCompositeFieldContainer[Global___FilterStatus]:
         """The filters that have failed on an object lately."""
 
+    @_builtins.property
+    def cluster(self) -> Global___Cluster:
+        """The cluster that the gateway serves. Unset by an older gateway."""
+
     def __init__(
         self,
         *,
@@ -90,10 +95,11 @@ class GetStatusResponse(_message.Message):
         reference_count: _builtins.int = ...,
         failing_filters: _abc.Iterable[Global___FilterStatus] | None = ...,
         truncated: _builtins.bool = ...,
+        cluster: Global___Cluster | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failing_filters", b"failing_filters", "informers", b"informers", "reference_count", b"reference_count", "registrars", b"registrars", "subscriber_count", b"subscriber_count", "subscribers", b"subscribers", "truncated", b"truncated", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "failing_filters", b"failing_filters", "informers", b"informers", "reference_count", b"reference_count", "registrars", b"registrars", "subscriber_count", b"subscriber_count", "subscribers", b"subscribers", "truncated", b"truncated", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -566,3 +572,85 @@ class ReferenceStatus(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReferenceStatus: _TypeAlias = ReferenceStatus  # noqa: Y015
+
+@_typing.final
+class GetClusterRequest(_message.Message):
+    """GetClusterRequest has no options."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetClusterRequest: _TypeAlias = GetClusterRequest  # noqa: Y015
+
+@_typing.final
+class GetClusterResponse(_message.Message):
+    """GetClusterResponse is the answer of GetCluster."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def cluster(self) -> Global___Cluster:
+        """The cluster that the gateway serves."""
+
+    def __init__(
+        self,
+        *,
+        cluster: Global___Cluster | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetClusterResponse: _TypeAlias = GetClusterResponse  # noqa: Y015
+
+@_typing.final
+class Cluster(_message.Message):
+    """Cluster identifies a Kubernetes cluster. Two that both have a `uid` are the
+    same if and only if those are equal. Otherwise they are taken to be the same
+    if they have equal fingerprints, and nothing is known if not.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SERVER_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The gateway's `--cluster-name`, if any. Empty for a caller who may not read
+    the status.
+    """
+    server: _builtins.str
+    """The apiserver's URL, as the gateway reaches it. Empty for such a caller too."""
+    uid: _builtins.str
+    """The UID of the namespace kube-system. Empty if the gateway has not been
+    able to get or list it.
+    """
+    fingerprint: _builtins.str
+    """An opaque hash of `server` and its CA. Empty if the gateway has no CA for it."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        server: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        fingerprint: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "name", b"name", "server", b"server", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cluster: _TypeAlias = Cluster  # noqa: Y015

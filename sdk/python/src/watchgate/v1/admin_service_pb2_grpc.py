@@ -36,6 +36,11 @@ class AdminServiceStub(object):
                 request_serializer=watchgate_dot_v1_dot_admin__service__pb2.ListReferencesRequest.SerializeToString,
                 response_deserializer=watchgate_dot_v1_dot_admin__service__pb2.ListReferencesResponse.FromString,
                 _registered_method=True)
+        self.GetCluster = channel.unary_unary(
+                '/watchgate.v1.AdminService/GetCluster',
+                request_serializer=watchgate_dot_v1_dot_admin__service__pb2.GetClusterRequest.SerializeToString,
+                response_deserializer=watchgate_dot_v1_dot_admin__service__pb2.GetClusterResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer(object):
@@ -69,6 +74,14 @@ class AdminServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCluster(self, request, context):
+        """GetCluster says which cluster the gateway serves. Unlike the others, it
+        needs no RBAC rule.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -86,6 +99,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListReferences,
                     request_deserializer=watchgate_dot_v1_dot_admin__service__pb2.ListReferencesRequest.FromString,
                     response_serializer=watchgate_dot_v1_dot_admin__service__pb2.ListReferencesResponse.SerializeToString,
+            ),
+            'GetCluster': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCluster,
+                    request_deserializer=watchgate_dot_v1_dot_admin__service__pb2.GetClusterRequest.FromString,
+                    response_serializer=watchgate_dot_v1_dot_admin__service__pb2.GetClusterResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -176,6 +194,33 @@ class AdminService(object):
             '/watchgate.v1.AdminService/ListReferences',
             watchgate_dot_v1_dot_admin__service__pb2.ListReferencesRequest.SerializeToString,
             watchgate_dot_v1_dot_admin__service__pb2.ListReferencesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCluster(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/watchgate.v1.AdminService/GetCluster',
+            watchgate_dot_v1_dot_admin__service__pb2.GetClusterRequest.SerializeToString,
+            watchgate_dot_v1_dot_admin__service__pb2.GetClusterResponse.FromString,
             options,
             channel_credentials,
             insecure,

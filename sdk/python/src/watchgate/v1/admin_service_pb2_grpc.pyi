@@ -46,6 +46,10 @@ class AdminServiceStub:
     """ListSubscribers finds watches, reads and registrars' entries."""
     ListReferences: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListReferencesRequest, _admin_service_pb2.ListReferencesResponse]
     """ListReferences finds tracked references, by observer or by object."""
+    GetCluster: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.GetClusterRequest, _admin_service_pb2.GetClusterResponse]
+    """GetCluster says which cluster the gateway serves. Unlike the others, it
+    needs no RBAC rule.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -65,6 +69,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """ListSubscribers finds watches, reads and registrars' entries."""
     ListReferences: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListReferencesRequest, _admin_service_pb2.ListReferencesResponse]  # type: ignore[assignment]
     """ListReferences finds tracked references, by observer or by object."""
+    GetCluster: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.GetClusterRequest, _admin_service_pb2.GetClusterResponse]  # type: ignore[assignment]
+    """GetCluster says which cluster the gateway serves. Unlike the others, it
+    needs no RBAC rule.
+    """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """AdminService shows what one gateway process is doing. It reveals names and
@@ -99,5 +107,15 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ListReferencesResponse, _abc.Awaitable[_admin_service_pb2.ListReferencesResponse]]:
         """ListReferences finds tracked references, by observer or by object."""
+
+    @_abc_1.abstractmethod
+    def GetCluster(
+        self,
+        request: _admin_service_pb2.GetClusterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.GetClusterResponse, _abc.Awaitable[_admin_service_pb2.GetClusterResponse]]:
+        """GetCluster says which cluster the gateway serves. Unlike the others, it
+        needs no RBAC rule.
+        """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

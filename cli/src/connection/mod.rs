@@ -1,16 +1,28 @@
 //! How client commands reach a gateway, and who they are to it.
 
+mod flags;
+mod same_cluster;
+
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, builder::BoolishValueParser};
 use watchgate_client::Client;
+use watchgate_server::{Address, Config, Server};
 
+use self::flags::GatewayFlags;
 use crate::kubeconfig::Cluster;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
+    // It comes first, as clap removes each flag from the matches once it has filled its field.
+    #[command(flatten)]
+    given: GatewayFlags,
+    /// Need no gateway: run one in this process, on the kubeconfig's cluster. --context without a
+    /// server implies it
+    #[arg(long)]
+    direct: bool,
     /// The gateway: HOST:PORT, an https URL or unix:PATH, or several replicas separated by commas
     #[arg(
         short,
@@ -19,7 +31,7 @@ pub struct Connection {
         default_value = "127.0.0.1:7443",
         value_name = "ADDRESS"
     )]
-    server: String,
+    server: Vec<String>,
     /// The CA of the gateway's certificate; it turns on TLS
     #[arg(
         long,
@@ -68,7 +80,32 @@ pub struct Connection {
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
-        let mut builder = Client::builder(&self.server);
+        if self.is_direct() {
+            return self.start_gateway().await;
+        }
+        let addresses = self.server.join(",");
+        let client = self.remote_client(&addresses)?;
+        same_cluster::check(&client, addresses.contains(','), &self.cluster).await?;
+        Ok(client)
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.direct || self.cluster.given_context().is_some() && !self.given.names_a_gateway
+    }
+
+    /// The gateway has the user's own credentials, so it opens no socket that others could reach.
+    async fn start_gateway(&self) -> Result<Client> {
+        let ((name, cluster), mut config) = (self.cluster.load()?, Config::default());
+        (config.cluster_name, config.listen) = (name, Address::InProcess);
+        let server = Server::bind(config, cluster).await?;
+        server.check_apiserver().await?;
+        let connector = server.connector().context("the gateway is not in this process")?;
+        tokio::spawn(server.run(std::future::pending()));
+        Ok(Client::in_process(move || connector.connect()))
+    }
+
+    fn remote_client(&self, addresses: &str) -> Result<Client> {
+        let mut builder = Client::builder(addresses);
         if let Some(path) = &self.certificate_authority {
             builder = builder.ca_file(path);
         }
@@ -85,7 +122,7 @@ impl Connection {
             (Some(token), _) => builder.token(token),
             (_, Some(path)) => builder.token_file(path),
             _ if self.service_account => builder.service_account(),
-            _ if self.kube_credentials => builder.kube_credentials(&self.cluster.config().await?),
+            _ if self.kube_credentials => builder.kube_credentials(&self.cluster.load()?.1),
             // Not read by clap, which would report a variable as conflicting with another flag.
             _ => match ["WATCHGATE_TOKEN", "WATCHGATE_TOKEN_FILE"]
                 .map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
