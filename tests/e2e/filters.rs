@@ -52,7 +52,7 @@ async fn judge(kind: &Kind, expressions: &[&str], object: &Value) -> Vec<Outcome
     };
     let failing = expressions.iter().position(|it| *it == "object.spec.absent == 1").unwrap();
     eventually(async || outcome(failing).await == Outcome::Fails).await;
-    stream::iter(0..expressions.len()).map(|index| outcome(index)).buffered(4).collect().await
+    stream::iter(0..expressions.len()).map(&outcome).buffered(4).collect().await
 }
 
 #[tokio::test]

@@ -189,6 +189,24 @@ impl Selection {
     }
 }
 
+#[cfg(test)]
+impl Selection {
+    pub fn with_filter(self, text: &str) -> Self {
+        use crate::quota::{Limit, Limits, Quota};
+        let evaluator = Evaluator::new(&Limits::default(), Arc::default());
+        let extensions = Extensions {
+            filter: evaluator.compile(text).unwrap(),
+            evaluator,
+            projection: None,
+            shard: None,
+            owner_uid: None,
+            failure: FilterFailure::default(),
+            _permit: Quota::new(Limit { max: 0, unit: "", field: "" }).permit(),
+        };
+        Self { extensions: Some(extensions.into()), ..self }
+    }
+}
+
 /// The same text for equal selections. Cursors hold a hash of it, so it must not change.
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

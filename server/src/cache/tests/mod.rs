@@ -1,4 +1,5 @@
 mod depending;
+mod filtering;
 mod following;
 mod isolating;
 mod merging;
