@@ -11,7 +11,7 @@ use clap::Args;
 use futures::{FutureExt, StreamExt, future::Fuse};
 use goal::Goal;
 use tokio::time::{Instant, sleep_until, timeout};
-use watchgate_client::{Client, Event, Query, RawObject, Reason, State};
+use watchgate_client::{Client, Event, Query, RawObject, Reason, State, View};
 
 use crate::{
     connection::Connection,
@@ -104,6 +104,12 @@ impl Wait {
         queries: Vec<Query>,
         awaited: &mut Awaited,
     ) -> Result<()> {
+        // No match is success at once, which is before a watch would tell of a filter that fails.
+        let may_end_unwarned = |query: &&Query| !query.as_proto().filter.is_empty();
+        for query in queries.iter().filter(may_end_unwarned).filter(|_| awaited.is_for_deletion()) {
+            let listed = client.list::<RawObject>(query.clone().view(View::Metadata)).await;
+            listed.ok().and_then(|list| list.filter_failure).inspect(|why| output::warn(why));
+        }
         let (registrar, mut events) = client.registrar::<RawObject>("watchgate-wait")?;
         let watches = queries.into_iter().enumerate().map(|(id, query)| (id.to_string(), query));
         let mut rejection =

@@ -12,7 +12,7 @@ use crate::{
     model::{Content, Encoding},
     query::Namespaces,
     quota::Permit,
-    service::{Call, Gateway, Listing, Place, ReferenceStatus, StreamFilter, WatcherStatus},
+    service::{Call, Gateway, Listing, Page, Place, ReferenceStatus, StreamFilter, WatcherStatus},
     upstream::InformerStatus,
 };
 
@@ -71,10 +71,7 @@ fn stream_filter(filter: Option<pb::StreamFilter>) -> StreamFilter {
 }
 
 /// As many of the rows as fit a message, and the token of the page after them.
-fn page<T, M: Message>(
-    (rows, next): (Vec<(Place, Arc<Call>, T)>, Option<Place>),
-    convert: impl Fn(&Call, T) -> M,
-) -> (Vec<M>, String) {
+fn page<T, M: Message>((rows, next): Page<T>, convert: impl Fn(&Call, T) -> M) -> (Vec<M>, String) {
     let places = Vec::from_iter(rows.iter().map(|(place, ..)| *place));
     let rows = MessageSpace::new().take(rows.into_iter().map(|(_, call, row)| convert(&call, row)));
     // A row that is too large for any message is passed over.

@@ -45,7 +45,7 @@ impl fmt::Display for Place {
 }
 
 /// The rows that were found, and where the next page starts if there may be more.
-type Page<T> = (Vec<(Place, Arc<Call>, T)>, Option<Place>);
+pub(crate) type Page<T> = (Vec<(Place, Arc<Call>, T)>, Option<Place>);
 
 /// A selection and an object on which its filter has yet to run.
 type Unfiltered = Option<(Arc<Selection>, Arc<Object>)>;

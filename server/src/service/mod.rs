@@ -39,7 +39,7 @@ use call::Calls;
 pub(crate) use call::{Call, REQUEST_WINDOW, Rpc};
 pub(crate) use changes::{PastChanges, list_changes};
 pub(crate) use discovery::{category, printer_columns};
-pub(crate) use listing::{Listing, Place, StreamFilter};
+pub(crate) use listing::{Listing, Page, Place, StreamFilter};
 pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};

@@ -1,5 +1,7 @@
 //! `watchgate watch`.
 
+mod past;
+
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result, bail};
@@ -17,6 +19,7 @@ use crate::{
     output::{self, Format, Output, Printer, progress::Progress},
     reconnect::Reconnect,
     targets::{Targets, expand_categories, first_rejection, place},
+    units,
 };
 
 const MAX_ROW_DELAY: Duration = Duration::from_secs(2);
@@ -28,7 +31,7 @@ type IndexedEvent = (usize, Event<RawObject>);
 #[command(after_help = "Examples:
   watchgate watch pods -A --field-selector spec.nodeName=node-1
   watchgate watch pods,deploy,cm -n shop,web
-  watchgate watch deploy,cm -n shop -o diff
+  watchgate watch deploy,cm -n shop -o diff --since 5m
   watchgate watch deploy/web -n shop -o json")]
 pub struct Watch {
     #[command(flatten)]
@@ -41,6 +44,10 @@ pub struct Watch {
     #[arg(long)]
     watch_only: bool,
 
+    /// Start with the changes of this period that the gateway still holds; implies --watch-only
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    since: Option<Duration>,
+
     /// Wait for a kind that the cluster does not serve yet
     #[arg(long)]
     wait_for_kind: bool,
@@ -52,6 +59,10 @@ pub struct Watch {
     connection: Connection,
 }
 
+fn period(text: &str) -> Result<Duration, &'static str> {
+    Some(units::duration(text)?).filter(|period| !period.is_zero()).ok_or("must be more than zero")
+}
+
 impl Watch {
     pub async fn run(mut self) -> Result<()> {
         let queries = self.targets.queries(&self.connection.cluster)?;
@@ -59,7 +70,9 @@ impl Watch {
         let expanded = self.reconnect.retry(async || expand_categories(&client, &queries).await);
         let queries = Progress::during(expanded).await?;
         let mut printer = Printer::new(&self.output, &queries)?;
-        let prints_snapshot = !self.watch_only && !matches!(self.output.format, Format::Diff);
+        let prints_snapshot =
+            !self.watch_only && self.since.is_none() && !matches!(self.output.format, Format::Diff);
+        let mut printed = past::Printed::default();
         let mut unsynced: HashSet<usize> = (0..queries.len()).collect();
         let mut events = self.events(&client, queries.clone())?;
         let mut pipe_closed = std::pin::pin!(output::pipe_closed());
@@ -86,6 +99,13 @@ impl Watch {
                     loaded += 1;
                     printer.remember(object);
                 }
+                // The history has these too.
+                Event::Added(object) | Event::Modified(object) | Event::Deleted(object, _)
+                    if self.since.is_some() && !unsynced.is_empty() =>
+                {
+                    printer.remember(object);
+                }
+                ref event if printed.contains(event) => {}
                 Event::Added(ref object)
                 | Event::Modified(ref object)
                 | Event::Deleted(ref object, _) => {
@@ -95,6 +115,10 @@ impl Watch {
                 }
                 Event::Synced if unsynced.remove(&index) && unsynced.is_empty() => {
                     output::progress::clear();
+                    if let Some(period) = self.since {
+                        printed = past::print(&client, &queries, period, &mut printer).await?;
+                        printer.flush()?;
+                    }
                     let place = place(&queries[0]);
                     if loaded == 0 && !queries[0].as_proto().name.is_empty() {
                         output::notice(&format!("No object has that name {place} yet."));
