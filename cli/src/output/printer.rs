@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use serde_json::{Value, json};
-use watchgate_client::{Client, DeletionCause, Event, Query, RawObject};
+use serde::Serialize;
+use serde_json::{Serializer, Value, json, ser::PrettyFormatter};
+use watchgate_client::{Client, DeletionCause, Event, Query, RawObject, Reason};
 use watchgate_proto::v1::View;
 
 use super::{
@@ -130,7 +131,7 @@ impl Printer {
         match &self.format {
             Format::JsonPath(template) => print_text(&template.render(document)?),
             Format::JsonPathAsJson(template) => {
-                line(&serde_json::to_string_pretty(&template.find(document)?)?)
+                line(&json_as_in_kubectl(json!(template.find(document)?))?)
             }
             Format::Yaml => line(&yaml(document)?),
             _ => line(&format!("{document:#}")),
@@ -145,7 +146,7 @@ async fn printer_columns(client: &Client, query: &Query, object: &RawObject) -> 
     let resource = query.as_proto().resource.clone();
     let (columns, problems) = match client.printer_columns(query).await {
         Ok(definitions) => Columns::of_crd(definitions),
-        Err(error) if error.reason() == watchgate_client::Reason::Other => {
+        Err(error) if error.reason() == Reason::Other => {
             (Columns::GENERIC, vec!["the gateway is too old to tell them".into()])
         }
         Err(error) => (Columns::GENERIC, vec![error.to_string()]),
@@ -183,6 +184,14 @@ fn print_text(text: &str) -> Result<()> {
 
 fn lines(texts: Vec<String>) -> Result<()> {
     texts.iter().try_for_each(|text| line(text))
+}
+
+/// With sorted keys, and indented by four spaces.
+fn json_as_in_kubectl(mut value: Value) -> Result<String> {
+    value.sort_all_objects();
+    let (mut text, formatter) = (Vec::new(), PrettyFormatter::with_indent(b"    "));
+    value.serialize(&mut Serializer::with_formatter(&mut text, formatter))?;
+    Ok(String::from_utf8(text)?)
 }
 
 fn yaml(document: &Value) -> Result<String> {

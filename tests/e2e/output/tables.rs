@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::{Judge, hours_ago, words};
 use crate::{
@@ -74,6 +75,7 @@ async fn built_in_kinds_print_as_in_kubectl() {
             "get pods -l absent -o jsonpath={.items}",
             "get pod new -o jsonpath={.spec.containers[5]}",
             "get pod new -o jsonpath=",
+            "get pods -l app=web -o jsonpath-as-json={.items[*].spec.containers}",
             &format!("get pod new -o jsonpath-file={template}"),
         ])
         .await;
@@ -135,6 +137,11 @@ async fn the_verb_get_is_enough_for_the_caller_and_for_the_gateway() {
             "{partly:?}"
         );
     }
+
+    // Such reads reach the apiserver, so a caller gets only six of them in 200 ms.
+    let (client, began) = (own.sdk(), Instant::now());
     let odd = Query::resource("secrets").namespace(&namespace).name("a b+?");
-    assert_eq!(own.sdk().get::<RawObject>(odd).await.unwrap().object, None);
+    let answers = join_all((0..19).map(|_| client.get::<RawObject>(odd.clone()))).await;
+    assert!(answers.into_iter().all(|answer| answer.unwrap().object.is_none()));
+    assert!(began.elapsed().as_millis() >= 600);
 }
