@@ -231,10 +231,13 @@ async fn the_same_certificates_are_taken_as_by_kubectl() {
     let own = |name| cluster.scratch.path(name);
     for (authority, name, user, refusal) in [
         (own("ca.crt"), "localhost", identity("v1"), None),
+        (own("ca.crt"), "localhost", identity("p521"), None),
+        (pki("ca.crt"), "p521.test", token.clone(), None),
         (own("tls.crt"), "localhost", token.clone(), None),
         (pki("self-signed.crt"), "self-signed.test", token.clone(), None),
         (own("tls.crt"), "other.test", token.clone(), Some("not valid for name")),
         (own("accounts.crt"), "localhost", token.clone(), Some("UnknownIssuer")),
+        (own("ca.crt"), "p521.test", token.clone(), Some("UnknownIssuer")),
         (own("ca.crt"), "localhost", json!({ "token": "wrong" }), Some("401")),
     ] {
         let settings = json!({

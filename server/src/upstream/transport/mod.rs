@@ -4,6 +4,7 @@ mod credentials;
 mod dialer;
 mod exec;
 mod oidc;
+mod p521;
 mod pool;
 mod tls;
 mod traffic;

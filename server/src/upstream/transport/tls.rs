@@ -23,6 +23,7 @@ use secrecy::ExposeSecret;
 use tower::BoxError;
 use x509_parser::parse_x509_certificate;
 
+use super::p521::{self, PROVIDER};
 use crate::kubeconfig::{authorities, uses_tls};
 
 /// Reads the certificate files that `config` names.
@@ -41,21 +42,18 @@ pub(super) fn client_config(config: &kube::Config) -> Result<ClientConfig, BoxEr
     base.root_cert = (!needs_system_roots).then(Vec::new);
     let mut tls = base.rustls_client_config()?;
     if let Some(roots) = roots {
-        let algorithms = tls.crypto_provider().signature_verification_algorithms;
+        let algorithms = PROVIDER.signature_verification_algorithms;
         let verifier = Verifier { roots, file: config.root_cert_file.clone(), algorithms };
         tls.dangerous().set_certificate_verifier(Arc::new(verifier));
     }
-    if let Some(identity) = identity(&config.auth_info, tls.crypto_provider())? {
+    if let Some(identity) = identity(&config.auth_info)? {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
     }
     Ok(tls)
 }
 
 /// As in client-go, a key without a certificate is not used.
-fn identity(
-    user: &AuthInfo,
-    provider: &crypto::CryptoProvider,
-) -> Result<Option<CertifiedKey>, BoxError> {
+fn identity(user: &AuthInfo) -> Result<Option<CertifiedKey>, BoxError> {
     let (data, file) = (user.client_certificate_data.as_deref(), &user.client_certificate);
     let Some(chain) = load("client-certificate", data, file)? else { return Ok(None) };
     let chain: Vec<_> = CertificateDer::pem_slice_iter(&chain).flatten().collect();
@@ -67,7 +65,7 @@ fn identity(
     let key = load("client-key", data, &user.client_key)?;
     let key = PrivateKeyDer::from_pem_slice(&key.ok_or("client-certificate needs a client-key")?)
         .map_err(|_| "client-key holds no unencrypted private key in PEM")?;
-    let key = provider.key_provider.load_private_key(key).ok();
+    let key = p521::Key::load(&key).or_else(|| PROVIDER.key_provider.load_private_key(key).ok());
     let key = key.ok_or("client-key must be RSA of 2048 to 4096 bits, ECDSA or Ed25519")?;
     if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
         return Err("client-key does not belong to client-certificate".into());
