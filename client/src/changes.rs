@@ -18,6 +18,8 @@ pub struct Changes<K> {
     /// They are complete from this time on. It is later than was asked for if the history does not
     /// reach back that far.
     pub start: SystemTime,
+    /// The gateway has lost the apiserver, so the newest changes may be missing.
+    pub stale: bool,
 }
 
 /// One change in the past.
@@ -34,7 +36,8 @@ pub struct Change<K> {
 
 impl Client {
     /// The matching changes of the last `period` that the gateway still holds. An informer has
-    /// history only from when it started. It retries as [`Client::get`] does.
+    /// history only from when it started. The query takes one namespace, or all. It retries
+    /// as [`Client::get`] does.
     pub async fn changes<K: Object>(
         &self,
         query: Query,
@@ -54,7 +57,7 @@ impl Client {
         };
         let (mut responses, mut items) = (self.transport.open(request, list).await?, Vec::new());
         loop {
-            let pb::ListChangesResponse { changes, start, done } = responses.next().await?;
+            let pb::ListChangesResponse { changes, start, done, stale } = responses.next().await?;
             for change in changes {
                 let (time, cause) = (time(change.time), DeletionCause::from_wire(change.cause()));
                 let decode =
@@ -71,7 +74,7 @@ impl Client {
             }
             if done {
                 responses.finish().await;
-                return Ok(Changes { items, start: time(start) });
+                return Ok(Changes { items, start: time(start), stale });
             }
         }
     }

@@ -131,6 +131,8 @@ async fn past_changes_have_both_states_and_say_where_the_history_starts() {
     };
     assert!(after.resource_version() == version_of(&edited) && before != after);
     assert!(began <= all.start && all.start < *time && *time < SystemTime::now());
+    let several = client.changes::<RawObject>(kind.query().namespace("a,b"), hour).await;
+    assert_eq!(several.unwrap_err().reason(), Reason::InvalidQuery);
     assert!(past(Duration::from_nanos(1)).await.items.is_empty());
 
     // More than the history holds, and than one response.

@@ -19,8 +19,8 @@ pub async fn check(client: &Client, has_replicas: bool, cluster: &Cluster) -> Re
     if !names_a_cluster && !has_replicas {
         return Ok(());
     }
-    if context.is_some() {
-        // A context that does not exist is an error, even if the command names its namespace.
+    if names_a_cluster {
+        // A file or context that does not exist is an error, even if the command names its namespace.
         cluster.default_namespace()?;
     }
     let named = async { if names_a_cluster { identify(cluster).await } else { None } };

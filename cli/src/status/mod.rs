@@ -134,7 +134,7 @@ impl Status {
         };
         let is_long = |section: &&mut Section| {
             ["subscribers", "references"].contains(&section.key)
-                && (page > 1 || section.rows.len() > limit)
+                && section.rows.len() > if page > 1 { 0 } else { limit }
         };
         let cut = sections.iter_mut().filter(is_long).map(|Section { key, rows, .. }| {
             let (count, pages) = (rows.len(), rows.len().div_ceil(limit));

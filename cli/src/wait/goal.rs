@@ -52,6 +52,10 @@ impl FromStr for Goal {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (word, rest) = text.split_once('=').unwrap_or((text, ""));
+        // As from a shell variable that is not set. It would be met at once.
+        if rest.trim_end().ends_with("!=") {
+            return Err("!= needs a value; write '' for the empty one".into());
+        }
         match (word.to_lowercase().as_str(), rest) {
             ("create", "") => Ok(Self::Create),
             ("delete", "") => Ok(Self::Delete),
@@ -59,11 +63,11 @@ impl FromStr for Goal {
                 let (name, status) =
                     Comparison::split(rest, rest.split('=').next().unwrap_or(rest));
                 let is_true = || Comparison { equal: true, value: "True".into() };
-                Ok(Self::Condition(name.into(), status.unwrap_or_else(is_true)))
+                Ok(Self::Condition(name.trim().into(), status.unwrap_or_else(is_true)))
             }
             ("jsonpath", _) if !rest.is_empty() => {
                 let (path, value) = Comparison::split(rest, jsonpath::split(rest, '=')[0]);
-                if path.ends_with(['<', '>']) {
+                if ['<', '>'].iter().any(|sign| jsonpath::split(path, *sign).len() > 1) {
                     return Err("a value is compared only with = or !=".into());
                 }
                 Ok(Self::Path(unquoted(path).parse().map_err(|error| format!("{error}"))?, value))
@@ -155,7 +159,8 @@ mod tests {
         });
         for (goal, expected) in [
             ("condition=Ready", "Ready is False: Pulling"),
-            ("condition=Ready!=true", ""),
+            ("condition=Ready != true", ""),
+            ("jsonpath={.status.conditions[?(@.observedGeneration>0)].type}=Old", ""),
             ("condition=Ready!=false", "Ready is False: Pulling"),
             ("condition=New!=True", "it has no condition New"),
             ("condition=Old", "Old is from generation 1, not 2"),
@@ -175,7 +180,11 @@ mod tests {
             let unmet = goal.parse::<Goal>().unwrap().unmet_by(&object);
             assert_eq!(unmet.unwrap_or_default(), expected, "{goal}");
         }
-        for bad in ["ready", "condition=", "jsonpath={.a[}", "jsonpath=.a>=1", "jsonpath={.a}>1"] {
+        let unfinished =
+            ["ready", "condition=", "condition=Ready!=", "jsonpath={.a}!=", "jsonpath={.a[}"];
+        let unsupported =
+            ["jsonpath=.a>=1", "jsonpath={.a}>1", "jsonpath=.a>2", "jsonpath=.a.length()=1"];
+        for bad in unfinished.into_iter().chain(unsupported) {
             assert!(bad.parse::<Goal>().is_err(), "{bad}");
         }
     }

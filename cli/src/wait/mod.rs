@@ -17,7 +17,7 @@ use crate::{
     connection::Connection,
     output,
     reconnect::Reconnect,
-    targets::{Targets, first_rejection},
+    targets::{Targets, expand_categories, first_rejection},
     units,
 };
 
@@ -68,6 +68,8 @@ impl Wait {
         let (client, queries) =
             (self.connection.client().await?, self.targets.queries(&self.connection.cluster)?);
         self.validate(&queries)?;
+        // A gateway that cannot be reached is the business of the watch, which keeps trying.
+        let queries = expand_categories(&client, &queries).await.unwrap_or(queries);
         let limit = if self.timeout.is_zero() { SINGLE_CHECK_TIMEOUT } else { self.timeout };
         let mut awaited = Awaited::new(self.goals.clone(), queries.clone());
         timeout(limit, self.watch(&client, queries, &mut awaited)).await.unwrap_or(Ok(()))?;

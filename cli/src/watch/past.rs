@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use watchgate_client::{Client, Event, Query, RawObject, Reason};
+use watchgate_client::{Client, Event, Query, RawObject, Reason, View};
 
 use crate::output::{self, Printer};
 
@@ -33,8 +33,16 @@ pub async fn print(
 ) -> Result<Printed> {
     let (mut changes, mut start) = (Vec::new(), SystemTime::UNIX_EPOCH);
     let asked_for = SystemTime::now().checked_sub(period).unwrap_or(start);
-    for query in queries {
+    let queries = by_namespace(client, queries).await?;
+    for (query, is_selected) in &queries {
         let past = match client.changes::<RawObject>(query.clone(), period).await {
+            // The watch has warned that it leaves this namespace out.
+            Err(error)
+                if *is_selected
+                    && matches!(error.reason(), Reason::Forbidden | Reason::GatewayForbidden) =>
+            {
+                continue;
+            }
             Err(error) if error.reason() == Reason::Other => {
                 return Err(error).context("the gateway is too old for --since");
             }
@@ -44,7 +52,7 @@ pub async fn print(
         changes.extend(past.items.into_iter().map(|change| (query, change)));
     }
     changes.sort_by_key(|(_, change)| change.time);
-    let time = format!("{:.0}", Timestamp::try_from(start)?);
+    let time = format!("{:.0}", Timestamp::try_from(start.max(asked_for))?);
     output::notice(&match start > asked_for + CLOCK_TOLERANCE {
         true => format!("The gateway's history starts at {time}; what came before is not known."),
         false => format!("Changes since {time}."),
@@ -52,7 +60,10 @@ pub async fn print(
 
     let mut printed = Printed::default();
     for (query, change) in changes {
-        printed.0.extend(identity(&change.event));
+        // A kind without namespaces has answered for each of them.
+        if identity(&change.event).is_some_and(|it| !printed.0.insert(it)) {
+            continue;
+        }
         change.before.into_iter().for_each(|before| printer.remember(before));
         if let Some(object) = object(&change.event) {
             printer.load_columns(client, query, object).await;
@@ -60,6 +71,25 @@ pub async fn print(
         }
     }
     Ok(printed)
+}
+
+/// The gateway gives history for one namespace, or for all. Each query says whether a selector chose it.
+async fn by_namespace(client: &Client, queries: &[Query]) -> Result<Vec<(Query, bool)>> {
+    // All queries of a command have the same namespaces.
+    let Some(first) = queries.first().map(Query::as_proto) else { return Ok(Vec::new()) };
+    let is_selected = !first.namespace_selector.is_empty();
+    let namespaces: Vec<String> = if is_selected {
+        let selected = Query::kind("v1", "Namespace").label_selector(&first.namespace_selector);
+        let selected = client.list::<RawObject>(selected.view(View::Metadata)).await?;
+        selected.items.iter().map(|namespace| namespace.name().into()).collect()
+    } else {
+        first.namespace.split(',').map(Into::into).collect()
+    };
+    let within =
+        |query: &Query, namespace| query.clone().namespace_selector("").namespace(namespace);
+    let each =
+        |query| namespaces.iter().map(move |namespace| (within(query, namespace), is_selected));
+    Ok(queries.iter().flat_map(each).collect())
 }
 
 fn object(event: &Event<RawObject>) -> Option<&RawObject> {

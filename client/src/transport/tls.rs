@@ -8,8 +8,9 @@ use std::{
 
 use kube::client::ConfigExt;
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, NamedGroup, RootCertStore,
     client::ResolvesClientCert,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::net::TcpStream;
@@ -69,12 +70,7 @@ impl Tls {
             Some(path) => certificates(path)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        #[allow(
-            deprecated,
-            reason = "for its lack of post-quantum key exchange; install another default to have that"
-        )]
-        let ring = || Arc::new(rustls::crypto::ring::default_provider());
-        let provider = rustls::crypto::CryptoProvider::get_default().cloned().unwrap_or_else(ring);
+        let provider = CryptoProvider::get_default().cloned().unwrap_or_else(ring);
         let builder =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(roots);
@@ -117,4 +113,16 @@ impl fmt::Debug for Tls {
             .field("identity", &self.identity)
             .finish_non_exhaustive()
     }
+}
+
+/// It offers X25519 first, as Go does. P-384, its usual first choice, would be most of what a new
+/// connection costs the gateway.
+fn ring() -> Arc<CryptoProvider> {
+    #[allow(
+        deprecated,
+        reason = "for its lack of post-quantum key exchange; install another default to have that"
+    )]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
 }

@@ -1516,7 +1516,7 @@ pub mod admin_service_server {
 /// ListChangesRequest asks what has happened lately.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListChangesRequest {
-    /// Whose changes. Required.
+    /// Whose changes: in one namespace or in all. Required.
     #[prost(message, optional, tag = "1")]
     pub query: ::core::option::Option<Query>,
     /// How far to look back. Required, and positive.
@@ -1537,6 +1537,9 @@ pub struct ListChangesResponse {
     /// No more responses follow.
     #[prost(bool, tag = "3")]
     pub done: bool,
+    /// The gateway has lost the apiserver, so the newest changes may be missing.
+    #[prost(bool, tag = "4")]
+    pub stale: bool,
 }
 /// Change is what a watch of the query would have been sent as one event.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

@@ -85,10 +85,11 @@ impl Store {
                 last = Some(object.key());
                 continue;
             }
-            match evaluated
-                .view(selection, (object, object))
-                .map(|view| view.is_none_or(&mut accept))
-            {
+            let view = match selection.is_expensive() {
+                true => evaluated.view(selection, (object, object)),
+                false => Ok(Some(object.clone())),
+            };
+            match view.map(|view| view.is_none_or(&mut accept)) {
                 Ok(true) => {
                     tally.add(object);
                     last = Some(object.key());

@@ -90,7 +90,9 @@ pub(super) fn get_response(
     }))
 }
 
-pub(super) fn changes_response(PastChanges { changes, start, is_last }: &PastChanges) -> Message {
+pub(super) fn changes_response(
+    PastChanges { changes, start, stale, is_last }: &PastChanges,
+) -> Message {
     let objects = changes.iter().flat_map(|it| it.event.object().into_iter().chain(&it.before));
     Message::build(objects.map(|object| object.size()).sum::<usize>() + 64, |out| {
         for change in changes {
@@ -107,6 +109,7 @@ pub(super) fn changes_response(PastChanges { changes, start, is_last }: &PastCha
         }
         message::encode(2, &Timestamp::from(*start), out);
         prost::encoding::bool::encode(3, is_last, out);
+        prost::encoding::bool::encode(4, stale, out);
     })
 }
 

@@ -178,6 +178,7 @@ impl<'a> Parser<'a> {
         match &start[..start.len() - self.rest.len()] {
             "" => Err(EMPTY_STEP),
             "*" => Ok(Step::Every),
+            call if call.ends_with("()") => Err("has a function, and there are none"),
             _ => Ok(Step::Member(name)),
         }
     }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     auth::GrantStatus,
-    cache::{Batch, Entry, Event, Seq},
+    cache::{Batch, Condition, Entry, Event, Seq},
     error::{Error, Reason, Violations},
     model::Object,
     query::{Query, RawQuery, Selection},
@@ -35,6 +35,8 @@ pub(crate) struct PastChanges {
     pub changes: Vec<PastChange>,
     /// From when the history is complete.
     pub start: SystemTime,
+    /// The informer has lost the apiserver, so the newest changes may be missing.
+    pub stale: bool,
     pub is_last: bool,
 }
 
@@ -54,6 +56,13 @@ pub(crate) async fn list_changes(
     period: Duration,
 ) -> Result<impl Stream<Item = Result<PastChanges, Error>> + Send, Error> {
     let mut violations = Violations::default();
+    // A merged informer's history is its caller's own, and outlasts their rights to its namespaces.
+    if query
+        .as_ref()
+        .is_some_and(|it| it.namespace.contains(',') || !it.namespace_selector.is_empty())
+    {
+        violations.add("query.namespace", "must be one namespace or all; ask for each in turn");
+    }
     let query = call.parse(query.as_ref(), &mut violations);
     if period.is_zero() {
         violations.add("since", "is required, and must be positive");
@@ -71,15 +80,23 @@ pub(crate) async fn list_changes(
 
 impl Reader {
     async fn next(&mut self) -> Result<PastChanges, Error> {
-        let (mut unread, start, entries) = {
+        let (mut unread, start, entries, condition) = {
             let cache = self.attachment.informer.cache().lock();
             let (unread, start) = self.progress.take().unwrap_or_else(|| {
                 let (entries, covered) = cache.history().within(self.period);
                 (entries, SystemTime::now() - covered)
             });
             let end = unread.end.min(unread.start + ENTRIES_PER_PAGE);
-            (unread.clone(), start, cache.history().read(unread.start..end))
+            (
+                unread.clone(),
+                start,
+                cache.history().read(unread.start..end),
+                cache.summary().condition,
+            )
         };
+        if let Some(Condition::Pending(error) | Condition::Failed(error)) = &condition {
+            return Err(Error::clone(error));
+        }
         let overtaken =
             || Error::new(Reason::Expired, "the history was dropped before it was read");
         let (entries, selection) =
@@ -97,7 +114,12 @@ impl Reader {
         unread.start += count;
         let is_last = unread.is_empty();
         self.progress = Some((unread, start));
-        Ok(PastChanges { changes, start, is_last })
+        Ok(PastChanges {
+            changes,
+            start,
+            stale: matches!(condition, Some(Condition::Stale(_))),
+            is_last,
+        })
     }
 }
 

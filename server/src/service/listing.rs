@@ -1,6 +1,6 @@
 //! Finds the subscribers and references that an operator asks about, a page at a time.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Instant};
 
 use super::{
     Call, Gateway, Observer, ReferenceKey, ReferenceStatus, WatcherStatus, attachment::Attachment,
@@ -11,9 +11,10 @@ use crate::{
     error::{Error, Violations},
     model::{Object, Resource, ResourceRef},
     query::{Namespaces, RawQuery, Selection},
+    quota::TIME_SLICE,
 };
 
-/// Bounds what a page holds, and how many filters it runs.
+/// Bounds what a page holds. One that runs filters also ends with its time slice.
 const MAX_PAGE_SIZE: usize = 10_000;
 
 /// As in the API, where what is empty or zero leaves nothing out.
@@ -154,6 +155,7 @@ impl Listing {
     ) -> Page<T> {
         let (Place(first_call, first_row), mut room, mut rows) =
             (self.start, self.page_size, Vec::new());
+        let deadline = Instant::now() + TIME_SLICE;
         let is_wanted = |call: &Arc<Call>| {
             call.key >= first_call && self.user.as_ref().is_none_or(|user| *user == call.user)
         };
@@ -162,7 +164,10 @@ impl Listing {
             for (row, unfiltered, status) in candidates(&call, first, room + 1) {
                 let place = Place(call.key, row);
                 let Some(left) = room.checked_sub(1) else { return (rows, Some(place)) };
-                room = left;
+                let is_late =
+                    unfiltered.as_ref().is_some_and(|(selection, _)| selection.has_filter())
+                        && Instant::now() >= deadline;
+                room = if is_late { 0 } else { left };
                 // Filters run after the stream's lock is released, because the stream needs it too.
                 if unfiltered.is_none_or(|(selection, object)| selection.matches(&object)) {
                     rows.push((place, call.clone(), status));

@@ -40,6 +40,8 @@ pub(crate) struct PrinterColumn {
 struct Outcome {
     /// After a failure, the last good answer if there was one.
     columns: Result<Arc<[PrinterColumn]>, Failure>,
+    /// Where it was asked for. A refusal says nothing of another scope.
+    scope: Scope,
     expires: Instant,
 }
 
@@ -61,12 +63,19 @@ impl PrinterColumns {
         if resource.is_built_in() {
             return Ok(Arc::default());
         }
-        let is_fresh = |outcome: &Outcome| Instant::now() < outcome.expires;
+        let is_refusal = |failure: &Failure| failure.code() == Some(403);
+        let is_fresh = |Outcome { columns, scope: asked, expires }: &Outcome| {
+            Instant::now() < *expires
+                && (*asked == scope || !columns.as_ref().is_err_and(is_refusal))
+        };
+        let explain =
+            |failure| if is_refusal(&failure) { scope.missing_rule() } else { failure.into() };
         if let Some(outcome) = self.cache.peek(&resource).filter(is_fresh) {
-            return Ok(outcome.columns?);
+            return outcome.columns.map_err(explain);
         }
         let busy = || Error::new(Reason::UpstreamUnavailable, "too many CRDs are being fetched");
         let (seat, api) = (self.limiter.acquire(caller).await.ok_or_else(busy)?, self.api.clone());
+        let scope = scope.clone();
         let load = |previous: Option<Outcome>| async move {
             let fetched = match from_crd(&api, &scope.resource).await {
                 Err(Failure::Status { code: 403, .. }) => from_table(&api, &scope).await,
@@ -77,10 +86,11 @@ impl PrinterColumns {
             let last_good = previous.and_then(|previous| previous.columns.ok());
             Outcome {
                 columns: fetched.map(Arc::from).or_else(|failure| last_good.ok_or(failure)),
+                scope,
                 expires: Instant::now() + delay.max(FRESH_FOR),
             }
         };
-        Ok(self.cache.get(&resource, is_fresh, load).await.columns?)
+        self.cache.get(&resource, is_fresh, load).await.columns.map_err(explain)
     }
 }
 

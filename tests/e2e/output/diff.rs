@@ -87,9 +87,12 @@ async fn a_diff_says_what_changed_when_and_by_whom() {
     expect("DELETED secret/s in NS", &[]).await;
     apply_secret("again").await;
     expect("ADDED secret/s in NS by kubectl-client-side-apply", &[]).await;
+    apply_secret("last").await;
+    expect("MODIFIED secret/s in NS by kubectl-client-side-apply", &masked).await;
 
     // The history gives the same, and the watch goes on from there.
-    let mut late = Running::start(judge.watchgate("watch deploy,secrets -o diff --since 1h"));
+    let mut late =
+        Running::start(judge.watchgate("watch deploy,secrets -n kube-public -o diff --since 1h"));
     let mut notices = BufReader::new(late.child.stderr.take().unwrap()).lines();
     let notice = soon(notices.next_line()).await.unwrap().unwrap();
     assert!(notice.starts_with("The gateway's history starts at 20"), "{notice}");
@@ -99,8 +102,10 @@ async fn a_diff_says_what_changed_when_and_by_whom() {
         lines.push(late.line().await);
     }
     let events = lines.iter().filter_map(|line| line.split(' ').nth(1).filter(|it| !it.is_empty()));
-    let expected = [&["MODIFIED"; 7][..], &["DELETED", "ADDED", "MODIFIED"]].concat();
+    let expected = [&["MODIFIED"; 7][..], &["DELETED", "ADDED", "MODIFIED", "MODIFIED"]].concat();
     assert_eq!(Vec::from_iter(events), expected, "{lines:#?}");
+    let added = lines.iter().position(|line| line.contains("ADDED")).unwrap();
+    assert!(lines[added + 1].contains("MODIFIED"), "{lines:#?}");
     assert_eq!(lines[1..3], replicas.map(|field| format!("  {field}")));
     assert!(lines[lines.len() - 2].ends_with("replicas: 3") && !lines.concat().contains("c3dvcm"));
 }

@@ -39,7 +39,8 @@ impl Diff {
     /// The lines for an object that was added or modified.
     pub fn changed(&mut self, event: &str, raw: &RawObject, at: Timestamp) -> Result<Vec<String>> {
         let (title, new) = (title(raw), raw.decode::<Value>()?);
-        let old = self.previous.insert(title.clone(), raw.clone());
+        // What it remembers of an object that was added in the past is from later.
+        let old = self.previous.insert(title.clone(), raw.clone()).filter(|_| event != "ADDED");
         let old: Option<Value> = old.map(|old| old.decode()).transpose()?;
         let is_secret = new["apiVersion"] == "v1" && new["kind"] == "Secret";
         let mut changes = old.as_ref().map(|old| changes::between(old, &new)).unwrap_or_default();

@@ -107,7 +107,9 @@ impl Subscriber {
         };
         let is_tallied = matches!(self.state, State::Seeking { is_tallied: true, .. });
         let Some((whole_store, next)) = cache.history.state_at(&version) else {
-            // The history does not reach back that far, but the objects may still be the same.
+            // The history does not reach back that far, but the objects may still be the same. A
+            // stale cache cannot say so, as that takes a live condition.
+            cache.condition().filter(Condition::is_live)?;
             if !is_tallied {
                 let end = cache.history.end();
                 return Some(self.start_tallying(cache, &version, end, first_useful_check));

@@ -89,6 +89,10 @@ fn a_cursor_from_before_the_history_resumes_if_its_objects_are_the_same() {
     let cache = loaded(ROOMY, &[object("n/a", 1, "x=1"), object("n/other", 4, "")], 5);
     let mut client = Client::resuming(&cache, "x", &old.cursor());
     assert_eq!(client.read(), "relisted synced@5");
+    cache.lock().report(outage());
+    let unsure = Client::resuming(&cache, "x", &old.cursor()).read();
+    assert_eq!(unsure, "snapshot:CursorUnusable +n/a@1 stale synced@5");
+    cache.lock().recover();
     cache.lock().apply(object("n/a", 6, "x=2"));
     assert_eq!(client.read(), "~n/a@6");
     let late = Client::resuming(&cache, "x", &old.cursor()).read();

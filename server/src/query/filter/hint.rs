@@ -2,8 +2,12 @@
 
 use serde_json::Value;
 
+use super::Filter;
+
 /// The keys of these maps may have dots.
 const MAPS: [&str; 5] = ["annotations", "data", "labels", "matchLabels", "nodeSelector"];
+/// Other names that end in `s` are taken for lists, through which no one filter is sure to work.
+const NOT_LISTS: [&str; 4] = ["limits", "requests", "resources", "status"];
 
 /// `absent` is what the selector reads a missing field as. `None` if the path makes no sense.
 pub(crate) fn equivalent_filter(
@@ -29,6 +33,10 @@ pub(crate) fn equivalent_filter(
         if name.is_empty() || name.contains(['[', ']', '*', '{', '}', '$', '\\']) {
             return None;
         }
+        let may_be_list = (name.ends_with('s') && !NOT_LISTS.contains(&name)) || name == "env";
+        if index.is_none() && may_be_list && rest.is_some() && !MAPS.contains(&name) {
+            return None;
+        }
         field += &match is_identifier(name) {
             true => format!(".{optional}{name}"),
             false => format!("[{optional}{}]", Value::from(name)),
@@ -41,7 +49,8 @@ pub(crate) fn equivalent_filter(
     }
     let may_be_no_string = value.parse::<f64>().is_ok() || value.parse::<bool>().is_ok();
     let field = if may_be_no_string { format!("string({field})") } else { field };
-    Some(format!("{field} {} {}", if equal { "==" } else { "!=" }, Value::from(value)))
+    let filter = format!("{field} {} {}", if equal { "==" } else { "!=" }, Value::from(value));
+    Filter::compile(&filter).is_ok().then_some(filter)
 }
 
 fn is_identifier(name: &str) -> bool {

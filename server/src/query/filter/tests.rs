@@ -193,7 +193,11 @@ fn a_suggested_filter_means_what_the_field_selector_would() {
         let filter = equivalent_filter(path, "", equal, value).unwrap();
         assert_eq!(run(&filter), Ok(expected), "{filter}");
     }
-    assert_eq!(equivalent_filter("spec.containers[*].name", "", true, "x"), None);
+    for path in
+        ["spec.containers[*].name", "spec.containers.image", "metadata.foo", "metadata.labels"]
+    {
+        assert_eq!(equivalent_filter(path, "", true, "x"), None, "{path}");
+    }
 }
 
 #[test]

@@ -52,6 +52,11 @@ impl Source {
 
     /// Writes the credentials into `user`, and returns when they expire.
     pub async fn load(&self, user: &mut AuthInfo) -> Result<Option<Timestamp>, BoxError> {
+        let has_groups = user.impersonate_groups.as_ref().is_some_and(|groups| !groups.is_empty());
+        let has_uid = user.impersonate_uid.as_ref().is_some_and(|uid| !uid.is_empty());
+        if user.impersonate.is_none() && (has_groups || has_uid) {
+            return Err("the user has `as-groups` or `as-uid`, but no `as`".into());
+        }
         let expiry = match self {
             Self::Kubeconfig => None,
             Self::TokenFile(path) => {

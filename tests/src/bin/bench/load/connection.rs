@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::{
-    ClientConfig, RootCertStore,
+    CipherSuite, ClientConfig, NamedGroup, RootCertStore,
     client::Resumption,
     pki_types::{CertificateDer, pem::PemObject},
 };
@@ -48,21 +48,15 @@ impl Endpoint {
     }
 
     pub fn new(server: Server, authority: &[u8], port: u16) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(authority)?)?;
-        #[allow(
-            deprecated,
-            reason = "for its lack of post-quantum key exchange, as in the gateway"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        config.alpn_protocols = vec![b"h2".into()];
-        // Each subscriber stands for a process of its own.
-        config.resumption = Resumption::disabled();
-        Ok(Self { server, port, tls: Arc::new(config).into(), token: None })
+        Ok(Self { server, port, tls: connector(authority, NamedGroup::X25519)?, token: None })
+    }
+
+    /// The same server, for a client that offers this key exchange first.
+    pub fn preferring(&self, group: NamedGroup, cluster: &Cluster) -> Result<Self> {
+        Ok(Self {
+            tls: connector(cluster.authority.certificate().as_bytes(), group)?,
+            ..self.clone()
+        })
     }
 
     /// A gateway whose certificate has the same authority.
@@ -99,6 +93,24 @@ impl Endpoint {
         let connection = self.connect().await?;
         connection.fetch(connection.request(Method::GET, path), Vec::new()).await
     }
+}
+
+/// With X25519, it prefers what Go's clients do where they lack post-quantum key exchange.
+fn connector(authority: &[u8], group: NamedGroup) -> Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(authority)?)?;
+    #[allow(deprecated, reason = "for its lack of post-quantum key exchange, as in the gateway")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|it| it.name() != group);
+    provider.cipher_suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let mut config = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".into()];
+    // Each subscriber stands for a process of its own.
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config).into())
 }
 
 /// It closes once this and all of its responses are dropped.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use rcgen::PKCS_ECDSA_P384_SHA384;
+use rustls::NamedGroup;
 
 use crate::{
     limit::Limit,
@@ -20,25 +21,30 @@ pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
     let (certificate, key) =
         (scratch.write("p384.crt", larger.certificate), scratch.write("p384.key", larger.key));
 
-    for (label, keys, has_apiserver) in [
-        ("CPU per stream opened", testbed.keys(), true),
-        ("The same with a P-384 key", Keys { certificate, key }, false),
+    for (label, keys, group) in [
+        ("CPU per stream opened", testbed.keys(), NamedGroup::X25519),
+        (
+            "The same with P-384 for the key and its exchange",
+            Keys { certificate, key },
+            NamedGroup::secp384r1,
+        ),
     ] {
         let kubeconfig = testbed.cluster.kubeconfig();
         let (gateway, endpoint) = testbed.gateway_with(&kubeconfig, &keys, &[]).await;
         let limit = Limit::start(testbed, &endpoint, &keys, &subscriptions[0]).await?;
         for server in testbed.size.alternate(Server::ALL).flatten() {
             let (to, pid) = match server {
-                Server::Apiserver if !has_apiserver => continue,
+                Server::Apiserver if group != NamedGroup::X25519 => continue,
                 Server::Apiserver => (&testbed.apiserver, testbed.apiserver_pid()),
                 Server::Gateway => (&endpoint, gateway.id()),
                 Server::Limit => (&limit.endpoint, limit.pid),
             };
+            let to = to.preferring(group, &testbed.cluster)?;
             testbed.collect_garbage().await?;
             settle(testbed.apiserver_pid()).await?;
             settle(pid).await?;
             let mut cpu = Stopwatch::start(pid)?;
-            let _open = Subscribers::connect(to, &subscriptions).await?;
+            let _open = Subscribers::connect(&to, &subscriptions).await?;
             table.record(Measure(label, "µs"), server, cpu.lap()? / streams as f64);
         }
     }
