@@ -26,7 +26,7 @@ const (
 // ListChangesRequest asks what has happened lately.
 type ListChangesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Whose changes. Required.
+	// Whose changes: in one namespace or in all. Required.
 	Query *Query `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
 	// How far to look back. Required, and positive.
 	Since         *durationpb.Duration `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
@@ -88,7 +88,9 @@ type ListChangesResponse struct {
 	// later than was asked for if the history does not reach back that far.
 	Start *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start,proto3" json:"start,omitempty"`
 	// No more responses follow.
-	Done          bool `protobuf:"varint,3,opt,name=done,proto3" json:"done,omitempty"`
+	Done bool `protobuf:"varint,3,opt,name=done,proto3" json:"done,omitempty"`
+	// The gateway has lost the apiserver, so the newest changes may be missing.
+	Stale         bool `protobuf:"varint,4,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -140,6 +142,13 @@ func (x *ListChangesResponse) GetStart() *timestamppb.Timestamp {
 func (x *ListChangesResponse) GetDone() bool {
 	if x != nil {
 		return x.Done
+	}
+	return false
+}
+
+func (x *ListChangesResponse) GetStale() bool {
+	if x != nil {
+		return x.Stale
 	}
 	return false
 }
@@ -226,11 +235,12 @@ const file_watchgate_v1_changes_proto_rawDesc = "" +
 	"\x1awatchgate/v1/changes.proto\x12\fwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"p\n" +
 	"\x12ListChangesRequest\x12)\n" +
 	"\x05query\x18\x01 \x01(\v2\x13.watchgate.v1.QueryR\x05query\x12/\n" +
-	"\x05since\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05since\"\x8b\x01\n" +
+	"\x05since\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05since\"\xa1\x01\n" +
 	"\x13ListChangesResponse\x12.\n" +
 	"\achanges\x18\x01 \x03(\v2\x14.watchgate.v1.ChangeR\achanges\x120\n" +
 	"\x05start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12\x12\n" +
-	"\x04done\x18\x03 \x01(\bR\x04done\"\xcd\x01\n" +
+	"\x04done\x18\x03 \x01(\bR\x04done\x12\x14\n" +
+	"\x05stale\x18\x04 \x01(\bR\x05stale\"\xcd\x01\n" +
 	"\x06Change\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x120\n" +
 	"\x06before\x18\x02 \x01(\v2\x18.watchgate.v1.KubeObjectR\x06before\x12.\n" +

@@ -28,7 +28,7 @@ from watchgate.v1 import event_pb2 as watchgate_dot_v1_dot_event__pb2
 from watchgate.v1 import query_pb2 as watchgate_dot_v1_dot_query__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1awatchgate/v1/changes.proto\x12\x0cwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"p\n\x12ListChangesRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12/\n\x05since\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05since\"\x8b\x01\n\x13ListChangesResponse\x12.\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x14.watchgate.v1.ChangeR\x07\x63hanges\x12\x30\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x05start\x12\x12\n\x04\x64one\x18\x03 \x01(\x08R\x04\x64one\"\xcd\x01\n\x06\x43hange\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x30\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x06\x62\x65\x66ore\x12.\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x05\x61\x66ter\x12\x31\n\x05\x63\x61use\x18\x04 \x01(\x0e\x32\x1b.watchgate.v1.DeletionCauseR\x05\x63\x61useb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1awatchgate/v1/changes.proto\x12\x0cwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\"p\n\x12ListChangesRequest\x12)\n\x05query\x18\x01 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x05query\x12/\n\x05since\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05since\"\xa1\x01\n\x13ListChangesResponse\x12.\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x14.watchgate.v1.ChangeR\x07\x63hanges\x12\x30\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x05start\x12\x12\n\x04\x64one\x18\x03 \x01(\x08R\x04\x64one\x12\x14\n\x05stale\x18\x04 \x01(\x08R\x05stale\"\xcd\x01\n\x06\x43hange\x12.\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x30\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x06\x62\x65\x66ore\x12.\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x18.watchgate.v1.KubeObjectR\x05\x61\x66ter\x12\x31\n\x05\x63\x61use\x18\x04 \x01(\x0e\x32\x1b.watchgate.v1.DeletionCauseR\x05\x63\x61useb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,7 +38,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTCHANGESREQUEST']._serialized_start=161
   _globals['_LISTCHANGESREQUEST']._serialized_end=273
   _globals['_LISTCHANGESRESPONSE']._serialized_start=276
-  _globals['_LISTCHANGESRESPONSE']._serialized_end=415
-  _globals['_CHANGE']._serialized_start=418
-  _globals['_CHANGE']._serialized_end=623
+  _globals['_LISTCHANGESRESPONSE']._serialized_end=437
+  _globals['_CHANGE']._serialized_start=440
+  _globals['_CHANGE']._serialized_end=645
 # @@protoc_insertion_point(module_scope)
