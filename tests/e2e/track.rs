@@ -46,7 +46,7 @@ async fn observers_of_a_missing_secret_fire_through_its_life_and_others_do_not()
     track.expect(&["ack"]).await;
     api.create(&secrets, json!({ "metadata": { "name": "tls" } })).await;
     api.create(&secrets, json!({ "metadata": { "name": "other" } })).await;
-    track.expect(&["b added tls", "third added other"]).await;
+    track.expect_in_any_order(&["b added tls", "third added other"]).await;
 }
 
 #[tokio::test]

@@ -276,7 +276,8 @@ mod tests {
         let mut met = Vec::new();
         for word in script.split(' ') {
             let (name, uid) = (word[1..2].into(), word[2..].into());
-            let json = format!(r#"{{"kind":"Pod","up":{}}}"#, word.starts_with('+'));
+            let json =
+                format!(r#"{{"apiVersion":"v1","kind":"Pod","up":{}}}"#, word.starts_with('+'));
             let object = RawObject::from(KubeObject { name, uid, json, ..Default::default() });
             let event = match word {
                 "synced" => Event::Synced,
