@@ -12,7 +12,7 @@ NO_DEBUG_INFO := -gcflags=all=-dwarf=false -ldflags=-w
 export PATH := $(TOOLS)/rust/bin:$(TOOLS)/languages/bin:$(TOOLS)/conda/bin:$(PATH)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: help demo test test-rust test-parts lint compatibility baseline soak bench fuzz package generate programs etcd tools rust languages
+.PHONY: help demo test test-rust test-parts lint compatibility baseline soak bench fuzz package generate test-programs programs etcd tools rust languages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -76,6 +76,12 @@ generate: tools languages ## Regenerate the checked-in stubs from the proto file
 	WATCHGATE_REGENERATE=1 cargo test --workspace --test generated
 	$(MAKE) -C sdk/go generate
 	$(MAKE) -C sdk/python generate
+
+# All that `test` builds, and all that it and `lint` both install. They can then run side by side.
+test-programs: programs
+	$(MAKE) -C sdk/typescript types
+	$(MAKE) -C deploy tools
+	cargo build --locked --workspace --bins --examples --tests
 
 programs: etcd
 	$(MAKE) -C sdk/go programs

@@ -6,12 +6,15 @@ BIN := node_modules/.bin
 build: types
 	$(BIN)/tsc
 
+types: generated/.current
+
 # The options are those that watch.ts loads the files with.
-types: node_modules/.installed
+generated/.current: node_modules/.installed $(wildcard $(PROTO)/watchgate/v1/*.proto)
 	rm -rf generated
 	$(BIN)/proto-loader-gen-types --defaults --oneofs --enums=String --grpcLib=@grpc/grpc-js \
 		--importFileExtension=.js --includeDirs=$(PROTO) --outDir=generated \
 		watchgate/v1/watch_service.proto
+	touch $@
 
 lint: types
 	$(BIN)/tsc --noEmit

@@ -1,7 +1,12 @@
 //! TLS, client certificates, and the credentials of the SDK and the command line.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use rustls::{
+    ClientConfig, HandshakeKind, NamedGroup, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio_rustls::TlsConnector;
 use watchgate_client::Builder;
 
 use crate::{authorization::*, support::*};
@@ -107,6 +112,26 @@ async fn certificates_reload_under_open_streams_and_a_dropped_authority_ends_its
     until(&mut by_certificate, "stale UNAUTHENTICATED").await;
     kind.create("a").await;
     assert!(!until(&mut by_token, "added a").await.contains(&"stale DISCONNECTED".into()));
+}
+
+#[tokio::test]
+async fn the_key_exchange_is_the_client_s_first_choice_and_takes_no_retry() {
+    let Secured { gateway, files } = &Secured::start(&[AUTH]).await;
+    for group in [NamedGroup::X25519, NamedGroup::secp256r1, NamedGroup::secp384r1] {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(files.path("ca.crt")).unwrap()).unwrap();
+        #[allow(deprecated, reason = "as in the gateway")]
+        let mut provider = rustls::crypto::ring::default_provider();
+        provider.kx_groups.sort_by_key(|it| it.name() != group);
+        let config = ClientConfig::builder_with_provider(provider.into());
+        let config =
+            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let connector = TlsConnector::from(std::sync::Arc::new(config.with_no_client_auth()));
+        let tcp = TcpStream::connect(&gateway.address).await.unwrap();
+        let tls = connector.connect("localhost".try_into().unwrap(), tcp).await.unwrap();
+        assert_eq!(tls.get_ref().1.negotiated_key_exchange_group().unwrap().name(), group);
+        assert_eq!(tls.get_ref().1.handshake_kind(), Some(HandshakeKind::Full));
+    }
 }
 
 #[tokio::test]

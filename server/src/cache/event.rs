@@ -59,7 +59,8 @@ pub(crate) enum Condition {
     /// Live, but without the namespaces that the error names.
     Partial(Arc<Error>),
     /// Live, but without the objects on which the filter fails. The message names the first.
-    FilterFailed(Arc<str>),
+    /// A `String` keeps the pointer thin, and each tracked reference has room for a condition.
+    FilterFailed(Arc<String>),
     /// One entry or reference of a stream has ended with this error.
     Failed(Arc<Error>),
 }

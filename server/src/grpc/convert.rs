@@ -194,7 +194,7 @@ pub(super) fn condition(condition: &Condition) -> pb::Condition {
         Condition::Stale(error) => (pb::State::Stale, error.reason.as_str(), &*error.message),
         Condition::Failed(error) => (pb::State::Failed, error.reason.as_str(), &*error.message),
         Condition::Partial(error) => (pb::State::Live, error.reason.as_str(), &*error.message),
-        Condition::FilterFailed(message) => (pb::State::Live, "FILTER_FAILED", &**message),
+        Condition::FilterFailed(message) => (pb::State::Live, "FILTER_FAILED", message.as_str()),
         Condition::Loaded => (pb::State::Live, "LOADED", "following the cluster"),
         Condition::Relisted => {
             (pb::State::Live, "RELISTED", "listed again and sent the differences")

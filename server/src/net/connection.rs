@@ -98,8 +98,9 @@ where
         let Some(trust) = self.certificates.clone() else {
             return Box::pin(self.serve(stream, peer)).await;
         };
-        let handshake = Box::pin(timeout(HANDSHAKE_TIMEOUT, trust.acceptor().accept(stream)));
-        let serving = match peer.go_away.run_until_cancelled(handshake).await {
+        let handshake = Box::pin(timeout(HANDSHAKE_TIMEOUT, trust.accept(stream)));
+        let secured = peer.go_away.run_until_cancelled(handshake).await;
+        let serving = match secured {
             Some(Ok(Ok(stream))) => {
                 if let Some(chain) = stream.get_ref().1.peer_certificates().map(<[_]>::to_vec) {
                     peer.certificate.get_or_init(|| Arc::new(ClientCertificate { chain, trust }));

@@ -1,7 +1,7 @@
 //! TLS settings that are reloaded when their files change.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -9,12 +9,14 @@ use std::{
 
 use parking_lot::RwLock;
 use rustls::{
-    RootCertStore, ServerConfig,
+    NamedGroup, RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+    server::{Acceptor, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
+use super::listener::Stream;
 use crate::auth::Certificate;
 
 /// Polling follows the swapped symlinks of a mounted Secret, which file notifications miss.
@@ -47,7 +49,9 @@ pub(crate) struct Certificates {
 
 struct Loaded {
     contents: Contents,
-    config: Arc<ServerConfig>,
+    /// One for each key exchange. Given several, rustls takes P-384 from any client that has it,
+    /// which costs most clients a round trip, and the gateway most of a new connection's CPU.
+    configs: Vec<(NamedGroup, Arc<ServerConfig>)>,
     verifier: Arc<dyn ClientCertVerifier>,
 }
 
@@ -82,8 +86,17 @@ impl Certificates {
         Ok(Arc::new(Self { paths, require_client, current }))
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
-        self.current.read().config.clone().into()
+    /// Makes the handshake, with the key exchange that the client prefers.
+    pub(super) async fn accept(&self, stream: Stream) -> io::Result<TlsStream<Stream>> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+        let config = {
+            let (Loaded { configs, .. }, hello) = (&*self.current.read(), start.client_hello());
+            let of_group = |offered| configs.iter().find(|(group, _)| group == offered);
+            let preferred = hello.named_groups().unwrap_or_default().iter().find_map(of_group);
+            // With none in common, any of them tells the client so.
+            preferred.or(configs.first()).ok_or(io::ErrorKind::Unsupported)?.1.clone()
+        };
+        start.into_stream(config).await
     }
 
     /// Files that are broken or half written leave the last good ones in use. Never returns.
@@ -140,17 +153,23 @@ fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded
     // The parser's own message may quote the key.
     let key = PrivateKeyDer::from_pem_slice(without_bom(&contents.key))
         .map_err(|_| format!("{} holds no unencrypted private key in PEM", paths.key.display()))?;
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder.with_client_cert_verifier(verifier.clone()).with_single_cert(chain, key)
-        })
-        .map_err(|error| {
-            let (key, certificate) = (paths.key.display(), paths.certificate.display());
-            format!("cannot use {key} with {certificate}: {error}")
-        })?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(Loaded { contents, config: config.into(), verifier })
+    let mut configs = Vec::new();
+    for group in &provider.kx_groups {
+        let provider = CryptoProvider { kx_groups: vec![*group], ..(*provider).clone() };
+        let mut config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                let builder = builder.with_client_cert_verifier(verifier.clone());
+                builder.with_single_cert(chain.clone(), key.clone_key())
+            })
+            .map_err(|error| {
+                let (key, certificate) = (paths.key.display(), paths.certificate.display());
+                format!("cannot use {key} with {certificate}: {error}")
+            })?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        configs.push((group.name(), config.into()));
+    }
+    Ok(Loaded { contents, configs, verifier })
 }
 
 fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -50,7 +50,7 @@ pub(crate) struct Extensions {
 /// so it can only name an object that the rest of the caller's own query selects.
 #[derive(Default)]
 pub(super) struct FilterFailure {
-    message: OnceLock<Arc<str>>,
+    message: OnceLock<Arc<String>>,
     is_reported: AtomicBool,
 }
 
@@ -135,7 +135,7 @@ impl Selection {
     }
 
     /// What to tell the caller, if the filter has failed on an object. It is returned only once.
-    pub fn take_filter_failure(&self) -> Option<Arc<str>> {
+    pub fn take_filter_failure(&self) -> Option<Arc<String>> {
         let FilterFailure { message, is_reported } = &self.extensions.as_ref()?.failure;
         message.get().filter(|_| !is_reported.swap(true, Ordering::Relaxed)).cloned()
     }

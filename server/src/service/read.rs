@@ -92,7 +92,7 @@ pub(crate) struct Found {
     pub object: Option<Arc<Object>>,
     pub stale: bool,
     pub etag: Etag,
-    pub filter_failure: Option<Arc<str>>,
+    pub filter_failure: Option<Arc<String>>,
 }
 
 pub(crate) async fn get(call: Arc<Call>, request: &ReadRequest) -> Result<Found, Error> {

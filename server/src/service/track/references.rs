@@ -38,8 +38,8 @@ struct Reference {
     read: Option<Box<Etag>>,
     /// When it last fired, in seconds since the call began, which keeps a reference small.
     fired: Option<(u32, Cause)>,
-    /// The object whose change that was.
-    fired_by: Option<Key>,
+    /// The object whose change that was. Boxed, to keep a reference small.
+    fired_by: Option<Box<Key>>,
 }
 
 /// One reference, for operators.
@@ -104,7 +104,7 @@ impl References {
                     condition: reference.condition.get().cloned().or_else(informer_condition),
                     lease: expires.map(|at| at - now),
                     fired: reference.fired.map(|(at, cause)| (ago(at), cause)),
-                    fired_by: reference.fired_by.clone(),
+                    fired_by: reference.fired_by.as_deref().cloned(),
                     is_behind: dependency.is_some_and(Dependency::is_behind),
                 };
                 Some((number, selected, status))
@@ -294,7 +294,9 @@ impl References {
                 }
                 for signal in signals {
                     reference.fired_by = match &signal {
-                        Signal::Changed(event, _) => event.object().map(|it| it.key().clone()),
+                        Signal::Changed(event, _) => {
+                            event.object().map(|it| it.key().clone().into())
+                        }
                         Signal::CatchUp => None,
                     };
                     let (change, seq) = change(signal, attachment);

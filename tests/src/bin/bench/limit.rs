@@ -19,6 +19,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::{
     ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::{
@@ -81,8 +82,10 @@ struct Frames {
 pub async fn serve(arguments: &[String]) -> Result<()> {
     let [authority, certificate, key, port] = arguments else { bail!("it takes four arguments") };
     let gateway = Endpoint::new(Server::Gateway, &fs::read(authority)?, port.parse()?)?;
-    let builder =
-        ServerConfig::builder_with_provider(gateway.tls.config().crypto_provider().clone());
+    // With more than one, rustls would not take the client's choice.
+    let mut provider = CryptoProvider::clone(gateway.tls.config().crypto_provider());
+    provider.kx_groups.truncate(1);
+    let builder = ServerConfig::builder_with_provider(provider.into());
     let mut config =
         builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(
             vec![CertificateDer::from_pem_file(certificate)?],

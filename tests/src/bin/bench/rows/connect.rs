@@ -34,7 +34,7 @@ pub async fn run(testbed: &Testbed, table: &mut Table) -> Result<()> {
         let limit = Limit::start(testbed, &endpoint, &keys, &subscriptions[0]).await?;
         for server in testbed.size.alternate(Server::ALL).flatten() {
             let (to, pid) = match server {
-                Server::Apiserver if group != NamedGroup::X25519 => continue,
+                Server::Apiserver | Server::Limit if group != NamedGroup::X25519 => continue,
                 Server::Apiserver => (&testbed.apiserver, testbed.apiserver_pid()),
                 Server::Gateway => (&endpoint, gateway.id()),
                 Server::Limit => (&limit.endpoint, limit.pid),
