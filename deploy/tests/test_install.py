@@ -46,8 +46,9 @@ def test_status_needs_its_own_right_and_works_by_each_name_of_the_service(releas
     assert f"https://{host}.svc:7443" in release.notes
     for name in ["watchgate", host, f"{host}.svc", f"{host}.svc.cluster.local"]:
         assert "apps/v1/deployments" in release.command("status", host=name)
-    with pytest.raises(CommandError, match="may not"):
-        release.command("status", token=release.namespace.token("watchgate"))
+    own = release.command("status", token=release.namespace.token("watchgate"))
+    assert own.startswith("Subscribers: none")
+    assert "deployments" not in own
 
 
 def test_an_upgrade_keeps_the_authority(release):
