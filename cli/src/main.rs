@@ -7,6 +7,7 @@ mod connection;
 mod get;
 mod kubeconfig;
 mod output;
+mod print_kubeconfig;
 mod reconnect;
 mod serve;
 mod status;
@@ -48,6 +49,7 @@ enum Command {
     Wait(wait::Wait),
     Track(track::Track),
     Status(status::Status),
+    Kubeconfig(print_kubeconfig::PrintKubeconfig),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   source <(watchgate completions bash)
@@ -89,6 +91,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Wait(wait) => wait.run().await,
             Command::Track(track) => track.run().await,
             Command::Status(status) => status.run().await,
+            Command::Kubeconfig(kubeconfig) => kubeconfig.run(),
             Command::Completions { shell } => completions(shell),
         }
     });

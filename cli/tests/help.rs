@@ -28,7 +28,8 @@ fn stdout(arguments: &[&str]) -> String {
 fn there_is_a_version_and_every_command_has_examples_and_completions() {
     assert_eq!(stdout(&["--version"]), concat!("watchgate ", env!("CARGO_PKG_VERSION"), "\n"));
     let scripts = ["bash", "zsh", "fish"].map(|shell| stdout(&["completions", shell]));
-    for command in ["serve", "watch", "get", "wait", "track", "status", "completions"] {
+    for command in ["serve", "watch", "get", "wait", "track", "status", "kubeconfig", "completions"]
+    {
         assert!(stdout(&[command, "--help"]).contains("Examples:"), "{command}");
         assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
     }

@@ -82,11 +82,11 @@ class Namespace:
     def token(self, account):
         return self.kubectl("create", "token", account).strip()
 
-    def install(self, values):
+    def install(self, values, *flags):
         """Installs or upgrades the release `watchgate`, and returns what Helm says."""
         values = {"image": {"repository": "watchgate"}, **values}
         release = ["watchgate", CHART, "--namespace", self.name]
-        return helm("upgrade", "--install", *release, values=values)
+        return helm("upgrade", "--install", *release, *flags, values=values)
 
     def add_reader(self, name, resources):
         """Makes a service account that may read the resources everywhere, and returns its token."""

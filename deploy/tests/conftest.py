@@ -16,6 +16,7 @@ class Release:
                 "warm": ["deployments.apps"],
                 "rbac": {"statusReaders": [app]},
                 "tls": {"extraNames": ["localhost"]},
+                "kubeAPI": {"enabled": True},
             }
         )
         self.token = self.namespace.add_reader("app", "configmaps,secrets")

@@ -43,6 +43,7 @@ macro_rules! targets {
 targets!(
     selectors,
     cursors,
+    kube_requests,
     resource_names,
     upstream_framing,
     object_scanning,

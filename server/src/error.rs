@@ -26,6 +26,47 @@ impl Reason {
     }
 }
 
+/// Why a request of Kubernetes' own API goes to the apiserver. `docs/kubernetes-api.md` explains
+/// each. The names are part of the API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub(crate) enum PassReason {
+    Method,
+    Upgrade,
+    Impersonation,
+    Path,
+    Parameter,
+    MediaType,
+    ConsistentGet,
+    Paging,
+    Selector,
+    Kind,
+    NotFound,
+    Unauthenticated,
+    Forbidden,
+    GatewayForbidden,
+    LimitExceeded,
+    History,
+    NotCurrent,
+    Draining,
+}
+
+impl From<Error> for PassReason {
+    fn from(error: Error) -> Self {
+        match error.reason {
+            Reason::InvalidQuery => Self::Selector,
+            Reason::UnknownKind => Self::Kind,
+            Reason::Expired => Self::History,
+            Reason::Unauthenticated => Self::Unauthenticated,
+            Reason::Forbidden => Self::Forbidden,
+            Reason::GatewayForbidden => Self::GatewayForbidden,
+            Reason::LimitExceeded => Self::LimitExceeded,
+            Reason::NotCaughtUp | Reason::UpstreamUnavailable => Self::NotCurrent,
+            Reason::Draining => Self::Draining,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Error {

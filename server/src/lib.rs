@@ -24,6 +24,7 @@ mod model;
 mod net;
 mod query;
 mod quota;
+mod rest;
 mod server;
 mod service;
 mod upstream;

@@ -7,7 +7,7 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use crate::error::Reason;
+use crate::error::{PassReason, Reason};
 
 type CounterVec<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
 
@@ -17,6 +17,7 @@ pub(crate) struct Metrics {
     snapshots: CounterVec<1>,
     refusals: CounterVec<1>,
     reviews: CounterVec<2>,
+    kube_requests: CounterVec<2>,
     upstream_requests: CounterVec<1>,
     upstream_bytes: CounterVec<1>,
     relists: Family<[(&'static str, String); 1], Counter>,
@@ -47,6 +48,12 @@ impl Metrics {
         self.reviews.get_or_create_owned(&[("kind", kind), ("result", result)])
     }
 
+    /// The requests of Kubernetes' own API that were passed for this reason, or else the hits.
+    pub fn kube_requests(&self, passed: Option<PassReason>) -> Counter {
+        let (result, reason) = passed.map_or(("hit", ""), |reason| ("pass", reason.into()));
+        self.kube_requests.get_or_create_owned(&[("result", result), ("reason", reason)])
+    }
+
     /// The requests to the apiserver, and the bytes of their responses' bodies.
     pub fn upstream(&self, verb: &'static str) -> (Counter, Counter) {
         let of_verb = |counters: &CounterVec<1>| counters.get_or_create_owned(&[("verb", verb)]);
@@ -63,6 +70,9 @@ impl Metrics {
             ["token", "access"].into_iter().for_each(|kind| drop(self.reviews(kind, result)));
         }
         registry.register("relists", "Lists after an informer's first", self.relists.clone());
+        self.kube_requests(None);
+        PassReason::VARIANTS.iter().for_each(|reason| drop(self.kube_requests(Some(*reason))));
+        registry.register("kube_requests", "Requests to --kube-listen", self.kube_requests.clone());
         registry.register("reviews", "Reviews sent to the apiserver", self.reviews.clone());
         for (name, help, counters) in [
             ("calls", "Calls started", &self.calls),

@@ -16,10 +16,11 @@ use crate::{
     error::with_causes,
     grpc, kubeconfig,
     metrics::Metrics,
-    net::{Acceptor, Address, Certificates, Connector, Descriptors, Listener},
+    net::{self, Address, Certificates, Clients, Connector, Descriptors, Listener, Port},
     query::Evaluator,
-    service::{self, Gateway, Warm},
-    upstream::{self, Api, ApiReviewer, Cluster, ClusterIdentity, Discovery, Informers},
+    rest,
+    service::{self, Authorizers, Gateway, Warm},
+    upstream::{self, Api, ApiReviewer, Cluster, ClusterIdentity, Discovery, Forwarder, Informers},
 };
 
 /// The part of the drain timeout that is left for the process to exit in.
@@ -61,6 +62,34 @@ pub struct Server {
     listener: Listener,
     address: Address,
     admin: Option<(Listener, Address)>,
+    kube: Option<KubePort>,
+    descriptors: Descriptors,
+}
+
+/// What [`Config::kube_listen`] takes.
+struct KubePort {
+    listener: Listener,
+    address: Address,
+    certificates: Arc<Certificates>,
+    forwarder: Forwarder,
+}
+
+impl KubePort {
+    async fn bind(
+        config: &Config,
+        cluster: &kube::Config,
+        descriptors: Descriptors,
+    ) -> Result<Option<Self>, StartError> {
+        let (Some(address), Some(tls)) = (&config.kube_listen, &config.tls) else {
+            return Ok(None);
+        };
+        let certificates =
+            Certificates::load(tls.clone(), Clients::Kubernetes).map_err(StartError::Tls)?;
+        let forwarder = Forwarder::new(cluster, descriptors.passed)
+            .map_err(|error| StartError::Kubernetes(with_causes(&*error)))?;
+        let (listener, address) = bind(address).await?;
+        Ok(Some(Self { listener, address, certificates, forwarder }))
+    }
 }
 
 impl Server {
@@ -75,17 +104,18 @@ impl Server {
         if !kubeconfig::uses_tls(&cluster.cluster_url) {
             exposure.warnings.push("the apiserver's URL is not https, so it gets no credentials");
         }
-        let certificates =
-            config.tls.clone().map(|tls| Certificates::load(tls, exposure.auth == Auth::None));
+        let clients = Clients::Grpc { needs_certificate: exposure.auth == Auth::None };
+        let certificates = config.tls.clone().map(|tls| Certificates::load(tls, clients));
         let certificates = certificates.transpose().map_err(StartError::Tls)?;
         let metrics = Arc::<Metrics>::default();
         let name = config.cluster_name.clone();
         let identity = ClusterIdentity { name, ..ClusterIdentity::of(&cluster) };
+        let descriptors = Descriptors::of_process(&config.limits, config.kube_listen.is_some());
+        let kube = KubePort::bind(&config, &cluster, descriptors).await?;
         let api = api(cluster, metrics.clone()).await?;
         let listener = resolved.bind().map_err(cannot_listen)?;
         let address = listener.address().map_err(cannot_listen)?;
-        let admin =
-            OptionFuture::from(config.admin_listen.as_ref().map(bind_admin)).await.transpose()?;
+        let admin = OptionFuture::from(config.admin_listen.as_ref().map(bind)).await.transpose()?;
         Ok(Self {
             config,
             warm,
@@ -97,6 +127,8 @@ impl Server {
             listener,
             address,
             admin,
+            kube,
+            descriptors,
         })
     }
 
@@ -108,6 +140,11 @@ impl Server {
     /// The bound address of [`Config::admin_listen`].
     pub fn admin_address(&self) -> Option<&Address> {
         self.admin.as_ref().map(|(_, address)| address)
+    }
+
+    /// The bound address of [`Config::kube_listen`].
+    pub fn kube_address(&self) -> Option<&Address> {
+        self.kube.as_ref().map(|kube| &kube.address)
     }
 
     /// The way to connect, if it listens on [`Address::InProcess`].
@@ -135,8 +172,9 @@ impl Server {
             listener,
             address,
             admin,
+            kube,
+            descriptors,
         } = self;
-        let descriptors = Descriptors::of_process(&config.limits);
         if descriptors.callers < config.limits.connections {
             config.limits.connections = descriptors.callers;
             let connections = descriptors.callers;
@@ -145,7 +183,9 @@ impl Server {
         let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
         let _stop_background_work = stop.drop_guard_ref();
         let gateway = start_gateway(api, identity, metrics, &config, exposure.auth, &stop);
-        if let Some(certificates) = certificates.clone() {
+        for certificates in
+            certificates.iter().chain(kube.as_ref().map(|it| &it.certificates)).cloned()
+        {
             tokio::spawn(
                 stop.clone().run_until_cancelled_owned(certificates.reload_periodically()),
             );
@@ -159,12 +199,14 @@ impl Server {
                 admin::serve(listener, gateway.clone(), health.clone(), descriptors.admin);
             tokio::spawn(stop.clone().run_until_cancelled_owned(serving));
         }
-        let acceptor = Acceptor {
-            service: services,
-            certificates,
-            limits: gateway.limits.clone(),
-            descriptors,
-        };
+        let limits = &gateway.limits;
+        let mut ports = vec![Port::new(listener, services, certificates, limits.clone())];
+        if let Some(KubePort { listener, address, certificates, forwarder }) = kube {
+            tracing::info!(%address, "kube listening");
+            let service =
+                rest::service(gateway.clone(), forwarder, config.max_stream_age, draining.clone());
+            ports.push(Port::new(listener, service, Some(certificates), limits.clone()));
+        }
         exposure.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(%address, auth = ?exposure.auth, tls = config.tls.is_some(), "listening");
 
@@ -181,7 +223,7 @@ impl Server {
             health.set_serving(false).await;
             draining.cancel();
         };
-        let ((), connections) = tokio::join!(lifecycle, acceptor.accept(listener, &draining));
+        let ((), connections) = tokio::join!(lifecycle, net::accept(ports, descriptors, &draining));
         let drain_timeout = config.drain_timeout.saturating_sub(EXIT_TIME);
         if timeout(drain_timeout, connections.join_all()).await.is_err() {
             tracing::warn!("closing connections that did not drain in time");
@@ -236,16 +278,20 @@ pub(crate) fn start_gateway(
         limits,
         stop.clone(),
     );
-    let authorizer = (auth == Auth::Kubernetes).then(|| {
-        let reviewer =
-            ApiReviewer::new(api.clone(), metrics.clone(), config.audiences.clone(), limits);
-        Authorizer::new(reviewer, config.auth_recheck, config.per_caller_groups.clone())
+    let authorizer = |audiences: &[String]| {
+        let reviewer = ApiReviewer::new(api.clone(), metrics.clone(), audiences.into(), limits);
+        Arc::new(Authorizer::new(reviewer, config.auth_recheck, config.per_caller_groups.clone()))
+    };
+    let authorizers = (auth == Auth::Kubernetes).then(|| {
+        let grpc = authorizer(&config.audiences);
+        let is_shared = config.audiences.is_empty() || config.kube_listen.is_none();
+        Authorizers { rest: if is_shared { grpc.clone() } else { authorizer(&[]) }, grpc }
     });
     Gateway::new(
         limits.clone(),
         metrics,
         evaluator,
-        authorizer,
+        authorizers,
         discovery,
         api,
         identity,
@@ -253,7 +299,7 @@ pub(crate) fn start_gateway(
     )
 }
 
-async fn bind_admin(address: &Address) -> Result<(Listener, Address), StartError> {
+async fn bind(address: &Address) -> Result<(Listener, Address), StartError> {
     let cannot_listen = |error| StartError::Listen(address.clone(), error);
     let listener = address.resolve().await.and_then(|it| it.bind()).map_err(cannot_listen)?;
     listener.address().map(|address| (listener, address)).map_err(cannot_listen)

@@ -7,7 +7,7 @@ use std::{
 };
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "error",
     "jsonpath",
     "metrics",
@@ -21,6 +21,7 @@ const LAYERS: [&str; 16] = [
     "service",
     "net",
     "grpc",
+    "rest",
     "admin",
     "config",
     "server",
@@ -35,7 +36,7 @@ const LIBRARIES: [(&str, &[&str]); 8] = [
     ("cel", &["query"]),
     ("kube", &["kubeconfig", "upstream", "server"]),
     ("k8s_openapi", &["upstream", "auth"]),
-    ("tokio", &["quota", "upstream", "auth", "service", "net", "grpc", "admin", "server"]),
+    ("tokio", &["quota", "upstream", "auth", "service", "net", "grpc", "rest", "admin", "server"]),
 ];
 
 /// What is wrong with one source file of a module.

@@ -15,6 +15,7 @@ mod frugal;
 mod informers;
 mod isolation;
 mod kinds;
+mod kube_api;
 mod kubeconfigs;
 mod layers;
 mod limits;

@@ -183,7 +183,8 @@ impl Cluster {
         self.api_at(port, json!({ "token": self.admin_token }))
     }
 
-    fn api_at(&self, port: u16, user: Value) -> Api {
+    /// For any server on loopback that has a certificate of the cluster's CA.
+    pub fn api_at(&self, port: u16, user: Value) -> Api {
         let mut config = kube::Config::new(format!("https://127.0.0.1:{port}").parse().unwrap());
         config.root_cert_file = Some(self.scratch.path("ca.crt").into());
         config.auth_info = serde_json::from_value(user).unwrap();

@@ -43,6 +43,15 @@ impl Gateway {
         Self::spawn(watchgate().args(["serve", "--kubeconfig", kubeconfig]).args(flags)).await
     }
 
+    /// With `--kube-listen` on a free port, unless the flags name one, and the apiserver's certificate.
+    pub async fn start_kube(cluster: &Cluster, kubeconfig: &str, flags: &[&str]) -> Self {
+        let mut serve = watchgate();
+        serve.args(["serve", "--kubeconfig", kubeconfig]).args(flags);
+        serve.env("WATCHGATE_KUBE_LISTEN", "127.0.0.1:0");
+        serve.env("WATCHGATE_TLS_CERT", cluster.scratch.path("tls.crt"));
+        Self::spawn(serve.env("WATCHGATE_TLS_KEY", cluster.scratch.path("tls.key"))).await
+    }
+
     /// Runs a `serve` command, by default on a free port, and waits until it listens.
     pub async fn spawn(serve: &mut Command) -> Self {
         let scratch = Scratch::default();
@@ -70,6 +79,15 @@ impl Gateway {
 
     pub fn port(&self) -> u16 {
         self.address.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    pub fn kube_port(&self) -> u16 {
+        let address = self.logged("kube listening")[0]["address"].clone();
+        address.as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    pub fn kube_url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.kube_port())
     }
 
     pub fn sdk(&self) -> Client {

@@ -26,6 +26,7 @@ use crate::{
   watchgate serve --warm pods,deploy
   watchgate serve --context staging --listen unix:/tmp/watchgate.sock
   watchgate serve --listen :7443 --tls-cert tls.crt --tls-key tls.key --admin-listen :9090
+  watchgate serve --kube-listen :6443 --tls-cert tls.crt --tls-key tls.key
 
 Spans are exported by OTLP when OTEL_EXPORTER_OTLP_ENDPOINT is set.")]
 pub struct Serve {
@@ -44,6 +45,11 @@ pub struct Serve {
         value_name = "ADDRESS"
     )]
     listen: Address,
+
+    /// Where to serve Kubernetes' own API, for programs that need no change; it takes --tls-cert
+    /// [default: nowhere]
+    #[arg(long, env = "WATCHGATE_KUBE_LISTEN", value_name = "ADDRESS")]
+    kube_listen: Option<Address>,
 
     /// Where to serve /healthz, /readyz and /metrics over HTTP [default: nowhere]
     #[arg(long, env = "WATCHGATE_ADMIN_LISTEN", value_name = "ADDRESS")]
@@ -114,6 +120,7 @@ impl Serve {
     fn config(&self) -> Config {
         let mut config = Config::default();
         config.listen = self.listen.clone();
+        config.kube_listen.clone_from(&self.kube_listen);
         config.admin_listen.clone_from(&self.admin_listen);
         config.warm = trimmed(&self.warm);
         config.widen_after = self.widen_after;

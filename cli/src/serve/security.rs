@@ -17,7 +17,7 @@ enum Mode {
 #[command(next_help_heading = "Security")]
 pub struct Security {
     /// Who may call: anyone, or those whom the apiserver would allow [default: none on loopback or a
-    /// Unix socket, else kubernetes]
+    /// Unix socket without --kube-listen, else kubernetes]
     #[arg(long, env = "WATCHGATE_AUTH", ignore_case = true)]
     auth: Option<Mode>,
     /// Token audiences to accept besides the apiserver's own

@@ -67,12 +67,20 @@ pub fn summary(status: &pb::GetStatusResponse, subscribers: Section) -> Vec<Sect
         .failing_filters
         .iter()
         .map(|f| json!({ "errors": f.errors, "lastError": f.last_error, "filter": f.filter }));
-    vec![
+    let kube_requests =
+        status.kube_requests.iter().map(|pb::KubeRequests { pass_reason, count }| {
+            let result = if pass_reason.is_empty() { "hit" } else { "pass" };
+            json!({ "result": result, "reason": pass_reason, "count": count })
+        });
+    let kube_requests = section("kubeRequests", "Kubernetes API requests", kube_requests);
+    let mut sections = vec![
         section("informers", "Informers", informers),
         section("registrars", "Registrars", entries),
         subscribers,
         section("failingFilters", "Failing filters", filters),
-    ]
+    ];
+    sections.extend(Some(kube_requests).filter(|section| !section.rows.is_empty()));
+    sections
 }
 
 pub fn subscribers(mut subscribers: Vec<pb::SubscriberStatus>) -> Section {

@@ -53,6 +53,10 @@ auth:
   # Token audiences to accept besides the apiserver's own.
   audiences: []
 
+# Kubernetes' own API on port 6443, for programs that need no change. It needs TLS and auth.mode=kubernetes.
+kubeAPI:
+  enabled: false
+
 resources:
   requests:
     cpu: 250m
@@ -81,7 +85,7 @@ service:
   annotations: {}
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may reach the gRPC port, such as {namespaceSelector: {}}.
+  # NetworkPolicy peers that may reach the gRPC port and that of kubeAPI, such as {namespaceSelector: {}}.
   clients: []
   # Those that may reach the admin port. The kubelet's probes always can.
   scrapers: []

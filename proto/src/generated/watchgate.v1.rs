@@ -718,6 +718,20 @@ pub struct GetStatusResponse {
     /// The cluster that the gateway serves. Unset by an older gateway.
     #[prost(message, optional, tag = "9")]
     pub cluster: ::core::option::Option<Cluster>,
+    /// What became of the requests to `--kube-listen`. Empty until there is one.
+    #[prost(message, repeated, tag = "10")]
+    pub kube_requests: ::prost::alloc::vec::Vec<KubeRequests>,
+}
+/// KubeRequests counts the requests of Kubernetes' own API that had one outcome.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct KubeRequests {
+    /// Why they were passed to the apiserver, such as "METHOD". Empty for those
+    /// that the cache answered.
+    #[prost(string, tag = "1")]
+    pub pass_reason: ::prost::alloc::string::String,
+    /// How many there have been since the gateway started.
+    #[prost(uint64, tag = "2")]
+    pub count: u64,
 }
 /// InformerStatus describes one upstream watch and its cache.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

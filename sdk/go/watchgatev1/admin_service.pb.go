@@ -80,7 +80,9 @@ type GetStatusResponse struct {
 	// Some rows were left out to fit the message.
 	Truncated bool `protobuf:"varint,8,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// The cluster that the gateway serves. Unset by an older gateway.
-	Cluster       *Cluster `protobuf:"bytes,9,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Cluster *Cluster `protobuf:"bytes,9,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// What became of the requests to `--kube-listen`. Empty until there is one.
+	KubeRequests  []*KubeRequests `protobuf:"bytes,10,rep,name=kube_requests,json=kubeRequests,proto3" json:"kube_requests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -178,6 +180,69 @@ func (x *GetStatusResponse) GetCluster() *Cluster {
 	return nil
 }
 
+func (x *GetStatusResponse) GetKubeRequests() []*KubeRequests {
+	if x != nil {
+		return x.KubeRequests
+	}
+	return nil
+}
+
+// KubeRequests counts the requests of Kubernetes' own API that had one outcome.
+type KubeRequests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Why they were passed to the apiserver, such as "METHOD". Empty for those
+	// that the cache answered.
+	PassReason string `protobuf:"bytes,1,opt,name=pass_reason,json=passReason,proto3" json:"pass_reason,omitempty"`
+	// How many there have been since the gateway started.
+	Count         uint64 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KubeRequests) Reset() {
+	*x = KubeRequests{}
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KubeRequests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KubeRequests) ProtoMessage() {}
+
+func (x *KubeRequests) ProtoReflect() protoreflect.Message {
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KubeRequests.ProtoReflect.Descriptor instead.
+func (*KubeRequests) Descriptor() ([]byte, []int) {
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *KubeRequests) GetPassReason() string {
+	if x != nil {
+		return x.PassReason
+	}
+	return ""
+}
+
+func (x *KubeRequests) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // InformerStatus describes one upstream watch and its cache.
 type InformerStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -219,7 +284,7 @@ type InformerStatus struct {
 
 func (x *InformerStatus) Reset() {
 	*x = InformerStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[2]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -231,7 +296,7 @@ func (x *InformerStatus) String() string {
 func (*InformerStatus) ProtoMessage() {}
 
 func (x *InformerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[2]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -244,7 +309,7 @@ func (x *InformerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InformerStatus.ProtoReflect.Descriptor instead.
 func (*InformerStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{2}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *InformerStatus) GetResource() string {
@@ -369,7 +434,7 @@ type StreamStatus struct {
 
 func (x *StreamStatus) Reset() {
 	*x = StreamStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[3]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +446,7 @@ func (x *StreamStatus) String() string {
 func (*StreamStatus) ProtoMessage() {}
 
 func (x *StreamStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[3]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +459,7 @@ func (x *StreamStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamStatus.ProtoReflect.Descriptor instead.
 func (*StreamStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{3}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StreamStatus) GetRpc() string {
@@ -440,7 +505,7 @@ type RegistrarStatus struct {
 
 func (x *RegistrarStatus) Reset() {
 	*x = RegistrarStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[4]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -452,7 +517,7 @@ func (x *RegistrarStatus) String() string {
 func (*RegistrarStatus) ProtoMessage() {}
 
 func (x *RegistrarStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[4]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -465,7 +530,7 @@ func (x *RegistrarStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegistrarStatus.ProtoReflect.Descriptor instead.
 func (*RegistrarStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{4}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RegistrarStatus) GetStream() *StreamStatus {
@@ -509,7 +574,7 @@ type SubscriberStatus struct {
 
 func (x *SubscriberStatus) Reset() {
 	*x = SubscriberStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[5]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -521,7 +586,7 @@ func (x *SubscriberStatus) String() string {
 func (*SubscriberStatus) ProtoMessage() {}
 
 func (x *SubscriberStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[5]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -534,7 +599,7 @@ func (x *SubscriberStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscriberStatus.ProtoReflect.Descriptor instead.
 func (*SubscriberStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{5}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SubscriberStatus) GetStream() *StreamStatus {
@@ -588,7 +653,7 @@ type FilterStatus struct {
 
 func (x *FilterStatus) Reset() {
 	*x = FilterStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[6]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +665,7 @@ func (x *FilterStatus) String() string {
 func (*FilterStatus) ProtoMessage() {}
 
 func (x *FilterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[6]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +678,7 @@ func (x *FilterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilterStatus.ProtoReflect.Descriptor instead.
 func (*FilterStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{6}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FilterStatus) GetFilter() string {
@@ -658,7 +723,7 @@ type StreamFilter struct {
 
 func (x *StreamFilter) Reset() {
 	*x = StreamFilter{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +735,7 @@ func (x *StreamFilter) String() string {
 func (*StreamFilter) ProtoMessage() {}
 
 func (x *StreamFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[7]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +748,7 @@ func (x *StreamFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamFilter.ProtoReflect.Descriptor instead.
 func (*StreamFilter) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{7}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StreamFilter) GetUser() string {
@@ -734,7 +799,7 @@ type ListSubscribersRequest struct {
 
 func (x *ListSubscribersRequest) Reset() {
 	*x = ListSubscribersRequest{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +811,7 @@ func (x *ListSubscribersRequest) String() string {
 func (*ListSubscribersRequest) ProtoMessage() {}
 
 func (x *ListSubscribersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[8]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +824,7 @@ func (x *ListSubscribersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSubscribersRequest.ProtoReflect.Descriptor instead.
 func (*ListSubscribersRequest) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{8}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListSubscribersRequest) GetFilter() *StreamFilter {
@@ -789,7 +854,7 @@ type ListSubscribersResponse struct {
 
 func (x *ListSubscribersResponse) Reset() {
 	*x = ListSubscribersResponse{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +866,7 @@ func (x *ListSubscribersResponse) String() string {
 func (*ListSubscribersResponse) ProtoMessage() {}
 
 func (x *ListSubscribersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[9]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +879,7 @@ func (x *ListSubscribersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSubscribersResponse.ProtoReflect.Descriptor instead.
 func (*ListSubscribersResponse) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{9}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListSubscribersResponse) GetSubscribers() []*SubscriberStatus {
@@ -847,7 +912,7 @@ type ListReferencesRequest struct {
 
 func (x *ListReferencesRequest) Reset() {
 	*x = ListReferencesRequest{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[10]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +924,7 @@ func (x *ListReferencesRequest) String() string {
 func (*ListReferencesRequest) ProtoMessage() {}
 
 func (x *ListReferencesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[10]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +937,7 @@ func (x *ListReferencesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReferencesRequest.ProtoReflect.Descriptor instead.
 func (*ListReferencesRequest) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{10}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListReferencesRequest) GetObserver() *Observer {
@@ -911,7 +976,7 @@ type ListReferencesResponse struct {
 
 func (x *ListReferencesResponse) Reset() {
 	*x = ListReferencesResponse{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[11]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +988,7 @@ func (x *ListReferencesResponse) String() string {
 func (*ListReferencesResponse) ProtoMessage() {}
 
 func (x *ListReferencesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[11]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1001,7 @@ func (x *ListReferencesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReferencesResponse.ProtoReflect.Descriptor instead.
 func (*ListReferencesResponse) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{11}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListReferencesResponse) GetReferences() []*ReferenceStatus {
@@ -988,7 +1053,7 @@ type ReferenceStatus struct {
 
 func (x *ReferenceStatus) Reset() {
 	*x = ReferenceStatus{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[12]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1000,7 +1065,7 @@ func (x *ReferenceStatus) String() string {
 func (*ReferenceStatus) ProtoMessage() {}
 
 func (x *ReferenceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[12]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1013,7 +1078,7 @@ func (x *ReferenceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReferenceStatus.ProtoReflect.Descriptor instead.
 func (*ReferenceStatus) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{12}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReferenceStatus) GetStream() *StreamStatus {
@@ -1088,7 +1153,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[13]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1165,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[13]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1178,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{13}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{14}
 }
 
 // GetClusterResponse is the answer of GetCluster.
@@ -1127,7 +1192,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[14]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1204,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[14]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1217,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{14}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetClusterResponse) GetCluster() *Cluster {
@@ -1183,7 +1248,7 @@ type Cluster struct {
 
 func (x *Cluster) Reset() {
 	*x = Cluster{}
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[15]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1260,7 @@ func (x *Cluster) String() string {
 func (*Cluster) ProtoMessage() {}
 
 func (x *Cluster) ProtoReflect() protoreflect.Message {
-	mi := &file_watchgate_v1_admin_service_proto_msgTypes[15]
+	mi := &file_watchgate_v1_admin_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1273,7 @@ func (x *Cluster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cluster.ProtoReflect.Descriptor instead.
 func (*Cluster) Descriptor() ([]byte, []int) {
-	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{15}
+	return file_watchgate_v1_admin_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Cluster) GetName() string {
@@ -1244,7 +1309,7 @@ var File_watchgate_v1_admin_service_proto protoreflect.FileDescriptor
 const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\n" +
 	" watchgate/v1/admin_service.proto\x12\fwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\x18watchgate/v1/track.proto\"\x12\n" +
-	"\x10GetStatusRequest\"\xd2\x03\n" +
+	"\x10GetStatusRequest\"\x93\x04\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12:\n" +
 	"\tinformers\x18\x02 \x03(\v2\x1c.watchgate.v1.InformerStatusR\tinformers\x12=\n" +
@@ -1256,7 +1321,13 @@ const file_watchgate_v1_admin_service_proto_rawDesc = "" +
 	"\x0freference_count\x18\x06 \x01(\x04R\x0ereferenceCount\x12C\n" +
 	"\x0ffailing_filters\x18\a \x03(\v2\x1a.watchgate.v1.FilterStatusR\x0efailingFilters\x12\x1c\n" +
 	"\ttruncated\x18\b \x01(\bR\ttruncated\x12/\n" +
-	"\acluster\x18\t \x01(\v2\x15.watchgate.v1.ClusterR\acluster\"\x90\x04\n" +
+	"\acluster\x18\t \x01(\v2\x15.watchgate.v1.ClusterR\acluster\x12?\n" +
+	"\rkube_requests\x18\n" +
+	" \x03(\v2\x1a.watchgate.v1.KubeRequestsR\fkubeRequests\"E\n" +
+	"\fKubeRequests\x12\x1f\n" +
+	"\vpass_reason\x18\x01 \x01(\tR\n" +
+	"passReason\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\x90\x04\n" +
 	"\x0eInformerStatus\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x125\n" +
@@ -1358,72 +1429,74 @@ func file_watchgate_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_watchgate_v1_admin_service_proto_rawDescData
 }
 
-var file_watchgate_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_watchgate_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_watchgate_v1_admin_service_proto_goTypes = []any{
 	(*GetStatusRequest)(nil),        // 0: watchgate.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),       // 1: watchgate.v1.GetStatusResponse
-	(*InformerStatus)(nil),          // 2: watchgate.v1.InformerStatus
-	(*StreamStatus)(nil),            // 3: watchgate.v1.StreamStatus
-	(*RegistrarStatus)(nil),         // 4: watchgate.v1.RegistrarStatus
-	(*SubscriberStatus)(nil),        // 5: watchgate.v1.SubscriberStatus
-	(*FilterStatus)(nil),            // 6: watchgate.v1.FilterStatus
-	(*StreamFilter)(nil),            // 7: watchgate.v1.StreamFilter
-	(*ListSubscribersRequest)(nil),  // 8: watchgate.v1.ListSubscribersRequest
-	(*ListSubscribersResponse)(nil), // 9: watchgate.v1.ListSubscribersResponse
-	(*ListReferencesRequest)(nil),   // 10: watchgate.v1.ListReferencesRequest
-	(*ListReferencesResponse)(nil),  // 11: watchgate.v1.ListReferencesResponse
-	(*ReferenceStatus)(nil),         // 12: watchgate.v1.ReferenceStatus
-	(*GetClusterRequest)(nil),       // 13: watchgate.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),      // 14: watchgate.v1.GetClusterResponse
-	(*Cluster)(nil),                 // 15: watchgate.v1.Cluster
-	(*Condition)(nil),               // 16: watchgate.v1.Condition
-	(*durationpb.Duration)(nil),     // 17: google.protobuf.Duration
-	(State)(0),                      // 18: watchgate.v1.State
-	(*Query)(nil),                   // 19: watchgate.v1.Query
-	(*Observer)(nil),                // 20: watchgate.v1.Observer
-	(TriggerCause)(0),               // 21: watchgate.v1.TriggerCause
+	(*KubeRequests)(nil),            // 2: watchgate.v1.KubeRequests
+	(*InformerStatus)(nil),          // 3: watchgate.v1.InformerStatus
+	(*StreamStatus)(nil),            // 4: watchgate.v1.StreamStatus
+	(*RegistrarStatus)(nil),         // 5: watchgate.v1.RegistrarStatus
+	(*SubscriberStatus)(nil),        // 6: watchgate.v1.SubscriberStatus
+	(*FilterStatus)(nil),            // 7: watchgate.v1.FilterStatus
+	(*StreamFilter)(nil),            // 8: watchgate.v1.StreamFilter
+	(*ListSubscribersRequest)(nil),  // 9: watchgate.v1.ListSubscribersRequest
+	(*ListSubscribersResponse)(nil), // 10: watchgate.v1.ListSubscribersResponse
+	(*ListReferencesRequest)(nil),   // 11: watchgate.v1.ListReferencesRequest
+	(*ListReferencesResponse)(nil),  // 12: watchgate.v1.ListReferencesResponse
+	(*ReferenceStatus)(nil),         // 13: watchgate.v1.ReferenceStatus
+	(*GetClusterRequest)(nil),       // 14: watchgate.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),      // 15: watchgate.v1.GetClusterResponse
+	(*Cluster)(nil),                 // 16: watchgate.v1.Cluster
+	(*Condition)(nil),               // 17: watchgate.v1.Condition
+	(*durationpb.Duration)(nil),     // 18: google.protobuf.Duration
+	(State)(0),                      // 19: watchgate.v1.State
+	(*Query)(nil),                   // 20: watchgate.v1.Query
+	(*Observer)(nil),                // 21: watchgate.v1.Observer
+	(TriggerCause)(0),               // 22: watchgate.v1.TriggerCause
 }
 var file_watchgate_v1_admin_service_proto_depIdxs = []int32{
-	2,  // 0: watchgate.v1.GetStatusResponse.informers:type_name -> watchgate.v1.InformerStatus
-	4,  // 1: watchgate.v1.GetStatusResponse.registrars:type_name -> watchgate.v1.RegistrarStatus
-	5,  // 2: watchgate.v1.GetStatusResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
-	6,  // 3: watchgate.v1.GetStatusResponse.failing_filters:type_name -> watchgate.v1.FilterStatus
-	15, // 4: watchgate.v1.GetStatusResponse.cluster:type_name -> watchgate.v1.Cluster
-	16, // 5: watchgate.v1.InformerStatus.condition:type_name -> watchgate.v1.Condition
-	17, // 6: watchgate.v1.InformerStatus.since_answer:type_name -> google.protobuf.Duration
-	17, // 7: watchgate.v1.StreamStatus.age:type_name -> google.protobuf.Duration
-	3,  // 8: watchgate.v1.RegistrarStatus.stream:type_name -> watchgate.v1.StreamStatus
-	5,  // 9: watchgate.v1.RegistrarStatus.entries:type_name -> watchgate.v1.SubscriberStatus
-	3,  // 10: watchgate.v1.SubscriberStatus.stream:type_name -> watchgate.v1.StreamStatus
-	18, // 11: watchgate.v1.SubscriberStatus.state:type_name -> watchgate.v1.State
-	7,  // 12: watchgate.v1.ListSubscribersRequest.filter:type_name -> watchgate.v1.StreamFilter
-	19, // 13: watchgate.v1.ListSubscribersRequest.object:type_name -> watchgate.v1.Query
-	5,  // 14: watchgate.v1.ListSubscribersResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
-	20, // 15: watchgate.v1.ListReferencesRequest.observer:type_name -> watchgate.v1.Observer
-	19, // 16: watchgate.v1.ListReferencesRequest.object:type_name -> watchgate.v1.Query
-	7,  // 17: watchgate.v1.ListReferencesRequest.filter:type_name -> watchgate.v1.StreamFilter
-	12, // 18: watchgate.v1.ListReferencesResponse.references:type_name -> watchgate.v1.ReferenceStatus
-	3,  // 19: watchgate.v1.ReferenceStatus.stream:type_name -> watchgate.v1.StreamStatus
-	20, // 20: watchgate.v1.ReferenceStatus.observer:type_name -> watchgate.v1.Observer
-	19, // 21: watchgate.v1.ReferenceStatus.reference:type_name -> watchgate.v1.Query
-	16, // 22: watchgate.v1.ReferenceStatus.condition:type_name -> watchgate.v1.Condition
-	17, // 23: watchgate.v1.ReferenceStatus.lease:type_name -> google.protobuf.Duration
-	17, // 24: watchgate.v1.ReferenceStatus.since_fired:type_name -> google.protobuf.Duration
-	21, // 25: watchgate.v1.ReferenceStatus.last_cause:type_name -> watchgate.v1.TriggerCause
-	15, // 26: watchgate.v1.GetClusterResponse.cluster:type_name -> watchgate.v1.Cluster
-	0,  // 27: watchgate.v1.AdminService.GetStatus:input_type -> watchgate.v1.GetStatusRequest
-	8,  // 28: watchgate.v1.AdminService.ListSubscribers:input_type -> watchgate.v1.ListSubscribersRequest
-	10, // 29: watchgate.v1.AdminService.ListReferences:input_type -> watchgate.v1.ListReferencesRequest
-	13, // 30: watchgate.v1.AdminService.GetCluster:input_type -> watchgate.v1.GetClusterRequest
-	1,  // 31: watchgate.v1.AdminService.GetStatus:output_type -> watchgate.v1.GetStatusResponse
-	9,  // 32: watchgate.v1.AdminService.ListSubscribers:output_type -> watchgate.v1.ListSubscribersResponse
-	11, // 33: watchgate.v1.AdminService.ListReferences:output_type -> watchgate.v1.ListReferencesResponse
-	14, // 34: watchgate.v1.AdminService.GetCluster:output_type -> watchgate.v1.GetClusterResponse
-	31, // [31:35] is the sub-list for method output_type
-	27, // [27:31] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	3,  // 0: watchgate.v1.GetStatusResponse.informers:type_name -> watchgate.v1.InformerStatus
+	5,  // 1: watchgate.v1.GetStatusResponse.registrars:type_name -> watchgate.v1.RegistrarStatus
+	6,  // 2: watchgate.v1.GetStatusResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
+	7,  // 3: watchgate.v1.GetStatusResponse.failing_filters:type_name -> watchgate.v1.FilterStatus
+	16, // 4: watchgate.v1.GetStatusResponse.cluster:type_name -> watchgate.v1.Cluster
+	2,  // 5: watchgate.v1.GetStatusResponse.kube_requests:type_name -> watchgate.v1.KubeRequests
+	17, // 6: watchgate.v1.InformerStatus.condition:type_name -> watchgate.v1.Condition
+	18, // 7: watchgate.v1.InformerStatus.since_answer:type_name -> google.protobuf.Duration
+	18, // 8: watchgate.v1.StreamStatus.age:type_name -> google.protobuf.Duration
+	4,  // 9: watchgate.v1.RegistrarStatus.stream:type_name -> watchgate.v1.StreamStatus
+	6,  // 10: watchgate.v1.RegistrarStatus.entries:type_name -> watchgate.v1.SubscriberStatus
+	4,  // 11: watchgate.v1.SubscriberStatus.stream:type_name -> watchgate.v1.StreamStatus
+	19, // 12: watchgate.v1.SubscriberStatus.state:type_name -> watchgate.v1.State
+	8,  // 13: watchgate.v1.ListSubscribersRequest.filter:type_name -> watchgate.v1.StreamFilter
+	20, // 14: watchgate.v1.ListSubscribersRequest.object:type_name -> watchgate.v1.Query
+	6,  // 15: watchgate.v1.ListSubscribersResponse.subscribers:type_name -> watchgate.v1.SubscriberStatus
+	21, // 16: watchgate.v1.ListReferencesRequest.observer:type_name -> watchgate.v1.Observer
+	20, // 17: watchgate.v1.ListReferencesRequest.object:type_name -> watchgate.v1.Query
+	8,  // 18: watchgate.v1.ListReferencesRequest.filter:type_name -> watchgate.v1.StreamFilter
+	13, // 19: watchgate.v1.ListReferencesResponse.references:type_name -> watchgate.v1.ReferenceStatus
+	4,  // 20: watchgate.v1.ReferenceStatus.stream:type_name -> watchgate.v1.StreamStatus
+	21, // 21: watchgate.v1.ReferenceStatus.observer:type_name -> watchgate.v1.Observer
+	20, // 22: watchgate.v1.ReferenceStatus.reference:type_name -> watchgate.v1.Query
+	17, // 23: watchgate.v1.ReferenceStatus.condition:type_name -> watchgate.v1.Condition
+	18, // 24: watchgate.v1.ReferenceStatus.lease:type_name -> google.protobuf.Duration
+	18, // 25: watchgate.v1.ReferenceStatus.since_fired:type_name -> google.protobuf.Duration
+	22, // 26: watchgate.v1.ReferenceStatus.last_cause:type_name -> watchgate.v1.TriggerCause
+	16, // 27: watchgate.v1.GetClusterResponse.cluster:type_name -> watchgate.v1.Cluster
+	0,  // 28: watchgate.v1.AdminService.GetStatus:input_type -> watchgate.v1.GetStatusRequest
+	9,  // 29: watchgate.v1.AdminService.ListSubscribers:input_type -> watchgate.v1.ListSubscribersRequest
+	11, // 30: watchgate.v1.AdminService.ListReferences:input_type -> watchgate.v1.ListReferencesRequest
+	14, // 31: watchgate.v1.AdminService.GetCluster:input_type -> watchgate.v1.GetClusterRequest
+	1,  // 32: watchgate.v1.AdminService.GetStatus:output_type -> watchgate.v1.GetStatusResponse
+	10, // 33: watchgate.v1.AdminService.ListSubscribers:output_type -> watchgate.v1.ListSubscribersResponse
+	12, // 34: watchgate.v1.AdminService.ListReferences:output_type -> watchgate.v1.ListReferencesResponse
+	15, // 35: watchgate.v1.AdminService.GetCluster:output_type -> watchgate.v1.GetClusterResponse
+	32, // [32:36] is the sub-list for method output_type
+	28, // [28:32] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_watchgate_v1_admin_service_proto_init() }
@@ -1440,7 +1513,7 @@ func file_watchgate_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_watchgate_v1_admin_service_proto_rawDesc), len(file_watchgate_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

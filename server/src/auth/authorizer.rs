@@ -55,6 +55,11 @@ impl Authorizer {
         })
     }
 
+    /// Whom the credentials stood for when they were last reviewed. It says who pays, and no more.
+    pub fn last_known(&self, credentials: &Credentials) -> Option<Arc<User>> {
+        self.users.last_accepted(&credentials.fingerprint)
+    }
+
     /// Returns one of the alternatives that the user is allowed.
     pub async fn authorize<'a>(
         &self,

@@ -49,9 +49,13 @@ impl<V: Clone + Send + Sync + 'static> ReviewCache<V> {
         Self { recheck, entries: Singleflight::new(1 << 16) }
     }
 
-    /// Whether the last verdict for this key, however old, was positive.
+    /// The last verdict for this key, however old, if it was positive.
+    pub fn last_accepted(&self, key: &Hash) -> Option<V> {
+        Some(self.entries.peek(key)?.accepted?.0)
+    }
+
     pub fn was_accepted(&self, key: &Hash) -> bool {
-        self.entries.peek(key).is_some_and(|entry| entry.accepted.is_some())
+        self.last_accepted(key).is_some()
     }
 
     /// Whether the last verdict for this key was a denial, within the recheck period.

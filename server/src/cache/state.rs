@@ -26,6 +26,8 @@ pub(crate) struct Cache {
     pub(super) position: Option<ResourceVersion>,
     /// A later version at which a check found the cluster equal to the store as it is now.
     pub(super) confirmed: Option<ResourceVersion>,
+    /// The version that it had when a list last took it back, as after a restore.
+    pub(super) restored_from: Option<ResourceVersion>,
     /// Set if it merges other caches, and has no watch of its own.
     pub(super) merged: Option<Merged>,
     pub(super) error: Option<Arc<Error>>,
@@ -89,6 +91,7 @@ impl Cache {
             snapshots: Snapshots::default(),
             position: None,
             confirmed: None,
+            restored_from: None,
             merged: None,
             error: None,
             stop_reason: None,
@@ -233,6 +236,17 @@ impl Cache {
         self.is_loaded().then(|| self.history.horizon())
     }
 
+    /// Whether a restore has taken this version back, and the cache has not reached it again.
+    pub fn is_undone(&self, version: &ResourceVersion) -> bool {
+        self.restored_from.as_ref().is_some_and(|from| version <= from)
+            && self.version().is_some_and(|now| now < version)
+    }
+
+    /// Whether its first list has been requested.
+    pub fn has_begun(&self) -> bool {
+        self.checks_begun > 0
+    }
+
     /// How many lists it has taken in.
     pub fn lists(&self) -> u32 {
         self.lists
@@ -280,6 +294,9 @@ impl Cache {
         if let Some(before) = before {
             // A restore takes the version back, and then versions that clients hold are reused.
             let is_unchanged = differences.is_empty() && !version.lt(&before);
+            if version < before {
+                self.restored_from = Some(before.clone());
+            }
             differences.into_iter().for_each(|it| self.record(Record::Difference(it), &version));
             let unchanged_since = is_unchanged.then_some(before);
             self.record(Record::Relisted { unchanged_since }, &version);

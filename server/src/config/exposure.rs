@@ -1,6 +1,7 @@
 //! Decides whether a configuration is safe to listen with.
 
 use super::{Auth, Config};
+use crate::net::Address;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Exposure {
@@ -10,7 +11,18 @@ pub(crate) struct Exposure {
 
 /// `is_local` says that only this machine can connect.
 pub(crate) fn assess(config: &Config, is_local: bool) -> Result<Exposure, String> {
-    let auth = config.auth.unwrap_or(if is_local { Auth::None } else { Auth::Kubernetes });
+    let is_open = is_local && config.kube_listen.is_none();
+    let auth = config.auth.unwrap_or(if is_open { Auth::None } else { Auth::Kubernetes });
+    match (&config.kube_listen, &config.tls) {
+        (None, _) => {}
+        (Some(Address::InProcess), _) => return Err("--kube-listen needs a socket".into()),
+        (_, None) => {
+            let why = "Kubernetes' clients send no token without TLS";
+            return Err(format!("--kube-listen needs --tls-cert and --tls-key, as {why}"));
+        }
+        _ if auth == Auth::None => return Err("--kube-listen needs --auth kubernetes".into()),
+        _ => {}
+    }
     if auth == Auth::None && !config.audiences.is_empty() {
         return Err("--audience has no effect without --auth kubernetes".into());
     }

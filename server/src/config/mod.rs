@@ -17,6 +17,8 @@ pub struct Config {
     pub cluster_name: String,
     /// Where to serve gRPC.
     pub listen: Address,
+    /// Where to serve Kubernetes' own API. It needs [`Config::tls`], and [`Auth::Kubernetes`].
+    pub kube_listen: Option<Address>,
     /// Where to serve `/healthz`, `/readyz` and `/metrics`, over plain HTTP.
     pub admin_listen: Option<Address>,
     /// How many bytes of recent changes each informer keeps for replays and slow readers.
@@ -41,8 +43,8 @@ pub struct Config {
     pub drain_timeout: Duration,
     /// Ends each stream with `DRAINING` after about this long, so that load spreads to new replicas.
     pub max_stream_age: Option<Duration>,
-    /// Who may call. If unset: anyone on loopback or a Unix socket, and otherwise
-    /// [`Auth::Kubernetes`].
+    /// Who may call. If unset: anyone on loopback or a Unix socket, unless there is a
+    /// [`Config::kube_listen`], and otherwise [`Auth::Kubernetes`].
     pub auth: Option<Auth>,
     /// Token audiences to accept besides the apiserver's own.
     pub audiences: Vec<String>,
@@ -73,6 +75,7 @@ impl Default for Config {
         Self {
             cluster_name: String::new(),
             listen: Address::Tcp("127.0.0.1".into(), 7443),
+            kube_listen: None,
             admin_listen: None,
             history_bytes: 64 << 20,
             linger: Duration::from_secs(60),

@@ -16,6 +16,7 @@ use crate::{
         ResourceVersion, RestMapper, View, protobuf,
     },
     query::{Evaluator, FieldPath, FieldSelector, LabelSelector, Projection},
+    rest::Parsed,
     upstream::{Decoder, PageDecoder},
 };
 
@@ -34,6 +35,21 @@ pub fn selectors(input: &[u8]) {
     if let Ok(fields) = FieldSelector::parse(&text) {
         assert!(fields.0.len() <= text.matches('=').count());
     }
+}
+
+/// The input is a target, and after a line break an `Accept` header.
+pub fn kube_requests(input: &[u8]) {
+    let mut lines = input.splitn(2, |byte| *byte == b'\n');
+    let request = http::Request::get(lines.next().unwrap()).header("authorization", "Bearer t");
+    let request = request.header("accept", lines.next().unwrap_or(b"*/*"));
+    let Ok(http) = request.body(String::new()) else { return };
+    let Ok(Parsed { request, .. }) = Parsed::of(&http) else { return };
+    // What is authorized has only one spelling, and it is the one that the apiserver would get.
+    let [group, version, plural] =
+        [&request.group, &request.version, &request.plural].map(Into::into);
+    let collection = Resource { group, version, plural, ..resource() }.path(&request.namespace);
+    assert_eq!(format!("{collection}/{}", request.name).trim_end_matches('/'), http.uri().path());
+    assert!(!http.uri().path().contains(['%', ';']) && !request.formats.is_empty());
 }
 
 pub fn cursors(input: &[u8]) {

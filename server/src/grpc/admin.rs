@@ -3,12 +3,13 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use prost::Message;
+use strum::VariantArray;
 use watchgate_proto::v1 as pb;
 
 use super::{convert, framed};
 use crate::{
     cache::Condition,
-    error::Error,
+    error::{Error, PassReason},
     model::{Content, Encoding},
     query::Namespaces,
     quota::Permit,
@@ -125,8 +126,18 @@ fn status(gateway: &Gateway) -> pb::GetStatusResponse {
         reference_count: calls.iter().map(|call| call.reference_count() as u64).sum(),
         failing_filters,
         cluster: None,
+        kube_requests: kube_requests(gateway),
         truncated: space.truncated,
     }
+}
+
+fn kube_requests(gateway: &Gateway) -> Vec<pb::KubeRequests> {
+    let outcomes = [None].into_iter().chain(PassReason::VARIANTS.iter().copied().map(Some));
+    let rows = outcomes.map(|passed| pb::KubeRequests {
+        pass_reason: passed.map_or("", Into::into).into(),
+        count: gateway.metrics.kube_requests(passed).get(),
+    });
+    rows.filter(|row| row.count > 0).collect()
 }
 
 /// Keeps a response within a client's default limit on messages.

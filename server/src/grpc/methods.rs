@@ -106,7 +106,9 @@ async fn start(call: Arc<Call>, inbound: Inbound) -> Result<Messages, Error> {
             unary::<pb::GetClusterRequest>(inbound, limit).await?;
             stream::once(cluster::get(call)).boxed()
         }
-        Rpc::Other => return Err(Error::invalid("method", "is unknown to this gateway")),
+        Rpc::RestGet | Rpc::RestList | Rpc::RestWatch | Rpc::RestPass | Rpc::Other => {
+            return Err(Error::invalid("method", "is unknown to this gateway"));
+        }
     })
 }
 

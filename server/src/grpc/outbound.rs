@@ -5,7 +5,6 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -13,19 +12,12 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, Response};
 use http_body::Frame;
 use tokio::{sync::oneshot, time::sleep};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::task::TaskTracker;
 use tonic::{Status, body::Body};
 use tracing::Span;
 
 use super::framed;
-use crate::{
-    net,
-    quota::{Permit, Quota},
-};
-
-/// A status comes behind the stream's unread messages. A client that has not read that far after
-/// this long has its stream reset.
-pub(super) const RESET_AFTER: Duration = Duration::from_secs(2);
+use crate::{net, quota::Quota, service::RESET_AFTER};
 
 /// The response, cut short once `end` completes: with its status, or without one by a reset.
 pub(super) async fn respond(
@@ -81,19 +73,6 @@ struct Open {
     set_up: Span,
 }
 
-/// The connection drops it when it has written it.
-struct Unsent {
-    message: Bytes,
-    _permit: Permit,
-    _counted: TaskTrackerToken,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.message
-    }
-}
-
 impl Open {
     /// The next message, or as an error the trailers.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, HeaderMap>> {
@@ -133,9 +112,8 @@ impl http_body::Body for Outbound {
             match state {
                 State::Open(open) => match ready!(open.poll(cx)) {
                     Ok(message) => {
-                        let _permit = open.quota.response_permit(message.len());
-                        let message = Unsent { message, _permit, _counted: unsent.token() };
-                        return Poll::Ready(Some(Ok(Frame::data(Bytes::from_owner(message)))));
+                        let message = open.quota.charge_until_sent(message, unsent.token());
+                        return Poll::Ready(Some(Ok(Frame::data(message))));
                     }
                     Err(trailers) if is_ok(&trailers) => break trailers,
                     Err(trailers) => {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{TryStreamExt, future::OptionFuture};
+use futures::TryStreamExt;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -25,13 +25,13 @@ use super::{
     head::{ACCEPT_ENCODING, Head},
     inbound::{Inbound, Payload},
     methods,
-    outbound::{RESET_AFTER, respond},
+    outbound::respond,
 };
 use crate::{
-    auth::{Caller, Credentials},
+    auth::Credentials,
     error::{Error, Reason},
     quota::{Limit, Quota, limit},
-    service::{Call, Gateway, Peer, Rpc},
+    service::{Call, Gateway, Peer, Rpc, shutting_down},
 };
 
 const MAX_HEALTH_CHECKS: usize = 32;
@@ -157,7 +157,7 @@ fn rpc(path: &str) -> Rpc {
         _ => watch_service_server::SERVICE_NAME,
     };
     let called = path.strip_prefix('/').and_then(|path| path.split_once('/'));
-    let is_called = |rpc: &Rpc| called == Some((service(*rpc), rpc.as_str()));
+    let is_called = |rpc: &Rpc| !rpc.is_rest() && called == Some((service(*rpc), rpc.as_str()));
     Rpc::VARIANTS.iter().copied().find(is_called).unwrap_or(Rpc::Other)
 }
 
@@ -185,24 +185,18 @@ fn set_up_span(rpc: Rpc, headers: &HeaderMap) -> Span {
     span
 }
 
-/// Completes when a stream must end, whatever it is doing; with `None` if it is blocked. It also
-/// keeps the call open, and so counted against the limits, for as long as the response lasts.
+/// See [`Call::interruption`]. This also keeps the call open, and so counted against the limits,
+/// for as long as the response lasts.
 async fn interruption(
     call: Arc<Call>,
     max_age: Option<Duration>,
     deadline: Option<Instant>,
     draining: CancellationToken,
 ) -> Option<Status> {
-    let aged = max_age.map(|age| sleep(age.mul_f64(0.75 + fastrand::f64() / 4.0)));
-    let blocked = call.caller.as_ref().map(|caller| caller.revoked_grant_held_for(RESET_AFTER));
-    let error = tokio::select! {
-        () = draining.cancelled() => shutting_down(),
-        Some(error) = OptionFuture::from(call.caller.as_ref().map(Caller::revoked)) => error,
-        Some(()) = OptionFuture::from(aged) => too_old(&call),
-        status = expiry(deadline) => return Some(status),
-        Some(()) = OptionFuture::from(blocked) => return None,
-    };
-    Some(call.record(error).into())
+    tokio::select! {
+        error = call.interruption(max_age, &draining) => error.map(Status::from),
+        status = expiry(deadline) => Some(status),
+    }
 }
 
 async fn expiry(deadline: Option<Instant>) -> Status {
@@ -212,16 +206,4 @@ async fn expiry(deadline: Option<Instant>) -> Status {
         None => std::future::pending().await,
     }
     Status::deadline_exceeded("the call has reached its grpc-timeout")
-}
-
-fn too_old(call: &Call) -> Error {
-    call.peer.go_away.cancel();
-    Error::new(
-        Reason::Draining,
-        "the stream has reached --max-stream-age; reconnect with your cursor",
-    )
-}
-
-fn shutting_down() -> Error {
-    Error::new(Reason::Draining, "the gateway is shutting down; reconnect with your cursor")
 }

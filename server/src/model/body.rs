@@ -34,6 +34,15 @@ pub(crate) enum Encoding {
     Protobuf,
 }
 
+impl Encoding {
+    pub const fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf",
+        }
+    }
+}
+
 /// An object on its way from the apiserver, or to a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Encoded<'a> {
@@ -134,6 +143,24 @@ impl Body {
     /// Empty for protobuf.
     pub fn json(&self) -> &str {
         if let Self::Json { text, .. } = self { text } else { "" }
+    }
+
+    /// All that follows the kind and the apiVersion, which a built-in list's items lack. Of protobuf
+    /// it can keep just the metadata. `None` for JSON that starts otherwise, as a custom resource does.
+    pub fn without_type(&self, content: Content) -> Option<&[u8]> {
+        match (self, content) {
+            (Self::Json { text, .. }, _) => {
+                let (_, rest) = text.strip_prefix(r#"{"kind":""#)?.split_once('"')?;
+                let (_, rest) = rest.strip_prefix(r#","apiVersion":""#)?.split_once('"')?;
+                Some(rest.strip_prefix(',')?.as_bytes())
+            }
+            (Self::Protobuf(body), Content::Full) => Some(protobuf::unwrap(body)),
+            (Self::Protobuf(body), Content::Metadata) => {
+                let message = protobuf::unwrap(body);
+                let mut fields = protobuf::fields(message).flatten();
+                message.get(fields.find(|field| field.number == protobuf::METADATA)?.whole)
+            }
+        }
     }
 
     pub(super) fn field(&self, field: &Field) -> SmolStr {

@@ -15,6 +15,9 @@ mod rest_mapper;
 #[cfg(test)]
 pub(crate) mod testing;
 
+/// The annotation of the bookmark that follows the objects of a watch-list.
+pub(crate) const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
+
 pub(crate) use body::{Body, Content, Encoded, Encoding, Field, View};
 pub(crate) use digest::Digest;
 pub(crate) use document::Document;

@@ -8,7 +8,8 @@ use std::ops::Range;
 use prost::{
     DecodeError,
     encoding::{
-        DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field,
+        DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint,
+        encoded_len_varint, key_len, skip_field,
     },
 };
 
@@ -16,6 +17,8 @@ use super::Resource;
 
 /// What a whole body starts with. A `runtime.Unknown` follows.
 pub(crate) const MAGIC: &[u8] = b"k8s\0";
+/// The content's encoding and type. The apiserver writes them, though they are empty.
+pub(crate) const ENVELOPE_END: &[u8] = b"\x1a\0\x22\0";
 /// The field of a `runtime.Unknown` that has the message.
 pub(crate) const RAW: u32 = 2;
 /// Every kind has its `ObjectMeta` here, and every list its `ListMeta`.
@@ -100,23 +103,39 @@ pub(crate) fn unwrap(body: &[u8]) -> &[u8] {
 
 /// The body that the apiserver makes of a message. A list's items lack it.
 pub(crate) fn wrap(message: &[u8], resource: &Resource) -> Vec<u8> {
-    let mut type_meta = Vec::new();
+    [&envelope_start(resource, message.len()), message, ENVELOPE_END].concat()
+}
+
+/// What comes before a message of this length in its body.
+pub(crate) fn envelope_start(resource: &Resource, length: usize) -> Vec<u8> {
+    let (mut type_meta, mut start) = (Vec::new(), MAGIC.to_vec());
     write(1, resource.api_version().as_bytes(), &mut type_meta);
     write(2, resource.kind.as_bytes(), &mut type_meta);
-    let mut body = Vec::with_capacity(type_meta.len() + message.len() + 24);
-    body.extend_from_slice(MAGIC);
-    // It writes the last two, the content's encoding and type, though they are empty.
-    for (number, bytes) in [(1, &*type_meta), (RAW, message), (3, &[]), (4, &[])] {
-        write(number, bytes, &mut body);
-    }
-    body
+    write(1, &type_meta, &mut start);
+    write_head(RAW, length, &mut start);
+    start
 }
 
 /// Writes a string or a nested message.
 pub(crate) fn write(number: u32, bytes: &[u8], out: &mut Vec<u8>) {
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(bytes.len() as u64, out);
+    write_head(number, bytes.len(), out);
     out.extend_from_slice(bytes);
+}
+
+/// Writes what comes before a string or a nested message of this length.
+pub(crate) fn write_head(number: u32, length: usize, out: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
+}
+
+/// How much [`write()`] adds for so many bytes.
+pub(crate) fn written_len(number: u32, length: usize) -> usize {
+    key_len(number) + encoded_len_varint(length as u64) + length
+}
+
+pub(crate) fn write_number(number: u32, value: u64, out: &mut Vec<u8>) {
+    encode_key(number, WireType::Varint, out);
+    encode_varint(value, out);
 }
 
 #[cfg(test)]

@@ -1,29 +1,31 @@
-//! Serves HTTP/2 on accepted connections.
+//! Serves HTTP on one accepted connection.
 
 use std::{
     convert::Infallible,
+    pin::{Pin, pin},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
+use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use hyper::{
     body::{Body, Incoming},
-    server::conn::http2,
+    server::conn::{http1, http2},
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
-use tower::{Service, ServiceExt};
+use tower::{Service, ServiceExt, util::Oneshot};
 
 use super::{
-    Certificates, Descriptors, Listener, connections::Connections, listener::Stream,
-    reset::Executor, tls::ClientCertificate,
+    Certificates, Clients, Listener,
+    listener::Stream,
+    reset::{Executor, resettable},
+    tls::ClientCertificate,
 };
 use crate::{
     cache::Batch,
@@ -31,8 +33,6 @@ use crate::{
     service::{Peer, REQUEST_WINDOW},
 };
 
-/// Accept errors are mostly a lack of file descriptors, which spinning does not mend.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Pings free the streams of a client whose machine vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,68 +44,69 @@ const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OVER_LIMIT: usize = 256;
 /// A token that lists many groups can take tens of kilobytes.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// The apiserver keeps an idle HTTP/1.1 connection as long.
+const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a connection that is being turned away gets to read its error.
-const REJECTION_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const REJECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Each request gets its connection's [`Peer`] as an extension.
-pub(crate) struct Acceptor<S> {
-    pub service: S,
-    pub certificates: Option<Arc<Certificates>>,
-    pub limits: Arc<Limits>,
-    pub descriptors: Descriptors,
+/// A listener, and what to do with its connections.
+pub(crate) struct Port {
+    pub(super) listener: Listener,
+    pub(super) serve: Box<dyn Fn(Stream, Arc<Peer>) -> BoxFuture<'static, ()> + Send + Sync>,
 }
 
-impl<S, B> Acceptor<S>
+impl Port {
+    /// Each request gets its connection's [`Peer`] as an extension.
+    pub fn new<S, B>(
+        listener: Listener,
+        service: S,
+        certificates: Option<Arc<Certificates>>,
+        limits: Arc<Limits>,
+    ) -> Self
+    where
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+        B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
+    {
+        let server = Arc::new(Server { service, certificates, limits });
+        Self {
+            listener,
+            serve: Box::new(move |stream, peer| server.clone().secure(stream, peer).boxed()),
+        }
+    }
+}
+
+struct Server<S> {
+    service: S,
+    certificates: Option<Arc<Certificates>>,
+    limits: Arc<Limits>,
+}
+
+impl<S, B> Server<S>
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + Sync + 'static,
     B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
-    /// Serves until `draining`, then returns the connections that are still open.
-    pub async fn accept(self, listener: Listener, draining: &CancellationToken) -> JoinSet<()> {
-        let (this, mut open, mut rejected) =
-            (Arc::new(self), Connections::default(), JoinSet::new());
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                () = draining.cancelled() => return open.tasks,
-                Some(()) = open.closed() => continue,
-                Some(_) = rejected.join_next() => continue,
-                accepted = listener.accept() => accepted,
-            };
-            let Ok((stream, address)) =
-                accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
-            else {
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            let is_over_limit =
-                open.tasks.len() >= this.limits.connections && !open.close_longest_idle().await;
-            let (go_away, last_used) = (draining.child_token(), Some(Instant::now()).into());
-            let peer =
-                Arc::new(Peer { address, is_over_limit, go_away, last_used, ..Peer::default() });
-            let serving = this.clone().secure(stream, peer.clone());
-            if !is_over_limit {
-                open.spawn(peer, serving);
-            } else if rejected.len() < this.descriptors.over_limit {
-                rejected.spawn(timeout(REJECTION_TIMEOUT, serving));
-            }
-        }
-    }
-
-    /// The two ways of serving are boxed, so that a connection does not carry the size of both.
+    /// The ways of serving are boxed, so that a connection does not carry the size of all.
     async fn secure(self: Arc<Self>, stream: Stream, peer: Arc<Peer>) {
         let Some(trust) = self.certificates.clone() else {
-            return Box::pin(self.serve(stream, peer)).await;
+            return self.serve_http2(stream, &peer).boxed().await;
         };
         let handshake = Box::pin(timeout(HANDSHAKE_TIMEOUT, trust.accept(stream)));
         let secured = peer.go_away.run_until_cancelled(handshake).await;
         let serving = match secured {
             Some(Ok(Ok(stream))) => {
-                if let Some(chain) = stream.get_ref().1.peer_certificates().map(<[_]>::to_vec) {
+                let (stream, takes_http1) =
+                    (Box::new(stream), trust.clients == Clients::Kubernetes);
+                let (_, session) = stream.get_ref();
+                if let Some(chain) = session.peer_certificates().map(<[_]>::to_vec) {
                     peer.certificate.get_or_init(|| Arc::new(ClientCertificate { chain, trust }));
                 }
-                Box::pin(self.serve(Box::new(stream), peer))
+                match takes_http1 && session.alpn_protocol() != Some(b"h2") {
+                    true => self.serve_http1(stream, &peer).boxed(),
+                    false => self.serve_http2(stream, &peer).boxed(),
+                }
             }
             Some(Ok(Err(error))) => return tracing::debug!(%error, "a TLS handshake failed"),
             _ => return,
@@ -113,11 +114,16 @@ where
         serving.await;
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: Arc<Peer>) {
-        let service = service_fn(|mut request: Request<Incoming>| {
-            request.extensions_mut().insert(peer.clone());
-            self.service.clone().oneshot(request)
-        });
+    fn call(
+        &self,
+        mut request: Request<Incoming>,
+        peer: &Arc<Peer>,
+    ) -> Oneshot<S, Request<Incoming>> {
+        request.extensions_mut().insert(peer.clone());
+        self.service.clone().oneshot(request)
+    }
+
+    async fn serve_http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: &Arc<Peer>) {
         let max_streams = self.limits.streams_per_connection.saturating_add(MAX_OVER_LIMIT);
         let connection = http2::Builder::new(Executor)
             .timer(TokioTimer::new())
@@ -128,27 +134,54 @@ where
             .max_header_list_size(MAX_HEADER_BYTES)
             .initial_stream_window_size(REQUEST_WINDOW)
             .max_send_buf_size(Batch::TARGET_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
-        let mut connection = std::pin::pin!(connection);
-        let ended = tokio::select! {
-            biased;
-            ended = &mut connection => Some(ended),
-            () = peer.go_away.cancelled() => None,
-            () = unauthenticated(&peer, AUTHENTICATION_TIMEOUT) => None,
-        };
-        let ended = match ended {
-            Some(ended) => ended,
-            None => {
-                connection.as_mut().graceful_shutdown();
-                tokio::select! {
-                    ended = connection => ended,
-                    () = unauthenticated(&peer, REJECTION_TIMEOUT) => Ok(()),
-                }
+            .serve_connection(TokioIo::new(stream), service_fn(|request| self.call(request, peer)));
+        drive(pin!(connection), |connection| connection.graceful_shutdown(), peer).await;
+    }
+
+    async fn serve_http1(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        peer: &Arc<Peer>,
+    ) {
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HTTP1_IDLE_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES as usize)
+            .serve_connection(TokioIo::new(stream), service_fn(|request| self.call(request, peer)))
+            .with_upgrades();
+        // It has one stream at a time, and closing it is the only way to reset that.
+        resettable(drive(pin!(connection), |connection| connection.graceful_shutdown(), peer))
+            .await;
+    }
+}
+
+/// Runs a connection to its end, and then its tunnel if it has been upgraded.
+async fn drive<C: Future<Output = hyper::Result<()>>>(
+    mut connection: Pin<&mut C>,
+    shut_down: impl FnOnce(Pin<&mut C>),
+    peer: &Peer,
+) {
+    let ended = tokio::select! {
+        biased;
+        ended = &mut connection => Some(ended),
+        () = peer.go_away.cancelled() => None,
+        () = unauthenticated(peer, AUTHENTICATION_TIMEOUT) => None,
+    };
+    let ended = match ended {
+        Some(ended) => ended,
+        None => {
+            shut_down(connection.as_mut());
+            tokio::select! {
+                ended = connection => ended,
+                () = unauthenticated(peer, REJECTION_TIMEOUT) => Ok(()),
             }
-        };
-        if let Err(error) = ended {
-            tracing::debug!(%error, "a connection failed");
         }
+    };
+    let tunnel = peer.tunnel.lock().take();
+    match (ended, tunnel) {
+        (Err(error), _) => tracing::debug!(%error, "a connection failed"),
+        (Ok(()), Some(tunnel)) => tunnel.await,
+        (Ok(()), None) => {}
     }
 }
 

@@ -1,5 +1,6 @@
-//! Sockets, TLS and HTTP/2 connections, for any tower service.
+//! Sockets, TLS and HTTP connections, for any tower service.
 
+mod accept;
 mod connection;
 mod connections;
 mod descriptors;
@@ -7,12 +8,13 @@ mod listener;
 mod reset;
 mod tls;
 
-pub(crate) use connection::Acceptor;
+pub(crate) use accept::accept;
+pub(crate) use connection::Port;
 pub(crate) use descriptors::Descriptors;
 pub(crate) use listener::Listener;
 pub use listener::{Address, Connector};
 pub(crate) use reset::reset_stream_when;
 #[cfg(feature = "fuzzing")]
 pub(crate) use reset::resettable;
-pub(crate) use tls::Certificates;
 pub use tls::Tls;
+pub(crate) use tls::{Certificates, Clients};

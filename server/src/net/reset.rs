@@ -1,4 +1,4 @@
-//! Resets an HTTP/2 stream whose client has stopped reading.
+//! Resets a stream whose client has stopped reading.
 //!
 //! hyper does not poll a response body while the client's window is full, so a body cannot end
 //! itself then. But hyper runs each stream through an executor, which can drop it. That sends

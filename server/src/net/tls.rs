@@ -41,9 +41,19 @@ impl Tls {
     }
 }
 
+/// Who connects to a port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Clients {
+    Grpc {
+        needs_certificate: bool,
+    },
+    /// They may speak HTTP/1.1. They are asked for no certificate, as none could be passed on.
+    Kubernetes,
+}
+
 pub(crate) struct Certificates {
     paths: Tls,
-    require_client: bool,
+    pub(super) clients: Clients,
     current: RwLock<Loaded>,
 }
 
@@ -81,9 +91,10 @@ impl Certificate for ClientCertificate {
 }
 
 impl Certificates {
-    pub fn load(paths: Tls, require_client: bool) -> Result<Arc<Self>, String> {
-        let current = RwLock::new(build(read(&paths)?, &paths, require_client)?);
-        Ok(Arc::new(Self { paths, require_client, current }))
+    pub fn load(mut paths: Tls, clients: Clients) -> Result<Arc<Self>, String> {
+        paths.client_ca.take_if(|_| clients == Clients::Kubernetes);
+        let current = RwLock::new(build(read(&paths)?, &paths, clients)?);
+        Ok(Arc::new(Self { paths, clients, current }))
     }
 
     /// Makes the handshake, with the key exchange that the client prefers.
@@ -117,7 +128,7 @@ impl Certificates {
     fn reload(&self) -> Result<(), String> {
         let contents = read(&self.paths)?;
         if contents != self.current.read().contents {
-            *self.current.write() = build(contents, &self.paths, self.require_client)?;
+            *self.current.write() = build(contents, &self.paths, self.clients)?;
             tracing::info!("reloaded the certificates");
         }
         Ok(())
@@ -135,7 +146,7 @@ fn read(paths: &Tls) -> Result<Contents, String> {
     })
 }
 
-fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded, String> {
+fn build(contents: Contents, paths: &Tls, clients: Clients) -> Result<Loaded, String> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange; kube links it anyway")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = match contents.client_ca.as_ref().zip(paths.client_ca.as_ref()) {
@@ -145,7 +156,8 @@ fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded
             roots.add_parsable_certificates(certificates(pem, path)?);
             let builder =
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-            let builder = if require_client { builder } else { builder.allow_unauthenticated() };
+            let is_needed = clients == Clients::Grpc { needs_certificate: true };
+            let builder = if is_needed { builder } else { builder.allow_unauthenticated() };
             builder.build().map_err(|error| format!("cannot use {}: {error}", path.display()))?
         }
     };
@@ -167,6 +179,7 @@ fn build(contents: Contents, paths: &Tls, require_client: bool) -> Result<Loaded
                 format!("cannot use {key} with {certificate}: {error}")
             })?;
         config.alpn_protocols = vec![b"h2".to_vec()];
+        config.alpn_protocols.extend((clients == Clients::Kubernetes).then(|| b"http/1.1".into()));
         configs.push((group.name(), config.into()));
     }
     Ok(Loaded { contents, configs, verifier })

@@ -43,6 +43,7 @@ pub(crate) struct RawQuery {
 
 impl RawQuery {
     pub const VIEW_METADATA: i32 = 3;
+    pub const VIEW_PARTIAL_OBJECT_METADATA: i32 = 4;
     pub const ENCODING_PROTOBUF: i32 = 2;
 
     pub fn resource_ref(&self) -> ResourceRef {
@@ -111,6 +112,7 @@ impl Query {
             fields: Box::default(),
             extensions: extensions(query, limits, evaluator, permit.quota(), violations),
             encoding: violations.check("query.encoding", encoding(query.encoding)),
+            is_cut_by_sender: false,
         };
         let fields = selector(fields, FieldSelector::parse, |s| s.0.len(), limits, violations);
         let _permit = Some(charge(bytes, permit, violations));
@@ -120,6 +122,11 @@ impl Query {
     /// Makes it match no object, as no name has a slash. It then only keeps its informer loaded.
     pub fn match_nothing(&mut self) {
         self.unbound.name = "/".into();
+    }
+
+    /// See [`Selection::is_cut_by_sender`].
+    pub fn leave_cutting_to_sender(&mut self) {
+        self.unbound.is_cut_by_sender = true;
     }
 
     /// `declared` holds the selectable fields from a custom kind's schema.
@@ -140,7 +147,8 @@ impl Query {
             let bound = SelectableFields::of(resource, declared).bind(&self.fields);
             selection.fields = violations.check("query.field_selector", bound);
         }
-        if !resource.is_built_in()
+        // Of a custom kind, only the metadata has a protobuf form.
+        if !(resource.is_built_in() || selection.is_cut_by_sender)
             || selection.is_expensive()
             || !selection.fields.iter().all(|term| term.field.is_readable_in_protobuf())
         {
@@ -179,7 +187,7 @@ fn extensions(
         0 | 1 => Ok(View::Full),
         2 => Ok(View::NoManagedFields),
         RawQuery::VIEW_METADATA => Ok(View::Metadata),
-        4 => Ok(View::PartialObjectMetadata),
+        RawQuery::VIEW_PARTIAL_OBJECT_METADATA => Ok(View::PartialObjectMetadata),
         other => Err(format!("{other} is unknown to this gateway")),
     };
     let projection = Projection::new(

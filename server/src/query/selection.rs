@@ -33,6 +33,8 @@ pub(crate) struct Selection {
     pub extensions: Option<Arc<Extensions>>,
     /// Protobuf only if the kind and the rest of the selection allow it.
     pub encoding: Encoding,
+    /// Whoever sends the objects cuts them down to their metadata, as no projection can in protobuf.
+    pub is_cut_by_sender: bool,
 }
 
 /// What a query asks beyond Kubernetes' selectors. Most have none, so it is allocated apart.
@@ -82,7 +84,8 @@ impl Selection {
 
     /// What it takes to send the matching objects.
     pub fn content(&self) -> Content {
-        if self.has_projection() { self.content_for_triggers() } else { Content::Full }
+        let is_cut = self.has_projection() || self.is_cut_by_sender;
+        if is_cut { self.content_for_triggers() } else { Content::Full }
     }
 
     /// What it takes to tell that a matching object changed. Any write changes the metadata.

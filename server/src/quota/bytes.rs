@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::{sync::Notify, time::timeout};
@@ -109,6 +110,26 @@ impl Quota {
         let mut permit = Permit { quota: self.clone(), purpose: Purpose::Response, bytes: 0 };
         permit.add(bytes);
         permit
+    }
+
+    /// The message, which holds a [`Quota::response_permit`] and `guard` until the connection drops it.
+    pub fn charge_until_sent(
+        self: &Arc<Self>,
+        message: Bytes,
+        guard: impl Send + 'static,
+    ) -> Bytes {
+        struct Unsent<T> {
+            message: Bytes,
+            _held: (Permit, T),
+        }
+
+        impl<T> AsRef<[u8]> for Unsent<T> {
+            fn as_ref(&self) -> &[u8] {
+                &self.message
+            }
+        }
+
+        Bytes::from_owner(Unsent { _held: (self.response_permit(message.len()), guard), message })
     }
 
     /// Whether the caller has so many unread messages that its streams must wait.

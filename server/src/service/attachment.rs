@@ -62,8 +62,8 @@ pub(super) struct Retry {
 impl<'a> Resolver<'a> {
     pub fn new(call: &'a Call) -> Self {
         let verb = match call.rpc {
-            Rpc::Get => Verb::Get,
-            Rpc::List => Verb::List,
+            Rpc::Get | Rpc::RestGet => Verb::Get,
+            Rpc::List | Rpc::RestList => Verb::List,
             _ => Verb::Watch,
         };
         Self::with_verb(call, verb)

@@ -3,17 +3,23 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Weak, atomic::Ordering},
+    time::Duration,
 };
 
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use slab::Slab;
 use smol_str::{SmolStr, ToSmolStr};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
 
 use super::{Ack, Gateway, Peer, status::Activity};
 use crate::{
     auth::{Caller, Credentials},
-    error::{Error, Violations},
+    error::{Error, Reason, Violations},
     query::{Query, RawQuery},
     quota::{Permit, Quota, limit},
 };
@@ -22,6 +28,9 @@ use crate::{
 pub(crate) const REQUEST_WINDOW: u32 = 64 << 10;
 /// About what an idle call takes, apart from its headers and queries.
 const BYTES_PER_CALL: usize = 8 << 10;
+/// The end of a stream comes behind its unread messages. A client that has not read that far after
+/// this long has its stream reset.
+pub(crate) const RESET_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
 pub(crate) enum Rpc {
@@ -37,6 +46,11 @@ pub(crate) enum Rpc {
     ListSubscribers,
     ListReferences,
     GetCluster,
+    RestGet,
+    RestList,
+    RestWatch,
+    /// A request of Kubernetes' own API on its way to the apiserver.
+    RestPass,
     /// Reflection, an unknown method, or the gateway's own call for `--warm`.
     Other,
 }
@@ -44,6 +58,11 @@ pub(crate) enum Rpc {
 impl Rpc {
     pub fn as_str(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether it is of Kubernetes' own API, rather than of gRPC.
+    pub fn is_rest(self) -> bool {
+        matches!(self, Self::RestGet | Self::RestList | Self::RestWatch | Self::RestPass)
     }
 }
 
@@ -76,7 +95,7 @@ pub(crate) struct Call {
     pub gateway: Arc<Gateway>,
     pub rpc: Rpc,
     pub peer: Arc<Peer>,
-    /// `None` if it is not authenticated, and so may read all that the gateway may.
+    /// `None` if it is not authenticated. It then reads all that the gateway may, or is passed on.
     pub caller: Option<Caller>,
     /// Without authentication, the caller's IP address.
     pub user: SmolStr,
@@ -97,14 +116,10 @@ impl Call {
         credentials: Credentials,
         header_bytes: usize,
     ) -> Result<Arc<Self>, Error> {
-        let limits = gateway.limits.clone();
-        gateway.metrics.calls(rpc.as_str()).inc();
-        if peer.is_over_limit {
-            return Err(limit!(limits.connections, "connections").exhausted("this connection"));
-        }
+        count(&gateway, rpc, &peer)?;
         let has_request_stream = matches!(rpc, Rpc::Track | Rpc::ReplaceWatches | Rpc::Other);
         let window = if has_request_stream { REQUEST_WINDOW as usize } else { 0 };
-        let (caller, user) = match gateway.authorizer.clone() {
+        let (caller, user) = match gateway.authorizer(rpc).cloned() {
             None => (None, peer.host()),
             Some(authorizer) => {
                 // Until the caller is known, its address pays.
@@ -114,7 +129,33 @@ impl Call {
                 (Some(caller), user.name.to_smolstr())
             }
         };
-        let mut open = gateway.calls.0.lock();
+        Self::admit(gateway, rpc, peer, caller, user, header_bytes + window)
+    }
+
+    /// For a request that the apiserver will authenticate, and which holds so many bytes. It must not
+    /// wait for a review, so its address pays unless its token is known.
+    pub fn open_to_pass(
+        gateway: Arc<Gateway>,
+        peer: Arc<Peer>,
+        credentials: &Credentials,
+        bytes: usize,
+    ) -> Result<Arc<Self>, Error> {
+        let rpc = Rpc::RestPass;
+        count(&gateway, rpc, &peer)?;
+        let known = gateway.authorizer(rpc).and_then(|it| it.last_known(credentials));
+        let user = known.map_or_else(|| peer.host(), |user| user.name.to_smolstr());
+        Self::admit(gateway, rpc, peer, None, user, bytes)
+    }
+
+    fn admit(
+        gateway: Arc<Gateway>,
+        rpc: Rpc,
+        peer: Arc<Peer>,
+        caller: Option<Caller>,
+        user: SmolStr,
+        bytes: usize,
+    ) -> Result<Arc<Self>, Error> {
+        let (limits, mut open) = (&gateway.limits, gateway.calls.0.lock());
         if peer.open_calls.load(Ordering::Relaxed) >= limits.streams_per_connection {
             return Err(
                 limit!(limits.streams_per_connection, "streams").exhausted("the connection")
@@ -125,7 +166,8 @@ impl Call {
                 return Err(limit!(limits.streams_per_caller, "streams").exhausted("the caller"));
             }
             // Only a connection without a call gives way to another, so one user may not occupy all.
-            let is_new = caller.is_some() && !usage.connections.contains_key(&connection(&peer));
+            let is_new = gateway.authorizer(rpc).is_some()
+                && !usage.connections.contains_key(&connection(&peer));
             if is_new && usage.connections.len() >= limits.connections - limits.connections / 8 {
                 let subject = "the caller, with the room that it must leave for others,";
                 return Err(limit!(limits.connections, "connections").exhausted(subject));
@@ -133,7 +175,7 @@ impl Call {
         }
         let mut permit = gateway.quotas.of(&user).permit();
         // Like the limits on streams, this passes when another call ends.
-        permit.grow(BYTES_PER_CALL + header_bytes + window).map_err(Error::retryable)?;
+        permit.grow(BYTES_PER_CALL + bytes).map_err(Error::retryable)?;
         Ok(open.insert(gateway.clone(), rpc, peer, caller, user, permit))
     }
 
@@ -142,6 +184,27 @@ impl Call {
         let (mut open, user) = (gateway.calls.0.lock(), "--warm".into());
         let permit = gateway.quotas.of(&user).permit();
         open.insert(gateway.clone(), Rpc::Other, Arc::default(), None, user, permit)
+    }
+
+    /// Completes when the call must end, whatever it is doing; with `None` if it is blocked.
+    pub async fn interruption(
+        &self,
+        max_age: Option<Duration>,
+        draining: &CancellationToken,
+    ) -> Option<Error> {
+        let aged = max_age.map(|age| sleep(age.mul_f64(0.75 + fastrand::f64() / 4.0)));
+        let blocked = self.caller.as_ref().map(|caller| caller.revoked_grant_held_for(RESET_AFTER));
+        let error = tokio::select! {
+            () = draining.cancelled() => shutting_down(),
+            Some(error) = OptionFuture::from(self.caller.as_ref().map(Caller::revoked)) => error,
+            Some(()) = OptionFuture::from(aged) => {
+                self.peer.go_away.cancel();
+                let message = "the stream has reached --max-stream-age; reconnect with your cursor";
+                Error::new(Reason::Draining, message)
+            }
+            Some(()) = OptionFuture::from(blocked) => return None,
+        };
+        Some(self.record(error))
     }
 
     /// Counts and logs an error on its way to the caller.
@@ -214,6 +277,19 @@ impl Drop for Call {
             _ => drop(open.per_user.remove(&self.user)),
         }
     }
+}
+
+fn count(Gateway { metrics, limits, .. }: &Gateway, rpc: Rpc, peer: &Peer) -> Result<(), Error> {
+    metrics.calls(rpc.as_str()).inc();
+    if peer.is_over_limit {
+        peer.go_away.cancel();
+        return Err(limit!(limits.connections, "connections").exhausted("this connection"));
+    }
+    Ok(())
+}
+
+pub(crate) fn shutting_down() -> Error {
+    Error::new(Reason::Draining, "the gateway is shutting down; reconnect with your cursor")
 }
 
 fn connection(peer: &Arc<Peer>) -> usize {

@@ -1,4 +1,4 @@
-//! Watch, Track, registrars, reads and status, in the server's own types. A front such as `grpc`
+//! Watch, Track, registrars, reads and status, in the server's own types. A front, `grpc` or `rest`,
 //! converts its requests to these, and their results back.
 //!
 //! # Lock order
@@ -27,6 +27,7 @@ mod peer;
 mod read;
 mod registrar;
 mod request;
+mod rest;
 mod status;
 mod track;
 mod warm;
@@ -36,7 +37,7 @@ use std::{hash::RandomState, sync::Arc, time::Duration};
 
 pub(crate) use ack::{Ack, Detail, Items, Mode, check_item_count};
 use call::Calls;
-pub(crate) use call::{Call, REQUEST_WINDOW, Rpc};
+pub(crate) use call::{Call, REQUEST_WINDOW, RESET_AFTER, Rpc, shutting_down};
 pub(crate) use changes::{PastChanges, list_changes};
 pub(crate) use discovery::{category, printer_columns};
 pub(crate) use listing::{Listing, Page, Place, StreamFilter};
@@ -44,6 +45,7 @@ pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
 pub(crate) use request::{KindVersion, ReadRequest, WatchRequest};
+pub(crate) use rest::{Ended, Format, Miss, Reader, RestRequest, Semantics};
 pub(crate) use status::WatcherStatus;
 use strum::VariantArray;
 pub(crate) use track::{
@@ -59,19 +61,26 @@ use crate::{
     query::Evaluator,
     quota::{Limits, Quotas, Workers, limit},
     upstream::{
-        Api, Cluster, ClusterIdentity, Discovery, Getter, Informers, PrinterColumns, Schemas,
+        Api, Cluster, ClusterIdentity, Discovery, Getter, Informers, ListHeads, PrinterColumns,
+        Schemas,
     },
 };
 
 /// An idle stream gets an empty response this often.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
+pub(crate) struct Authorizers {
+    pub grpc: Arc<Authorizer>,
+    /// It takes no token that the apiserver would refuse, as one for another audience.
+    pub rest: Arc<Authorizer>,
+}
+
 /// What all calls share.
 pub(crate) struct Gateway {
     pub limits: Arc<Limits>,
     pub metrics: Arc<Metrics>,
     /// `None` if anyone may call.
-    authorizer: Option<Arc<Authorizer>>,
+    authorizers: Option<Authorizers>,
     pub calls: Calls,
     pub quotas: Arc<Quotas>,
     pub evaluator: Arc<Evaluator>,
@@ -82,6 +91,7 @@ pub(crate) struct Gateway {
     schemas: Schemas,
     printer_columns: PrinterColumns,
     getter: Getter,
+    list_heads: ListHeads,
     pub cluster: Arc<Cluster>,
     pub informers: Arc<Informers>,
 }
@@ -92,7 +102,7 @@ impl Gateway {
         limits: Limits,
         metrics: Arc<Metrics>,
         evaluator: Arc<Evaluator>,
-        authorizer: Option<Authorizer>,
+        authorizers: Option<Authorizers>,
         discovery: Discovery,
         api: Arc<Api>,
         identity: ClusterIdentity,
@@ -110,14 +120,19 @@ impl Gateway {
             hasher: RandomState::new(),
             limits: Arc::new(limits),
             metrics,
-            authorizer: authorizer.map(Arc::new),
+            authorizers,
             calls: Calls::default(),
             discovery,
             schemas: Schemas::new(api.clone()),
             printer_columns: PrinterColumns::new(api.clone()),
             getter: Getter::new(api.clone()),
+            list_heads: ListHeads::new(api.clone()),
             cluster: Cluster::new(api, identity),
             informers,
         })
+    }
+
+    fn authorizer(&self, rpc: Rpc) -> Option<&Arc<Authorizer>> {
+        self.authorizers.as_ref().map(|it| if rpc.is_rest() { &it.rest } else { &it.grpc })
     }
 }

@@ -8,12 +8,13 @@ use std::{
     },
 };
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use smol_str::{SmolStr, ToSmolStr};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::Certificate;
+use crate::{auth::Certificate, upstream::Pool};
 
 #[derive(Default)]
 pub(crate) struct Peer {
@@ -32,6 +33,10 @@ pub(crate) struct Peer {
     pub is_authenticated: AtomicBool,
     /// Cancelling it sends GOAWAY, so that the client makes its next calls on a new connection.
     pub go_away: CancellationToken,
+    /// The connections that its requests are passed on.
+    pub upstream: OnceLock<Box<Pool>>,
+    /// What the connection runs in place of HTTP, once it has been upgraded.
+    pub tunnel: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 impl Peer {

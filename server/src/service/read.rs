@@ -17,7 +17,7 @@ use crate::{
     query::{Etag, Selection},
 };
 
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Reading {
     watcher: Watcher,

@@ -75,6 +75,22 @@ impl Watcher {
         Self { call, query, wait_for_kind, state, heartbeat: None, wakes: Arc::default(), activity }
     }
 
+    /// For a query that has its informer already.
+    pub fn attached(call: Arc<Call>, query: Query, attachment: Attachment, start: Start) -> Self {
+        let client = ClientState::new(start);
+        let subscription = Subscription { query, client: client.clone(), wait_for_kind: false };
+        let mut watcher = Self::new(call, subscription, None);
+        watcher.subscribe(attachment, client);
+        watcher
+    }
+
+    pub fn subscriber(&mut self) -> Option<&mut Subscriber> {
+        match &mut self.state {
+            State::Detached(..) => None,
+            State::Attached(attached) => Some(&mut attached.subscriber),
+        }
+    }
+
     pub fn cursor(&self) -> &Cursor {
         &self.client().cursor
     }
@@ -254,11 +270,12 @@ impl Attached {
                     self.batching.delay().await;
                 }
                 Step::Behind => {
-                    let grace = self.attachment.informer.catch_up_grace();
+                    let is_urgent = call.rpc.is_rest();
+                    let grace = self.attachment.informer.catch_up_grace(is_urgent);
                     let check_at = *self.check_at.get_or_insert(Instant::now() + grace);
                     if timeout_at(check_at, wakes.notified()).await.is_err() {
                         self.check_at = None;
-                        self.attachment.informer.request_check();
+                        self.attachment.informer.request_check(is_urgent);
                     }
                 }
                 Step::Detach(why) => return Err(Some(why)),

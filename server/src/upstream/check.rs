@@ -39,8 +39,10 @@ const LAG_POLL: Duration = Duration::from_millis(50);
 
 /// When an informer may next be checked. It outlasts watches and lists.
 pub(super) struct Schedule {
-    /// Holds for callers too.
+    /// Holds for callers too, unless they are urgent.
     not_before: Instant,
+    /// The end of the pause after the last check. It holds for all.
+    rested_at: Instant,
     backoff: Backoff,
     /// When the last check of a gap began, and how long after that the next may start.
     last_gap: Option<(Instant, Duration)>,
@@ -53,6 +55,7 @@ impl Schedule {
     pub fn new() -> Self {
         Self {
             not_before: Instant::now(),
+            rested_at: Instant::now(),
             backoff: Backoff::default(),
             last_gap: None,
             silence: Duration::ZERO,
@@ -85,8 +88,12 @@ impl Checker<'_> {
     /// Ends only on evidence that the cache has diverged from the cluster.
     pub async fn run(&self, schedule: &mut Schedule) -> Result<Infallible, Failure> {
         loop {
-            sleep_until(schedule.not_before).await;
-            let is_for_gap = self.wait_until_due(schedule).await;
+            sleep_until(schedule.rested_at).await;
+            let is_for_gap = tokio::select! {
+                biased;
+                is_for_gap = self.wait_until_due(schedule) => is_for_gap,
+                () = self.informer.check_wanted_now.notified() => false,
+            };
             let started = Instant::now();
             schedule.not_before = started + MIN_INTERVAL;
             if is_for_gap {
@@ -106,12 +113,13 @@ impl Checker<'_> {
                     started.elapsed()
                 }
             };
-            schedule.not_before = schedule.not_before.max(Instant::now() + pause);
+            schedule.rested_at = Instant::now() + pause;
         }
     }
 
     /// Returns true for a gap, and false for a caller.
     async fn wait_until_due(&self, schedule: &Schedule) -> bool {
+        sleep_until(schedule.not_before).await;
         loop {
             let due = self.continuity.lock().gap().map(|gap| schedule.due(gap));
             if due.is_some_and(|due| due <= Instant::now()) {

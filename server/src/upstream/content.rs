@@ -6,8 +6,8 @@ use http::{HeaderMap, header::CONTENT_TYPE};
 use super::api::Failure;
 use crate::model::{Content, Encoded, Encoding, Object, Resource};
 
-const JSON: &str = "application/json";
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const JSON: &str = Encoding::Json.media_type();
+const PROTOBUF: &str = Encoding::Protobuf.media_type();
 
 impl Encoding {
     pub(super) fn of_response(headers: &HeaderMap) -> Self {
@@ -26,7 +26,7 @@ impl Content {
     }
 
     fn accept(self, encoding: Encoding, partial: &str) -> String {
-        let media_type = if encoding == Encoding::Json { JSON } else { PROTOBUF };
+        let media_type = encoding.media_type();
         match (self, encoding) {
             (Self::Full, Encoding::Json) => JSON.into(),
             (Self::Full, Encoding::Protobuf) => format!("{PROTOBUF},{JSON}"),

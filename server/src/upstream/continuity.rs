@@ -77,6 +77,16 @@ impl Continuity {
         self.honours_versions || self.gap.is_none()
     }
 
+    /// Whether nothing suggests that the cache has missed a change.
+    pub fn is_unbroken(&self, now: Instant) -> bool {
+        self.gap.is_none()
+            && match self.link {
+                Link::Open => true,
+                Link::Ended(at) => now <= at + HARMLESS_GAP,
+                Link::Broken => false,
+            }
+    }
+
     pub fn listed(&mut self, at: Instant) {
         (self.link, self.gap, self.last_event) = (Link::Ended(at), None, None);
         self.is_early = false;

@@ -55,6 +55,13 @@ impl DiscoveryResult {
         Some(served.resource.clone())
     }
 
+    /// What is served at a URL. Unlike a caller's name for a kind, this has one spelling.
+    pub fn at(&self, group: &str, version: &str, plural: &str) -> Option<ApiResource> {
+        let is_at =
+            |it: &Resource| it.plural == plural && it.group == group && it.version == version;
+        self.mapper.served.iter().find(|served| is_at(&served.resource)).cloned()
+    }
+
     /// The members of a category. After a failure, the last ones known if there are any.
     pub fn category(&self, name: &str) -> Result<Vec<String>, Error> {
         match (self.mapper.category(name), &self.failure) {

@@ -8,11 +8,10 @@ use serde_json::value::RawValue;
 
 use super::api::{Failure, protobuf_status};
 use crate::model::{
-    Content, Encoded, Encoding, Object, Resource, ResourceVersion,
+    Content, Encoded, Encoding, INITIAL_EVENTS_END, Object, Resource, ResourceVersion,
     protobuf::{self, METADATA, RESOURCE_VERSION, bytes_at, text_at},
 };
 
-const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 /// Escapes make the largest legal object about 10 MB of JSON.
 pub(super) const MAX_OBJECT_BYTES: usize = 64 << 20;
 

@@ -8,7 +8,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Scope, budget::Share};
+use super::{Scope, budget::Share, continuity::Continuity};
 use crate::{
     cache::{Cache, SharedCache, Summary},
     error::Error,
@@ -25,7 +25,10 @@ pub(super) struct Informer {
     pub id: u64,
     pub scope: Scope,
     pub cache: SharedCache,
+    /// Whether its watches may have missed events.
+    pub continuity: Mutex<Continuity>,
     pub check_wanted: Notify,
+    pub check_wanted_now: Notify,
     /// When the apiserver last sent it anything.
     pub answered_at: Mutex<Option<Instant>>,
     /// Why the last fetch of a body failed, and until when no other is tried.
@@ -43,12 +46,14 @@ pub(crate) struct InformerStatus {
 }
 
 impl Informer {
-    pub fn new(id: u64, scope: Scope, cache: Cache) -> Arc<Self> {
+    pub fn new(id: u64, scope: Scope, cache: Cache, is_aggregated: bool) -> Arc<Self> {
         Arc::new(Self {
             id,
             scope,
             cache: Arc::new(Mutex::new(cache)),
+            continuity: Continuity::new(is_aggregated).into(),
             check_wanted: Notify::new(),
+            check_wanted_now: Notify::new(),
             answered_at: Mutex::default(),
             failed_fetch: Mutex::default(),
             users: watch::Sender::new(0),
@@ -92,14 +97,21 @@ impl InformerHandle {
         &self.0.scope.resource
     }
 
-    pub fn catch_up_grace(&self) -> Duration {
-        let is_whole = !self.scope().is_narrow() && self.scope().merged.is_none();
-        if is_whole { CATCH_UP_GRACE } else { NARROW_CATCH_UP_GRACE }
+    /// Whether its watch is open, and no gap since its list is still to be checked.
+    pub fn is_unbroken(&self) -> bool {
+        self.0.continuity.lock().is_unbroken(Instant::now())
     }
 
-    /// Asks for a check against the apiserver. Requests are merged and rate-limited.
-    pub fn request_check(&self) {
-        self.0.check_wanted.notify_one();
+    /// See [`InformerHandle::request_check`] for `is_urgent`.
+    pub fn catch_up_grace(&self, is_urgent: bool) -> Duration {
+        let is_whole = !self.scope().is_narrow() && self.scope().merged.is_none();
+        if is_whole && !is_urgent { CATCH_UP_GRACE } else { NARROW_CATCH_UP_GRACE }
+    }
+
+    /// Asks for a check against the apiserver. Requests are merged and rate-limited. An urgent one
+    /// stands in for a list that the caller would otherwise make, so it waits less.
+    pub fn request_check(&self, is_urgent: bool) {
+        if is_urgent { &self.0.check_wanted_now } else { &self.0.check_wanted }.notify_one();
     }
 }
 

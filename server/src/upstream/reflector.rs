@@ -51,8 +51,7 @@ pub(super) struct Reflector<'a> {
     informer: &'a Informer,
     share: Share,
     relists: Counter,
-    /// Whether the watches may have missed events. It is shared with the checker, on the same task.
-    continuity: Mutex<Continuity>,
+    continuity: &'a Mutex<Continuity>,
     continuity_changed: Notify,
 }
 
@@ -64,7 +63,7 @@ impl<'a> Reflector<'a> {
             informer,
             share: upstream.budget.share(),
             relists: upstream.metrics.relists(&resource.to_string()),
-            continuity: Continuity::new(upstream.discovery.is_aggregated(resource)).into(),
+            continuity: &informer.continuity,
             continuity_changed: Notify::new(),
         }
     }

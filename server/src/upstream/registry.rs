@@ -40,7 +40,6 @@ const REFUSED_LINGER: Duration = Duration::from_secs(2);
 const TOO_LARGE_FOR: Duration = Duration::from_secs(30);
 /// How long queries that can do with less are not widened to a scope that was refused or too large.
 const NOT_WIDENED_FOR: Duration = Duration::from_secs(600);
-const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// A snapshot whose reader takes nothing for `SNAPSHOT_IDLE_SWEEPS` of these is given up.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const SNAPSHOT_IDLE_SWEEPS: u32 = 12;
@@ -220,14 +219,19 @@ impl Informers {
         self.upstream.budget.bodies.bytes()
     }
 
-    /// The cluster's version as of some time after this call. Those who ask for one kind share a probe.
-    pub async fn probe(self: &Arc<Self>, informer: &InformerHandle) -> Option<ResourceVersion> {
+    /// The cluster's version as of some time after this call. Those who ask for one kind share a
+    /// probe, which is sent `interval` after the last at the earliest.
+    pub async fn probe(
+        self: &Arc<Self>,
+        informer: &InformerHandle,
+        interval: Duration,
+    ) -> Option<ResourceVersion> {
         let asked_at = Instant::now();
         let is_fresh = |probed: &Probed| probed.sent_at >= asked_at;
         let probe = |previous: Option<Probed>| {
             let (this, scope) = (self.clone(), informer.scope().clone());
             async move {
-                sleep_until(previous.map_or(asked_at, |it| it.sent_at + PROBE_INTERVAL)).await;
+                sleep_until(previous.map_or(asked_at, |it| it.sent_at + interval)).await;
                 let sent_at = Instant::now();
                 Probed { sent_at, version: this.upstream.lister.probe(&scope).await.ok() }
             }
@@ -257,7 +261,9 @@ impl Informers {
             parent: None, "informer",
             resource = %scope.resource, namespace = %scope.namespace, %scope
         );
-        let informer = Informer::new(self.next_id.fetch_add(1, Ordering::Relaxed), scope, cache);
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let is_aggregated = self.upstream.discovery.is_aggregated(&scope.resource);
+        let informer = Informer::new(id, scope, cache, is_aggregated);
         running.insert(informer.scope.clone(), informer.clone());
         let (handle, fill) = (InformerHandle::new(&informer), fill(informer.clone()));
         tokio::spawn(Task { informers: self.clone(), informer }.run(fill).instrument(span));

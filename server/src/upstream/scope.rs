@@ -22,7 +22,6 @@ pub(crate) struct Scope {
     /// One name, or the Pods of one node. No object ever leaves either, but by being deleted.
     pub term: Option<FieldTerm>,
     pub content: Content,
-    /// Metadata is held as JSON.
     pub encoding: Encoding,
     pub merged: Option<Merged>,
 }

@@ -38,14 +38,19 @@ async fn demo(run_for: Duration) -> anyhow::Result<()> {
     let cluster = Cluster::start_on_old_etcd().await;
     let kubeconfig = cluster.kubeconfig();
     let gateway = Gateway::start_with(&kubeconfig, &[]).await;
+    // The other takes no credentials, which keeps its commands short.
+    let kube_gateway = Gateway::start_kube(&cluster, &kubeconfig, &[]).await;
+    let through_gateway = cluster.kubeconfig_via(&kube_gateway.kube_url());
     let [grpcurl, kubectl] = ["grpcurl", "kubectl"].map(|name| tool(name).canonicalize().unwrap());
     println!(
         "The gateway is at {address}. In another terminal, try:\n\n  \
          {} -plaintext -d '{{\"query\": {{\"resource\": \"pods\"}}}}' {address} watchgate.v1.WatchService/Watch\n  \
-         {} --kubeconfig {kubeconfig} run mine --image none\n\n\
+         {kubectl} --kubeconfig {kubeconfig} run mine --image none\n\n\
+         A second gateway serves Kubernetes' own API. This goes through it:\n\n  \
+         {kubectl} --kubeconfig {through_gateway} get pods --watch -o name\n\n\
          Ctrl-C stops everything.\n\n$ watchgate watch pods",
         grpcurl.display(),
-        kubectl.display(),
+        kubectl = kubectl.display(),
         address = gateway.address,
     );
 

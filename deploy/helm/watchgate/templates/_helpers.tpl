@@ -84,6 +84,9 @@ in extraArgs or env is left to those. */}}
 {{- define "watchgate.flags" -}}
 {{- $host := ternary "[::]" "0.0.0.0" .Values.ipv6 -}}
 - --listen={{ $host }}:7443
+{{- if (.Values.kubeAPI).enabled }}
+- --kube-listen={{ $host }}:6443
+{{- end }}
 - --admin-listen={{ $host }}:9090
 - --auth={{ .Values.auth.mode }}
 {{- with .Values.auth.audiences }}

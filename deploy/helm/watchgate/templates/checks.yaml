@@ -43,6 +43,9 @@
 {{- if and .Values.auth.audiences (eq .Values.auth.mode "none") }}
   {{- fail "auth.audiences needs auth.mode=kubernetes" }}
 {{- end }}
+{{- if and (.Values.kubeAPI).enabled (or (not $tls.enabled) (eq .Values.auth.mode "none")) }}
+  {{- fail "kubeAPI.enabled needs tls.enabled and auth.mode=kubernetes" }}
+{{- end }}
 
 {{- $limit := .Values.resources.limits.memory }}
 {{- $memory := include "watchgate.bytes" $limit | int64 }}

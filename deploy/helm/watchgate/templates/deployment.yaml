@@ -53,6 +53,9 @@ spec:
           {{- end }}
           ports:
             - {name: grpc, containerPort: 7443}
+            {{- if (.Values.kubeAPI).enabled }}
+            - {name: kube, containerPort: 6443}
+            {{- end }}
             - {name: admin, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}

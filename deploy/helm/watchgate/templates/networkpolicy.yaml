@@ -10,7 +10,7 @@ spec:
       {{- include "watchgate.selector" $ | nindent 6 }}
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   ingress:
-    - ports: [{port: grpc}]
+    - ports: [{port: grpc}{{ if ($.Values.kubeAPI).enabled }}, {port: kube}{{ end }}]
       from:
         {{- toYaml .clients | nindent 8 }}
     {{- /* A rule without peers would allow everyone. */}}

@@ -19,6 +19,12 @@ spec:
       targetPort: grpc
       # A mesh must not read TLS as HTTP/2 because of the port's name.
       appProtocol: {{ ternary "tls" "grpc" .Values.tls.enabled }}
+    {{- if (.Values.kubeAPI).enabled }}
+    - name: kube
+      port: 6443
+      targetPort: kube
+      appProtocol: tls
+    {{- end }}
 {{- if ne $type "ClusterIP" }}
 ---
 # The admin port has no authentication, so it stays inside the cluster.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,5 +47,7 @@ func newClientset(kubeconfig string) (*kubernetes.Clientset, error) {
 	if err != nil {
 		return nil, err
 	}
+	// With a dialer of its own, it shares no connection with another.
+	config.Dial = (&net.Dialer{}).DialContext
 	return kubernetes.NewForConfig(config)
 }

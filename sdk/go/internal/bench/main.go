@@ -5,6 +5,7 @@
 // waits for standard input to close.
 //
 // In the mode "factory" it runs client-go's informers, so that its caller can count their requests.
+// In the mode "informers" it starts several on the Pods at once.
 // In the mode "secrets" it holds an informer's Secrets, so that its caller can measure their memory.
 package main
 
@@ -30,6 +31,7 @@ import (
 
 const usage = `usage: go-bench gateway|direct KUBECONFIG ADDRESS CA_FILE COUNT
        go-bench factory KUBECONFIG RESOURCE...
+       go-bench informers KUBECONFIG...
        go-bench secrets KUBECONFIG [NAME...]`
 
 func main() {
@@ -49,6 +51,8 @@ func run(args []string) error {
 	switch args[0] {
 	case "factory":
 		return startFactory(context.Background(), args[1], args[2:])
+	case "informers":
+		return startInformers(context.Background(), args[1:])
 	case "secrets":
 		return holdSecrets(context.Background(), args[1], args[2:])
 	}

@@ -31,7 +31,8 @@ type Cluster struct {
 	t         *testing.T
 }
 
-func adminConfig(t *testing.T) *rest.Config {
+// AdminConfig connects to the cluster as its administrator.
+func AdminConfig(t *testing.T) *rest.Config {
 	t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", variable(t, "WATCHGATE_TEST_KUBECONFIG"))
 	Check(t, err)
@@ -45,7 +46,7 @@ func adminConfig(t *testing.T) *rest.Config {
 // NewCluster makes a namespace for one test.
 func NewCluster(t *testing.T) *Cluster {
 	t.Helper()
-	config := adminConfig(t)
+	config := AdminConfig(t)
 	connection, err := rest.HTTPClientFor(config)
 	Check(t, err)
 	t.Cleanup(func() { utilnet.CloseIdleConnectionsFor(connection.Transport) })

@@ -16,6 +16,8 @@ import (
 // Gateway is a running `watchgate serve`.
 type Gateway struct {
 	Address string
+	// KubeAddress is that of --kube-listen.
+	KubeAddress string
 	// Kill ends it at once, as the end of the test also does.
 	Kill func()
 }
@@ -36,14 +38,18 @@ func StartGateway(t *testing.T, flags ...string) *Gateway {
 	Check(t, err)
 	Check(t, process.Start())
 
-	address := make(chan string, 1)
+	gateway, address := &Gateway{}, make(chan string, 1)
 	var reading wait.Group
 	reading.Start(func() {
 		defer close(address)
 		for lines := bufio.NewScanner(logs); lines.Scan(); {
 			t.Log(lines.Text())
 			var line struct{ Message, Address string }
-			if json.Unmarshal(lines.Bytes(), &line) == nil && line.Message == "listening" {
+			_ = json.Unmarshal(lines.Bytes(), &line)
+			switch line.Message {
+			case "kube listening":
+				gateway.KubeAddress = line.Address
+			case "listening":
 				address <- line.Address
 			}
 		}
@@ -54,7 +60,8 @@ func StartGateway(t *testing.T, flags ...string) *Gateway {
 		_ = process.Wait()
 	})
 	t.Cleanup(kill)
-	return &Gateway{Address: Next(t, address), Kill: kill}
+	gateway.Address, gateway.Kill = Next(t, address), kill
+	return gateway
 }
 
 // Connect makes a client that lasts as long as the test.

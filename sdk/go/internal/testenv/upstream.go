@@ -21,7 +21,7 @@ import (
 // proxy delays each piece of a watch, and fails the requests for which allow, if any, returns false.
 func KubeconfigThrough(t *testing.T, delay time.Duration, allow func(*http.Request) bool) string {
 	t.Helper()
-	config := adminConfig(t)
+	config := AdminConfig(t)
 	// Over HTTP/1.1, a watch that ends closes its connection.
 	config.NextProtos = []string{"http/1.1"}
 	transport, err := rest.TransportFor(config)

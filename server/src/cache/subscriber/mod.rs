@@ -125,6 +125,11 @@ impl Subscriber {
         self.slot
     }
 
+    /// The store that its snapshot is of, while it is sending one.
+    pub fn snapshot_store(&self) -> Option<Store> {
+        self.cache.lock().snapshots.read(self.slot)
+    }
+
     /// `evaluated` has the results of the last [`Step::Evaluate`], if that was the last step.
     pub fn step(&mut self, evaluated: &Evaluated) -> Step {
         let mut batch = Batch::new(self.client.cursor.clone());

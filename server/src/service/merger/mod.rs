@@ -41,6 +41,7 @@ const BYTES_PER_INFORMER: usize = 256 << 10;
 const BYTES_PER_MEMBER: usize = 1024;
 const BYTES_PER_OBJECT: usize = 64;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const BUDGET_INTERVAL: Duration = Duration::from_secs(5);
 
 /// With a `subject`, each namespace is authorized alone.
@@ -227,7 +228,7 @@ impl Merger {
         };
         (is_due || self.members.by_name.values().any(changes)).then_some(())?;
         let source = self.sources.by_id.values().find(|it| it.error.is_none() && it.is_loaded())?;
-        timeout(PROBE_TIMEOUT, self.informers.probe(&source.informer)).await.ok()?
+        timeout(PROBE_TIMEOUT, self.informers.probe(&source.informer, PROBE_INTERVAL)).await.ok()?
     }
 
     /// The version to record whole namespaces under.

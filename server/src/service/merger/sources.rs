@@ -79,7 +79,7 @@ impl Sources {
     pub fn request_checks(&mut self) {
         for Source { informer, feed, .. } in self.all() {
             if !matches!(feed.check_progress(), CheckProgress::Passed) {
-                informer.request_check();
+                informer.request_check(false);
             }
         }
     }

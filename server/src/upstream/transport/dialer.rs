@@ -28,6 +28,13 @@ type Route = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub(super) type Stream = MaybeHttpsStream<Route>;
 type RouteConnector = BoxCloneSyncService<Uri, Route, BoxError>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocols {
+    Both,
+    /// HTTP/2 has no upgrades.
+    Http1Only,
+}
+
 pub(super) struct Dialer {
     server: Uri,
     connector: HttpsConnector<RouteConnector>,
@@ -35,7 +42,7 @@ pub(super) struct Dialer {
 
 impl Dialer {
     /// Reads the certificate files that `config` names. kube's own connector offers no HTTP/2.
-    pub fn new(config: &kube::Config) -> Result<Self, BoxError> {
+    pub fn new(config: &kube::Config, protocols: Protocols) -> Result<Self, BoxError> {
         let mut tls = tls::client_config(config)?;
         let name: Arc<dyn ResolveServerName + Send + Sync> = match &config.tls_server_name {
             Some(name) => Arc::new(FixedServerNameResolver::new(name.clone().try_into()?)),
@@ -52,7 +59,8 @@ impl Dialer {
                 through_proxy(proxy, &config.cluster_url, tcp, https)?
             }
         };
-        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let http2 = (protocols == Protocols::Both).then(|| b"h2".into());
+        tls.alpn_protocols = http2.into_iter().chain([b"http/1.1".into()]).collect();
         let connector = HttpsConnector::new(route, tls, false, name);
         Ok(Self { server: with_port(&config.cluster_url)?, connector })
     }

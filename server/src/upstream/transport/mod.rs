@@ -3,6 +3,7 @@
 mod credentials;
 mod dialer;
 mod exec;
+mod forward;
 mod oidc;
 mod p521;
 mod pool;
@@ -22,6 +23,10 @@ use tokio::{
 use tower::{BoxError, ServiceBuilder};
 
 use self::{credentials::Source, traffic::Pools};
+pub(crate) use self::{
+    forward::{Forwarder, Undelivered},
+    pool::Pool,
+};
 use super::backoff::Backoff;
 use crate::{error::with_causes, metrics::Metrics};
 

@@ -14,8 +14,10 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures::FutureExt;
-use http::{Request, Response, Uri, header};
+use http::{Request, Response, Uri, header, request::Parts};
+use http_body_util::{Either, Full};
 use hyper::{
     body::Incoming,
     client::conn::{http1, http2},
@@ -24,9 +26,11 @@ use hyper_util::{
     client::legacy::connect::Connection as _,
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep, timeout},
+};
 use tower::BoxError;
 
 use super::dialer::{Dialer, Stream};
@@ -37,11 +41,23 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// HTTP/1.1 has no pings, so a connection that has been idle for longer may be dead unnoticed.
 const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Each stream has a window of 2 MiB. This is so much more that unread streams block no others.
+/// So much more than a stream's window that unread streams block no others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
-pub(super) struct Pool {
-    dialer: Arc<Dialer>,
+/// One that is at hand can be sent again.
+pub(super) type Body = Either<Full<Bytes>, Incoming>;
+
+/// What any number of pools can share.
+pub(super) struct Settings {
+    pub dialer: Dialer,
+    /// How much of each response is buffered for a reader that has stopped.
+    pub stream_window: u32,
+    /// A connection takes one of these.
+    pub descriptors: Arc<Semaphore>,
+}
+
+pub(crate) struct Pool {
+    settings: Arc<Settings>,
     connections: Mutex<Vec<Arc<Connection>>>,
     /// Whether the newest connection is HTTP/1.1, which requests cannot share.
     is_http1: AtomicBool,
@@ -65,24 +81,29 @@ enum Connection {
 pub(super) struct Lease(Arc<Connection>);
 
 impl Pool {
-    pub fn new(dialer: Arc<Dialer>) -> Self {
-        Self { dialer, connections: <_>::default(), is_http1: false.into(), dialing: None.into() }
+    pub(super) fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, connections: <_>::default(), is_http1: false.into(), dialing: None.into() }
     }
 
-    /// Reads and reviews are safe to repeat, so a request that finds its connection closing is sent
-    /// again on another.
-    pub async fn send(
+    /// A request that finds its connection closing is sent again on another, if its body allows.
+    pub(super) async fn send(
         &self,
-        request: Request<Body>,
+        head: Parts,
+        mut body: Body,
     ) -> Result<(Response<Incoming>, Lease), BoxError> {
-        let (head, body) = request.into_parts();
-        let body = body.collect_bytes().await?;
         loop {
             let (lease, is_new) = self.lease().await?;
-            match lease.0.send(Request::from_parts(head.clone(), body.clone().into())).await {
+            let copy = match &body {
+                Either::Left(whole) if !is_new => Some(Either::Left(whole.clone())),
+                _ => None,
+            };
+            match lease.0.send(Request::from_parts(head.clone(), body)).await {
                 Ok(response) => return Ok((response, lease)),
-                Err(error) if is_new || !is_closing(&error) => return Err(error.into()),
-                Err(_) => self.connections.lock().retain(|other| !Arc::ptr_eq(other, &lease.0)),
+                Err(error) if !is_closing(&error) => return Err(error.into()),
+                Err(error) => {
+                    self.connections.lock().retain(|other| !Arc::ptr_eq(other, &lease.0));
+                    body = copy.ok_or(error)?;
+                }
             }
         }
     }
@@ -117,7 +138,9 @@ impl Pool {
     }
 
     async fn open(&self) -> Result<Lease, String> {
-        let opening = timeout(CONNECT_TIMEOUT, Connection::open(&self.dialer));
+        let descriptor = self.settings.descriptors.clone().try_acquire_owned();
+        let descriptor = descriptor.map_err(|_| "the gateway is at its limit on open files")?;
+        let opening = timeout(CONNECT_TIMEOUT, Connection::open(&self.settings, descriptor));
         let opened = opening.await.map_err(|_| "connecting timed out")?;
         let connection = Arc::new(opened.map_err(|error| root_cause(&*error))?);
         self.is_http1.store(matches!(*connection, Connection::Http1 { .. }), Ordering::Relaxed);
@@ -127,11 +150,11 @@ impl Pool {
 }
 
 impl Connection {
-    async fn open(dialer: &Dialer) -> Result<Self, BoxError> {
-        let stream = dialer.dial().await?;
+    async fn open(settings: &Settings, descriptor: OwnedSemaphorePermit) -> Result<Self, BoxError> {
+        let stream = settings.dialer.dial().await?;
         if !stream.connected().is_negotiated_h2() {
             let (sender, driver) = http1::handshake(stream).await?;
-            tokio::spawn(driver);
+            tokio::spawn(driver.with_upgrades().map(|_| drop(descriptor)));
             return Ok(Self::Http1 { sender: sender.into(), released_at: Instant::now().into() });
         }
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
@@ -140,13 +163,15 @@ impl Connection {
             .keep_alive_timeout(PING_INTERVAL)
             .keep_alive_while_idle(true)
             .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_stream_window_size(settings.stream_window)
             .initial_max_send_streams(0)
             .max_header_list_size(1 << 20)
             .handshake(stream)
             .await?;
         let driver = Arc::new(Mutex::new(driver));
         let polled = driver.clone();
-        tokio::spawn(poll_fn(move |context| polled.lock().poll_unpin(context)));
+        let driving = poll_fn(move |context| polled.lock().poll_unpin(context));
+        tokio::spawn(driving.map(|_| drop(descriptor)));
         let connection = Self::Http2 { sender, driver };
         // The limit comes with the server's first frame, and hyper has no way to await that.
         while connection.max_streams() == 0 && connection.is_usable(0) {
@@ -188,10 +213,13 @@ impl Connection {
     }
 }
 
-/// An apiserver sends GOAWAY when it shuts down, and at random with `--goaway-chance`.
-fn is_closing(error: &hyper::Error) -> bool {
+/// Whether the apiserver has certainly not acted on the request. It sends GOAWAY when it shuts down,
+/// and at random with `--goaway-chance`.
+pub(super) fn is_closing(error: &hyper::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
-    error.is_canceled() || error.is_closed() || cause.is_some_and(h2::Error::is_go_away)
+    error.is_canceled()
+        || error.is_closed()
+        || cause.is_some_and(|it| it.is_go_away() && it.is_remote())
 }
 
 impl Drop for Lease {

@@ -9,17 +9,20 @@ use std::{
 use bytes::Bytes;
 use http::{Method, Request, Response, header};
 use http_body::Frame;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use kube::client::Body;
 use prometheus_client::metrics::counter::Counter;
+use tokio::sync::Semaphore;
 use tower::BoxError;
 
 use super::{
-    dialer::Dialer,
-    pool::{Lease, Pool},
+    dialer::{Dialer, Protocols},
+    pool::{Lease, Pool, Settings},
 };
 use crate::metrics::Metrics;
 
+const STREAM_WINDOW: u32 = 2 << 20;
 const VERBS: [&str; 5] = ["create", "get", "list", "list_metadata", "watch"];
 
 /// Watches have connections of their own, so that no event waits behind a large list.
@@ -32,8 +35,12 @@ pub(super) struct Pools {
 impl Pools {
     pub fn new(config: &kube::Config, metrics: Arc<Metrics>) -> Result<Arc<Self>, BoxError> {
         VERBS.into_iter().for_each(|verb| drop(metrics.upstream(verb)));
-        let dialer = Arc::new(Dialer::new(config)?);
-        let (watches, others) = (Pool::new(dialer.clone()), Pool::new(dialer));
+        let settings = Arc::new(Settings {
+            dialer: Dialer::new(config, Protocols::Both)?,
+            stream_window: STREAM_WINDOW,
+            descriptors: Semaphore::new(Semaphore::MAX_PERMITS).into(),
+        });
+        let (watches, others) = (Pool::new(settings.clone()), Pool::new(settings));
         Ok(Arc::new(Self { watches, others, metrics }))
     }
 
@@ -45,7 +52,9 @@ impl Pools {
         let (requests, bytes) = self.metrics.upstream(verb);
         requests.inc();
         let pool = if verb == "watch" { &self.watches } else { &self.others };
-        let (response, lease) = pool.send(request).await?;
+        let (head, body) = request.into_parts();
+        let body = Either::Left(Full::new(body.collect_bytes().await?));
+        let (response, lease) = pool.send(head, body).await?;
         Ok(response.map(|body| CountedBody { body, bytes, lease: Some(lease) }))
     }
 }

@@ -77,6 +77,11 @@ impl Client {
         stopwatch.lap()
     }
 
+    /// Since it started.
+    pub fn total_cpu(&self) -> Result<f64> {
+        Ok(Stopwatch::start(self.pid)?.total())
+    }
+
     pub fn memory(&self) -> Result<f64> {
         memory(self.pid)
     }

@@ -50,7 +50,15 @@ pub struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub async fn new(testbed: &'a Testbed, subscriptions: Vec<Subscription>, load: Load) -> Self {
-        let (gateway, endpoint) = testbed.gateway(&[]).await;
+        Self::with(testbed, testbed.gateway(&[]).await, subscriptions, load)
+    }
+
+    pub fn with(
+        testbed: &'a Testbed,
+        (gateway, endpoint): (Gateway, Endpoint),
+        subscriptions: Vec<Subscription>,
+        load: Load,
+    ) -> Self {
         Self { testbed, gateway, endpoint, subscriptions, load }
     }
 

@@ -25,6 +25,11 @@ impl Stopwatch {
         Ok(Self { pid, threads: threads.collect(), ticks })
     }
 
+    /// Microseconds of CPU in the life of the threads that it had at the start.
+    pub fn total(&self) -> f64 {
+        self.threads.values().sum::<u64>() as f64 / 1e3
+    }
+
     /// Microseconds of CPU since the start or the last lap.
     pub fn lap(&mut self) -> Result<f64> {
         let before = std::mem::replace(self, Self::start(self.pid)?);

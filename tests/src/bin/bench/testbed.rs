@@ -82,6 +82,13 @@ impl Testbed {
         self.gateway_with(kubeconfig, &self.keys(), flags).await
     }
 
+    /// The endpoint is its `--kube-listen`, which is spoken to as the apiserver is.
+    pub async fn kube_gateway(&self, flags: &[&str]) -> (Gateway, Endpoint) {
+        let (gateway, _) = self.gateway(&[&["--kube-listen=127.0.0.1:0"], flags].concat()).await;
+        let endpoint = Endpoint { port: gateway.kube_port(), ..self.apiserver.clone() };
+        (gateway, endpoint)
+    }
+
     /// Those of the apiserver.
     pub fn keys(&self) -> Keys {
         let [certificate, key] = ["tls.crt", "tls.key"].map(|name| self.cluster.scratch.path(name));

@@ -28,7 +28,7 @@ from watchgate.v1 import query_pb2 as watchgate_dot_v1_dot_query__pb2
 from watchgate.v1 import track_pb2 as watchgate_dot_v1_dot_track__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n watchgate/v1/admin_service.proto\x12\x0cwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\x18watchgate/v1/track.proto\"\x12\n\x10GetStatusRequest\"\xd2\x03\n\x11GetStatusResponse\x12\x18\n\x07version\x18\x01 \x01(\tR\x07version\x12:\n\tinformers\x18\x02 \x03(\x0b\x32\x1c.watchgate.v1.InformerStatusR\tinformers\x12=\n\nregistrars\x18\x03 \x03(\x0b\x32\x1d.watchgate.v1.RegistrarStatusR\nregistrars\x12@\n\x0bsubscribers\x18\x04 \x03(\x0b\x32\x1e.watchgate.v1.SubscriberStatusR\x0bsubscribers\x12)\n\x10subscriber_count\x18\x05 \x01(\x04R\x0fsubscriberCount\x12\'\n\x0freference_count\x18\x06 \x01(\x04R\x0ereferenceCount\x12\x43\n\x0f\x66\x61iling_filters\x18\x07 \x03(\x0b\x32\x1a.watchgate.v1.FilterStatusR\x0e\x66\x61ilingFilters\x12\x1c\n\ttruncated\x18\x08 \x01(\x08R\ttruncated\x12/\n\x07\x63luster\x18\t \x01(\x0b\x32\x15.watchgate.v1.ClusterR\x07\x63luster\"\x90\x04\n\x0eInformerStatus\x12\x1a\n\x08resource\x18\x01 \x01(\tR\x08resource\x12\x1c\n\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x35\n\tcondition\x18\x03 \x01(\x0b\x32\x17.watchgate.v1.ConditionR\tcondition\x12\x14\n\x05users\x18\x04 \x01(\x04R\x05users\x12\x18\n\x07objects\x18\x05 \x01(\x04R\x07objects\x12\x14\n\x05\x62ytes\x18\x06 \x01(\x04R\x05\x62ytes\x12#\n\rhistory_bytes\x18\x07 \x01(\x04R\x0chistoryBytes\x12\x18\n\x07relists\x18\x08 \x01(\x04R\x07relists\x12)\n\x10resource_version\x18\t \x01(\tR\x0fresourceVersion\x12<\n\x0csince_answer\x18\n \x01(\x0b\x32\x19.google.protobuf.DurationR\x0bsinceAnswer\x12\x12\n\x04name\x18\x0b \x01(\tR\x04name\x12\x1b\n\tnode_name\x18\x0c \x01(\tR\x08nodeName\x12-\n\x12namespace_selector\x18\r \x01(\tR\x11namespaceSelector\x12#\n\rmetadata_only\x18\x0e \x01(\x08R\x0cmetadataOnly\x12\x1a\n\x08protobuf\x18\x0f \x01(\x08R\x08protobuf\"u\n\x0cStreamStatus\x12\x10\n\x03rpc\x18\x01 \x01(\tR\x03rpc\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n\x04peer\x18\x03 \x01(\tR\x04peer\x12+\n\x03\x61ge\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x03\x61ge\"\x93\x01\n\x0fRegistrarStatus\x12\x32\n\x06stream\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamStatusR\x06stream\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x38\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x1e.watchgate.v1.SubscriberStatusR\x07\x65ntries\"\xaf\x01\n\x10SubscriberStatus\x12\x32\n\x06stream\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamStatusR\x06stream\x12\x0e\n\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n\x05query\x18\x03 \x01(\tR\x05query\x12)\n\x05state\x18\x04 \x01(\x0e\x32\x13.watchgate.v1.StateR\x05state\x12\x16\n\x06\x62\x65hind\x18\x05 \x01(\x04R\x06\x62\x65hind\"]\n\x0c\x46ilterStatus\x12\x16\n\x06\x66ilter\x18\x01 \x01(\tR\x06\x66ilter\x12\x16\n\x06\x65rrors\x18\x02 \x01(\x04R\x06\x65rrors\x12\x1d\n\nlast_error\x18\x03 \x01(\tR\tlastError\"\x8c\x01\n\x0cStreamFilter\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n\x03own\x18\x02 \x01(\x08R\x03own\x12\x1a\n\x08resource\x18\x03 \x01(\tR\x08resource\x12\x1b\n\tpage_size\x18\x04 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken\"y\n\x16ListSubscribersRequest\x12\x32\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamFilterR\x06\x66ilter\x12+\n\x06object\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x06object\"\x83\x01\n\x17ListSubscribersResponse\x12@\n\x0bsubscribers\x18\x01 \x03(\x0b\x32\x1e.watchgate.v1.SubscriberStatusR\x0bsubscribers\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xac\x01\n\x15ListReferencesRequest\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12+\n\x06object\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x06object\x12\x32\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x1a.watchgate.v1.StreamFilterR\x06\x66ilter\"\x9d\x01\n\x16ListReferencesResponse\x12=\n\nreferences\x18\x01 \x03(\x0b\x32\x1d.watchgate.v1.ReferenceStatusR\nreferences\x12\x1c\n\ttruncated\x18\x02 \x01(\x08R\ttruncated\x12&\n\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc6\x03\n\x0fReferenceStatus\x12\x32\n\x06stream\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamStatusR\x06stream\x12\x32\n\x08observer\x18\x02 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x31\n\treference\x18\x03 \x01(\x0b\x32\x13.watchgate.v1.QueryR\treference\x12\x35\n\tcondition\x18\x04 \x01(\x0b\x32\x17.watchgate.v1.ConditionR\tcondition\x12/\n\x05lease\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05lease\x12:\n\x0bsince_fired\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationR\nsinceFired\x12\x39\n\nlast_cause\x18\x07 \x01(\x0e\x32\x1a.watchgate.v1.TriggerCauseR\tlastCause\x12\x18\n\x07waiting\x18\x08 \x01(\x08R\x07waiting\x12\x1f\n\x0blast_object\x18\t \x01(\tR\nlastObject\"\x13\n\x11GetClusterRequest\"E\n\x12GetClusterResponse\x12/\n\x07\x63luster\x18\x01 \x01(\x0b\x32\x15.watchgate.v1.ClusterR\x07\x63luster\"i\n\x07\x43luster\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06server\x18\x02 \x01(\tR\x06server\x12\x10\n\x03uid\x18\x03 \x01(\tR\x03uid\x12 \n\x0b\x66ingerprint\x18\x04 \x01(\tR\x0b\x66ingerprint2\xea\x02\n\x0c\x41\x64minService\x12L\n\tGetStatus\x12\x1e.watchgate.v1.GetStatusRequest\x1a\x1f.watchgate.v1.GetStatusResponse\x12^\n\x0fListSubscribers\x12$.watchgate.v1.ListSubscribersRequest\x1a%.watchgate.v1.ListSubscribersResponse\x12[\n\x0eListReferences\x12#.watchgate.v1.ListReferencesRequest\x1a$.watchgate.v1.ListReferencesResponse\x12O\n\nGetCluster\x12\x1f.watchgate.v1.GetClusterRequest\x1a .watchgate.v1.GetClusterResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n watchgate/v1/admin_service.proto\x12\x0cwatchgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x18watchgate/v1/event.proto\x1a\x18watchgate/v1/query.proto\x1a\x18watchgate/v1/track.proto\"\x12\n\x10GetStatusRequest\"\x93\x04\n\x11GetStatusResponse\x12\x18\n\x07version\x18\x01 \x01(\tR\x07version\x12:\n\tinformers\x18\x02 \x03(\x0b\x32\x1c.watchgate.v1.InformerStatusR\tinformers\x12=\n\nregistrars\x18\x03 \x03(\x0b\x32\x1d.watchgate.v1.RegistrarStatusR\nregistrars\x12@\n\x0bsubscribers\x18\x04 \x03(\x0b\x32\x1e.watchgate.v1.SubscriberStatusR\x0bsubscribers\x12)\n\x10subscriber_count\x18\x05 \x01(\x04R\x0fsubscriberCount\x12\'\n\x0freference_count\x18\x06 \x01(\x04R\x0ereferenceCount\x12\x43\n\x0f\x66\x61iling_filters\x18\x07 \x03(\x0b\x32\x1a.watchgate.v1.FilterStatusR\x0e\x66\x61ilingFilters\x12\x1c\n\ttruncated\x18\x08 \x01(\x08R\ttruncated\x12/\n\x07\x63luster\x18\t \x01(\x0b\x32\x15.watchgate.v1.ClusterR\x07\x63luster\x12?\n\rkube_requests\x18\n \x03(\x0b\x32\x1a.watchgate.v1.KubeRequestsR\x0ckubeRequests\"E\n\x0cKubeRequests\x12\x1f\n\x0bpass_reason\x18\x01 \x01(\tR\npassReason\x12\x14\n\x05\x63ount\x18\x02 \x01(\x04R\x05\x63ount\"\x90\x04\n\x0eInformerStatus\x12\x1a\n\x08resource\x18\x01 \x01(\tR\x08resource\x12\x1c\n\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x35\n\tcondition\x18\x03 \x01(\x0b\x32\x17.watchgate.v1.ConditionR\tcondition\x12\x14\n\x05users\x18\x04 \x01(\x04R\x05users\x12\x18\n\x07objects\x18\x05 \x01(\x04R\x07objects\x12\x14\n\x05\x62ytes\x18\x06 \x01(\x04R\x05\x62ytes\x12#\n\rhistory_bytes\x18\x07 \x01(\x04R\x0chistoryBytes\x12\x18\n\x07relists\x18\x08 \x01(\x04R\x07relists\x12)\n\x10resource_version\x18\t \x01(\tR\x0fresourceVersion\x12<\n\x0csince_answer\x18\n \x01(\x0b\x32\x19.google.protobuf.DurationR\x0bsinceAnswer\x12\x12\n\x04name\x18\x0b \x01(\tR\x04name\x12\x1b\n\tnode_name\x18\x0c \x01(\tR\x08nodeName\x12-\n\x12namespace_selector\x18\r \x01(\tR\x11namespaceSelector\x12#\n\rmetadata_only\x18\x0e \x01(\x08R\x0cmetadataOnly\x12\x1a\n\x08protobuf\x18\x0f \x01(\x08R\x08protobuf\"u\n\x0cStreamStatus\x12\x10\n\x03rpc\x18\x01 \x01(\tR\x03rpc\x12\x12\n\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n\x04peer\x18\x03 \x01(\tR\x04peer\x12+\n\x03\x61ge\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x03\x61ge\"\x93\x01\n\x0fRegistrarStatus\x12\x32\n\x06stream\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamStatusR\x06stream\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x38\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x1e.watchgate.v1.SubscriberStatusR\x07\x65ntries\"\xaf\x01\n\x10SubscriberStatus\x12\x32\n\x06stream\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamStatusR\x06stream\x12\x0e\n\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n\x05query\x18\x03 \x01(\tR\x05query\x12)\n\x05state\x18\x04 \x01(\x0e\x32\x13.watchgate.v1.StateR\x05state\x12\x16\n\x06\x62\x65hind\x18\x05 \x01(\x04R\x06\x62\x65hind\"]\n\x0c\x46ilterStatus\x12\x16\n\x06\x66ilter\x18\x01 \x01(\tR\x06\x66ilter\x12\x16\n\x06\x65rrors\x18\x02 \x01(\x04R\x06\x65rrors\x12\x1d\n\nlast_error\x18\x03 \x01(\tR\tlastError\"\x8c\x01\n\x0cStreamFilter\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n\x03own\x18\x02 \x01(\x08R\x03own\x12\x1a\n\x08resource\x18\x03 \x01(\tR\x08resource\x12\x1b\n\tpage_size\x18\x04 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken\"y\n\x16ListSubscribersRequest\x12\x32\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamFilterR\x06\x66ilter\x12+\n\x06object\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x06object\"\x83\x01\n\x17ListSubscribersResponse\x12@\n\x0bsubscribers\x18\x01 \x03(\x0b\x32\x1e.watchgate.v1.SubscriberStatusR\x0bsubscribers\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xac\x01\n\x15ListReferencesRequest\x12\x32\n\x08observer\x18\x01 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12+\n\x06object\x18\x02 \x01(\x0b\x32\x13.watchgate.v1.QueryR\x06object\x12\x32\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x1a.watchgate.v1.StreamFilterR\x06\x66ilter\"\x9d\x01\n\x16ListReferencesResponse\x12=\n\nreferences\x18\x01 \x03(\x0b\x32\x1d.watchgate.v1.ReferenceStatusR\nreferences\x12\x1c\n\ttruncated\x18\x02 \x01(\x08R\ttruncated\x12&\n\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xc6\x03\n\x0fReferenceStatus\x12\x32\n\x06stream\x18\x01 \x01(\x0b\x32\x1a.watchgate.v1.StreamStatusR\x06stream\x12\x32\n\x08observer\x18\x02 \x01(\x0b\x32\x16.watchgate.v1.ObserverR\x08observer\x12\x31\n\treference\x18\x03 \x01(\x0b\x32\x13.watchgate.v1.QueryR\treference\x12\x35\n\tcondition\x18\x04 \x01(\x0b\x32\x17.watchgate.v1.ConditionR\tcondition\x12/\n\x05lease\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x05lease\x12:\n\x0bsince_fired\x18\x06 \x01(\x0b\x32\x19.google.protobuf.DurationR\nsinceFired\x12\x39\n\nlast_cause\x18\x07 \x01(\x0e\x32\x1a.watchgate.v1.TriggerCauseR\tlastCause\x12\x18\n\x07waiting\x18\x08 \x01(\x08R\x07waiting\x12\x1f\n\x0blast_object\x18\t \x01(\tR\nlastObject\"\x13\n\x11GetClusterRequest\"E\n\x12GetClusterResponse\x12/\n\x07\x63luster\x18\x01 \x01(\x0b\x32\x15.watchgate.v1.ClusterR\x07\x63luster\"i\n\x07\x43luster\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06server\x18\x02 \x01(\tR\x06server\x12\x10\n\x03uid\x18\x03 \x01(\tR\x03uid\x12 \n\x0b\x66ingerprint\x18\x04 \x01(\tR\x0b\x66ingerprint2\xea\x02\n\x0c\x41\x64minService\x12L\n\tGetStatus\x12\x1e.watchgate.v1.GetStatusRequest\x1a\x1f.watchgate.v1.GetStatusResponse\x12^\n\x0fListSubscribers\x12$.watchgate.v1.ListSubscribersRequest\x1a%.watchgate.v1.ListSubscribersResponse\x12[\n\x0eListReferences\x12#.watchgate.v1.ListReferencesRequest\x1a$.watchgate.v1.ListReferencesResponse\x12O\n\nGetCluster\x12\x1f.watchgate.v1.GetClusterRequest\x1a .watchgate.v1.GetClusterResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,35 +38,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSTATUSREQUEST']._serialized_start=160
   _globals['_GETSTATUSREQUEST']._serialized_end=178
   _globals['_GETSTATUSRESPONSE']._serialized_start=181
-  _globals['_GETSTATUSRESPONSE']._serialized_end=647
-  _globals['_INFORMERSTATUS']._serialized_start=650
-  _globals['_INFORMERSTATUS']._serialized_end=1178
-  _globals['_STREAMSTATUS']._serialized_start=1180
-  _globals['_STREAMSTATUS']._serialized_end=1297
-  _globals['_REGISTRARSTATUS']._serialized_start=1300
-  _globals['_REGISTRARSTATUS']._serialized_end=1447
-  _globals['_SUBSCRIBERSTATUS']._serialized_start=1450
-  _globals['_SUBSCRIBERSTATUS']._serialized_end=1625
-  _globals['_FILTERSTATUS']._serialized_start=1627
-  _globals['_FILTERSTATUS']._serialized_end=1720
-  _globals['_STREAMFILTER']._serialized_start=1723
-  _globals['_STREAMFILTER']._serialized_end=1863
-  _globals['_LISTSUBSCRIBERSREQUEST']._serialized_start=1865
-  _globals['_LISTSUBSCRIBERSREQUEST']._serialized_end=1986
-  _globals['_LISTSUBSCRIBERSRESPONSE']._serialized_start=1989
-  _globals['_LISTSUBSCRIBERSRESPONSE']._serialized_end=2120
-  _globals['_LISTREFERENCESREQUEST']._serialized_start=2123
-  _globals['_LISTREFERENCESREQUEST']._serialized_end=2295
-  _globals['_LISTREFERENCESRESPONSE']._serialized_start=2298
-  _globals['_LISTREFERENCESRESPONSE']._serialized_end=2455
-  _globals['_REFERENCESTATUS']._serialized_start=2458
-  _globals['_REFERENCESTATUS']._serialized_end=2912
-  _globals['_GETCLUSTERREQUEST']._serialized_start=2914
-  _globals['_GETCLUSTERREQUEST']._serialized_end=2933
-  _globals['_GETCLUSTERRESPONSE']._serialized_start=2935
-  _globals['_GETCLUSTERRESPONSE']._serialized_end=3004
-  _globals['_CLUSTER']._serialized_start=3006
-  _globals['_CLUSTER']._serialized_end=3111
-  _globals['_ADMINSERVICE']._serialized_start=3114
-  _globals['_ADMINSERVICE']._serialized_end=3476
+  _globals['_GETSTATUSRESPONSE']._serialized_end=712
+  _globals['_KUBEREQUESTS']._serialized_start=714
+  _globals['_KUBEREQUESTS']._serialized_end=783
+  _globals['_INFORMERSTATUS']._serialized_start=786
+  _globals['_INFORMERSTATUS']._serialized_end=1314
+  _globals['_STREAMSTATUS']._serialized_start=1316
+  _globals['_STREAMSTATUS']._serialized_end=1433
+  _globals['_REGISTRARSTATUS']._serialized_start=1436
+  _globals['_REGISTRARSTATUS']._serialized_end=1583
+  _globals['_SUBSCRIBERSTATUS']._serialized_start=1586
+  _globals['_SUBSCRIBERSTATUS']._serialized_end=1761
+  _globals['_FILTERSTATUS']._serialized_start=1763
+  _globals['_FILTERSTATUS']._serialized_end=1856
+  _globals['_STREAMFILTER']._serialized_start=1859
+  _globals['_STREAMFILTER']._serialized_end=1999
+  _globals['_LISTSUBSCRIBERSREQUEST']._serialized_start=2001
+  _globals['_LISTSUBSCRIBERSREQUEST']._serialized_end=2122
+  _globals['_LISTSUBSCRIBERSRESPONSE']._serialized_start=2125
+  _globals['_LISTSUBSCRIBERSRESPONSE']._serialized_end=2256
+  _globals['_LISTREFERENCESREQUEST']._serialized_start=2259
+  _globals['_LISTREFERENCESREQUEST']._serialized_end=2431
+  _globals['_LISTREFERENCESRESPONSE']._serialized_start=2434
+  _globals['_LISTREFERENCESRESPONSE']._serialized_end=2591
+  _globals['_REFERENCESTATUS']._serialized_start=2594
+  _globals['_REFERENCESTATUS']._serialized_end=3048
+  _globals['_GETCLUSTERREQUEST']._serialized_start=3050
+  _globals['_GETCLUSTERREQUEST']._serialized_end=3069
+  _globals['_GETCLUSTERRESPONSE']._serialized_start=3071
+  _globals['_GETCLUSTERRESPONSE']._serialized_end=3140
+  _globals['_CLUSTER']._serialized_start=3142
+  _globals['_CLUSTER']._serialized_end=3247
+  _globals['_ADMINSERVICE']._serialized_start=3250
+  _globals['_ADMINSERVICE']._serialized_end=3612
 # @@protoc_insertion_point(module_scope)

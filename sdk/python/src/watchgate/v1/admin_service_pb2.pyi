@@ -54,6 +54,7 @@ class GetStatusResponse(_message.Message):
     FAILING_FILTERS_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    KUBE_REQUESTS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The gateway's version."""
     subscriber_count: _builtins.int
@@ -84,6 +85,10 @@ class GetStatusResponse(_message.Message):
     def cluster(self) -> Global___Cluster:
         """The cluster that the gateway serves. Unset by an older gateway."""
 
+    @_builtins.property
+    def kube_requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___KubeRequests]:
+        """What became of the requests to `--kube-listen`. Empty until there is one."""
+
     def __init__(
         self,
         *,
@@ -96,14 +101,43 @@ class GetStatusResponse(_message.Message):
         failing_filters: _abc.Iterable[Global___FilterStatus] | None = ...,
         truncated: _builtins.bool = ...,
         cluster: Global___Cluster | None = ...,
+        kube_requests: _abc.Iterable[Global___KubeRequests] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "failing_filters", b"failing_filters", "informers", b"informers", "reference_count", b"reference_count", "registrars", b"registrars", "subscriber_count", b"subscriber_count", "subscribers", b"subscribers", "truncated", b"truncated", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster", b"cluster", "failing_filters", b"failing_filters", "informers", b"informers", "kube_requests", b"kube_requests", "reference_count", b"reference_count", "registrars", b"registrars", "subscriber_count", b"subscriber_count", "subscribers", b"subscribers", "truncated", b"truncated", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusResponse: _TypeAlias = GetStatusResponse  # noqa: Y015
+
+@_typing.final
+class KubeRequests(_message.Message):
+    """KubeRequests counts the requests of Kubernetes' own API that had one outcome."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PASS_REASON_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    pass_reason: _builtins.str
+    """Why they were passed to the apiserver, such as "METHOD". Empty for those
+    that the cache answered.
+    """
+    count: _builtins.int
+    """How many there have been since the gateway started."""
+    def __init__(
+        self,
+        *,
+        pass_reason: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "pass_reason", b"pass_reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KubeRequests: _TypeAlias = KubeRequests  # noqa: Y015
 
 @_typing.final
 class InformerStatus(_message.Message):

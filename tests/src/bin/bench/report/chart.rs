@@ -23,7 +23,13 @@ pub fn svg(tables: &[Table]) -> String {
     chart.top += 20.0;
     for table in tables.iter().filter(|table| table.is_beside_apiserver()) {
         if let Some(line) = table.lines.first() {
-            chart.text(MARGIN, 20.0, INK, r#"font-weight="bold""#, &table.workload);
+            chart.text(
+                MARGIN,
+                20.0,
+                INK,
+                r#"font-weight="bold""#,
+                &table.workload.replace('`', ""),
+            );
             chart.top += 28.0;
             chart.pair(table, line);
         }

@@ -6,6 +6,7 @@ mod fields;
 mod frugal;
 mod gentle;
 mod intake;
+mod kube;
 mod live;
 mod memory;
 mod noisy;
@@ -38,6 +39,10 @@ pub enum Row {
     Fanout,
     /// 1,000 subscribers at 10 writes/s
     Trickle,
+    /// `--kube-listen`: 1,000 watches at 100 writes/s
+    Watches,
+    /// `--kube-listen`: what it adds for one client
+    Passing,
     /// Opening a stream on a new TLS connection
     Connect,
     /// Taking in a write with many selectors or filters
@@ -66,6 +71,8 @@ pub enum Row {
     Cache,
     /// 20 clients of 10,000 Pods move to a cold replica
     Resync,
+    /// `--kube-listen`: 20 client-go informers start on 10,000 Pods
+    Informers,
     /// 20 clients load 10,000 Pods at once
     Snapshot,
     /// Tracking some of 2,000 and of 20,000 large Secrets, beside client-go
@@ -74,7 +81,7 @@ pub enum Row {
 
 impl Row {
     /// The order of the docs, which keeps rows with the same columns together.
-    pub const AS_PRESENTED: [Self; 20] = [
+    pub const AS_PRESENTED: [Self; 23] = [
         Self::Resync,
         Self::Snapshot,
         Self::Labels,
@@ -85,6 +92,9 @@ impl Row {
         Self::Connect,
         Self::Latency,
         Self::Idle,
+        Self::Informers,
+        Self::Watches,
+        Self::Passing,
         Self::Intake,
         Self::Cache,
         Self::Track,
@@ -101,12 +111,12 @@ impl Row {
         let few = size.of(2_000).min(32);
         match self {
             Self::Idle | Self::Latency | Self::Fanout | Self::Trickle => few,
-            Self::Connect | Self::Intake => few,
+            Self::Watches | Self::Passing | Self::Connect | Self::Intake => few,
             Self::Sdks | Self::Auth | Self::Track | Self::Scale | Self::Noisy => few,
             Self::Labels | Self::Names | Self::Nodes | Self::Fields | Self::Gentle => {
                 size.of(2_000)
             }
-            Self::Cache | Self::Resync | Self::Snapshot => size.of(10_000),
+            Self::Cache | Self::Resync | Self::Informers | Self::Snapshot => size.of(10_000),
             Self::Frugal => 0,
         }
     }
@@ -117,6 +127,9 @@ impl Row {
             Self::Latency => live::latency(testbed, table).await,
             Self::Fanout => live::broadcast(testbed, table, 100).await,
             Self::Trickle => live::broadcast(testbed, table, 10).await,
+            Self::Watches => kube::watches(testbed, table).await,
+            Self::Passing => kube::passing(testbed, table).await,
+            Self::Informers => kube::informers(testbed, table).await,
             Self::Connect => connect::run(testbed, table).await,
             Self::Intake => intake::run(testbed, table).await,
             Self::Sdks => sdks::run(testbed, table).await,

@@ -1,0 +1,162 @@
+//! Passes a request to the apiserver as its caller, and the response back.
+
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+};
+
+use futures::FutureExt;
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header,
+};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::{
+    body::Incoming,
+    upgrade::{self, OnUpgrade},
+};
+use hyper_util::rt::TokioIo;
+
+use super::{
+    Front,
+    request::head_bytes,
+    response::{Body, failure},
+};
+use crate::{
+    auth::Credentials,
+    cache::Batch,
+    error::Error,
+    service::{Call, Miss, Peer, REQUEST_WINDOW},
+    upstream::{Forwarder, Undelivered},
+};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+impl Front {
+    pub(super) async fn pass(
+        &self,
+        mut request: Request<Incoming>,
+        peer: Arc<Peer>,
+        miss: Miss,
+    ) -> Response<Body> {
+        let reason: &str = miss.reason.into();
+        tracing::debug!(method = ?request.method(), path = request.uri().path(), reason, "passed");
+        if request.method() == Method::CONNECT || !request.uri().path().starts_with('/') {
+            return failure(
+                StatusCode::BAD_REQUEST,
+                "BadRequest",
+                "the request has no path",
+                false,
+            );
+        }
+        let call = match self.admit(&request, peer) {
+            Ok(call) => call,
+            Err(error) => {
+                self.gateway.metrics.refusals(error.reason).inc();
+                return failure(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    "TooManyRequests",
+                    &error.message,
+                    true,
+                );
+            }
+        };
+        let client_upgrade = request.extensions_mut().remove::<OnUpgrade>();
+        prepare(&mut request, &call.peer, client_upgrade.is_some());
+        let pool = call.peer.upstream.get_or_init(|| self.forwarder.pool().into());
+        let mut response = match self.forwarder.send(pool, request).await {
+            Ok(response) => response,
+            // Without `Retry-After`, an informer lists again. The outage may be for a restore.
+            Err(Undelivered { cause, can_repeat }) => {
+                let message = format!("cannot reach the apiserver: {cause}");
+                return failure(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "ServiceUnavailable",
+                    &message,
+                    can_repeat,
+                );
+            }
+        };
+        match response.status() {
+            // As the apiserver has just closed the connection behind this one.
+            StatusCode::UNAUTHORIZED => call.peer.go_away.cancel(),
+            StatusCode::FORBIDDEN => {}
+            _ => call.peer.is_authenticated.store(true, Ordering::Relaxed),
+        }
+        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let client_upgrade = client_upgrade.filter(|_| is_switching);
+        remove_hop_by_hop(response.headers_mut(), client_upgrade.is_some());
+        *response.version_mut() = Version::default();
+        if let Some(client) = client_upgrade {
+            let tunnel = splice(client, upgrade::on(&mut response), call.clone());
+            *call.peer.tunnel.lock() = Some(tunnel.boxed());
+        }
+        let held_to_the_end = (call, miss.informer);
+        let convert = move |error| {
+            let _ = &held_to_the_end;
+            io::Error::other(error)
+        };
+        response.map(|body| body.map_err(convert).boxed_unsync())
+    }
+
+    /// The caller pays for all that can be buffered on the way there and back.
+    fn admit(&self, request: &Request<Incoming>, peer: Arc<Peer>) -> Result<Arc<Call>, Error> {
+        let authorization = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+        let upload = request.body().size_hint().exact().and_then(|size| size.try_into().ok());
+        let upload = upload.unwrap_or(usize::MAX).min(2 * REQUEST_WINDOW as usize);
+        let bytes =
+            head_bytes(request) + upload + Forwarder::BYTES_PER_RESPONSE + Batch::TARGET_BYTES;
+        Call::open_to_pass(
+            self.gateway.clone(),
+            peer,
+            &Credentials::new(authorization, None),
+            bytes,
+        )
+    }
+}
+
+fn prepare(request: &mut Request<Incoming>, peer: &Peer, is_upgrade: bool) {
+    request.extensions_mut().clear();
+    *request.version_mut() = Version::default();
+    let headers = request.headers_mut();
+    remove_hop_by_hop(headers, is_upgrade);
+    // hyper answers `Expect` itself.
+    [header::HOST, header::EXPECT].into_iter().for_each(|name| drop(headers.remove(name)));
+    // For the audit log's `sourceIPs`. The apiserver reads only the first such header.
+    let address = peer.address.map(|address| address.ip().to_canonical().to_string());
+    let hops = headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
+    let hops = Vec::from_iter(hops.chain(address.as_ref().map(String::as_bytes))).join(&b", "[..]);
+    if let Some(hops) = HeaderValue::from_bytes(&hops).ok().filter(|hops| !hops.is_empty()) {
+        headers.insert(FORWARDED_FOR, hops);
+    }
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap, keeps_upgrade: bool) {
+    let upgrade = headers.get(header::UPGRADE).filter(|_| keeps_upgrade).cloned();
+    let connection = Vec::from_iter(headers.get_all(header::CONNECTION).iter().cloned());
+    let named = connection.iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    named.map(str::trim).chain(HOP_BY_HOP).for_each(|name| drop(headers.remove(name)));
+    if let Some(protocol) = upgrade {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, protocol);
+    }
+}
+
+async fn splice(client: OnUpgrade, server: OnUpgrade, _call: Arc<Call>) {
+    if let Ok((client, server)) = tokio::try_join!(client, server) {
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server))
+            .await
+            .ok();
+    }
+}
