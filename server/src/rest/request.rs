@@ -43,7 +43,8 @@ pub(crate) struct Parsed {
 pub(crate) struct WatchOptions {
     pub timeout: Option<Duration>,
     pub allows_bookmarks: bool,
-    pub is_watch_list: bool,
+    /// With a bookmark. The apiserver does so for any watch that has them, asked or not.
+    pub marks_initial_events_end: bool,
 }
 
 impl Parsed {
@@ -160,18 +161,21 @@ impl Parameters {
         if !self.text("continue").is_empty() {
             return Err(PassReason::Paging);
         }
-        let watch = WatchOptions {
-            timeout: Some(Duration::from_secs(self.number("timeoutSeconds")?))
-                .filter(|it| !it.is_zero()),
-            allows_bookmarks: self.flag("allowWatchBookmarks")? == Some(true),
-            is_watch_list: match self.flag("sendInitialEvents")? {
-                None => false,
-                Some(true) if rpc == Rpc::RestWatch => true,
-                Some(_) => return Err(Parameter),
-            },
+        let seconds = Duration::from_secs(self.number("timeoutSeconds")?);
+        let (limit, allows_bookmarks) =
+            (self.number("limit")?, self.flag("allowWatchBookmarks")? == Some(true));
+        let is_watch_list = match self.flag("sendInitialEvents")? {
+            None => false,
+            Some(true) if rpc == Rpc::RestWatch && allows_bookmarks => true,
+            Some(_) => return Err(Parameter),
         };
-        let limit = self.number("limit")?;
-        request.semantics = self.semantics(rpc, limit, &watch)?;
+        request.semantics = self.semantics(rpc, limit, is_watch_list)?;
+        let watch = WatchOptions {
+            timeout: Some(seconds).filter(|it| !it.is_zero()),
+            allows_bookmarks,
+            marks_initial_events_end: allows_bookmarks
+                && !matches!(request.semantics, Semantics::After(_)),
+        };
         let timeout = self.timeout()?.into_iter().chain(watch.timeout).min();
         // A read needs time left for the apiserver to answer it instead.
         request.max_wait = timeout.map(|it| if rpc == Rpc::RestWatch { it } else { it / 2 });
@@ -183,7 +187,7 @@ impl Parameters {
         &self,
         rpc: Rpc,
         limit: u64,
-        watch: &WatchOptions,
+        is_watch_list: bool,
     ) -> Result<Semantics, PassReason> {
         let version = self.text("resourceVersion");
         let is_not_older = match self.text("resourceVersionMatch") {
@@ -192,9 +196,7 @@ impl Parameters {
             _ => return Err(Parameter),
         };
         let is_valid = match rpc {
-            Rpc::RestWatch => {
-                is_not_older == watch.is_watch_list && (watch.allows_bookmarks || !is_not_older)
-            }
+            Rpc::RestWatch => is_not_older == is_watch_list,
             _ => !is_not_older || !version.is_empty(),
         };
         if !is_valid || !(version.is_empty() || decimal(version).is_some()) {

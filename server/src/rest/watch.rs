@@ -88,7 +88,7 @@ impl Watch {
                 Event::Added(object) => encoder.event("ADDED", object, &mut out)?,
                 Event::Modified(object) => encoder.event("MODIFIED", object, &mut out)?,
                 Event::Deleted(object, _) => encoder.event("DELETED", object, &mut out)?,
-                Event::Synced(version) if self.options.is_watch_list => {
+                Event::Synced(version) if self.options.marks_initial_events_end => {
                     encoder.bookmark(version, true, &mut out)
                 }
                 _ => {}

@@ -27,7 +27,7 @@ fn text(bytes: &[u8]) -> String {
 
 pub fn body(headers: &HeaderMap, mut bytes: &[u8]) -> Value {
     let content_type = headers.get("content-type").map_or("", |value| value.to_str().unwrap());
-    if content_type == PROTOBUF {
+    if content_type == PROTOBUF && !bytes.is_empty() {
         return object(bytes);
     }
     if content_type.starts_with(PROTOBUF) {

@@ -1,4 +1,5 @@
-//! The same seeded requests to the apiserver and to a gateway, between writes and faults.
+//! The same seeded requests to the apiserver and to a gateway, between writes and faults. The variable
+//! `SEED` picks others.
 
 use fastrand::Rng;
 use futures::future::join_all;
@@ -180,7 +181,9 @@ impl Case {
                 }
                 // The apiserver sends the initial objects in any order.
                 let initial = events.iter().take_while(|it| it["type"] == "ADDED").count();
-                events[..initial].sort_by_key(Value::to_string);
+                events[..initial].sort_by_key(|it| {
+                    json!([it["object"]["metadata"]["name"], it["object"]["bytes"]]).to_string()
+                });
             }
             Value::Object(status) if status["kind"] == "Status" => {
                 status["message"] = without_digits(status["message"].as_str().unwrap());
@@ -219,7 +222,8 @@ async fn it_answers_as_the_apiserver_does() {
     let first = api.create(&core("endpoints"), named("a")).await;
     let mut world = World { collections, tokens, kind, versions: vec![version_of(&first)] };
 
-    let (mut rng, mut hits) = (Rng::with_seed(1), 0);
+    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
+    let (mut rng, mut hits) = (Rng::with_seed(seed), 0);
     for round in 0..ROUNDS {
         if round % 3 == 2 {
             relay.disconnect();
