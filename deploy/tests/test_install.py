@@ -47,8 +47,7 @@ def test_status_needs_its_own_right_and_works_by_each_name_of_the_service(releas
     for name in ["watchgate", host, f"{host}.svc", f"{host}.svc.cluster.local"]:
         assert "apps/v1/deployments" in release.command("status", host=name)
     own = release.command("status", token=release.namespace.token("watchgate"))
-    assert own.startswith("Subscribers: none")
-    assert "deployments" not in own
+    assert own == "Subscribers, furthest behind first: none\n\nReferences: none\n"
 
 
 def test_an_upgrade_keeps_the_authority(release):

@@ -69,4 +69,7 @@ def test_the_manual_shows_the_real_columns_of_status(busy):
     by_object = busy.command("status", "--object", "configmap/theme", "-n", here)
     assert "configmap/theme" in by_observer
     assert f"{here}/web" in by_object
+    front = ["--server", f"https://{busy.gateway.address('kube listening')}"]
+    trust = ["--certificate-authority", busy.ca, "--tls-server-name=localhost"]
+    busy.namespace.kubectl("get", "--raw=/version", *front, *trust)
     assert headings(busy.command("status") + by_observer) == headings(MANUAL.read_text())
