@@ -6,9 +6,10 @@ use std::{
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
     str::FromStr,
+    time::Duration,
 };
 
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream},
     sync::{Mutex, mpsc},
@@ -16,6 +17,7 @@ use tokio::{
 use tokio_util::either::Either;
 
 const BACKLOG: u16 = 4096;
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(120);
 
 /// Where to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -167,6 +169,9 @@ impl Listener {
             Self::Tcp(listener) => {
                 let (stream, address) = listener.accept().await?;
                 stream.set_nodelay(true)?;
+                // HTTP/1.1 and tunnels have no pings to show a client that has vanished.
+                let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_AFTER);
+                socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive).ok();
                 // Without this, each frozen client holds megabytes of kernel memory.
                 #[cfg(target_os = "linux")]
                 socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024).ok();

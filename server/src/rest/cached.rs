@@ -20,7 +20,8 @@ use crate::{
     auth::Credentials,
     error::PassReason,
     model::Encoding,
-    service::{Call, Miss, Peer, Reader, RestRequest, Rpc},
+    service::{Call, Peer, Reader, RestRequest, Rpc},
+    upstream::InformerHandle,
 };
 
 /// Longer than an informer takes to report a slow list, and well within the apiserver's minute.
@@ -28,27 +29,35 @@ const MAX_WAIT: Duration = Duration::from_secs(25);
 const PROTOBUF_WATCH: &str = "application/vnd.kubernetes.protobuf;stream=watch";
 
 impl Front {
+    /// See [`Reader::open`] for `tried`.
     pub(super) async fn answer(
         &self,
         parsed: Parsed,
         peer: Arc<Peer>,
-    ) -> Result<Response<Body>, Miss> {
+        tried: &mut Option<InformerHandle>,
+    ) -> Result<Response<Body>, PassReason> {
         let max_wait = parsed.request.max_wait.map_or(MAX_WAIT, |wait| wait.min(MAX_WAIT));
-        let answer = self.draining.run_until_cancelled(timeout(max_wait, self.open(parsed, peer)));
+        let answer =
+            self.draining.run_until_cancelled(timeout(max_wait, self.open(parsed, peer, tried)));
         answer.await.ok_or(PassReason::Draining)?.map_err(|_| PassReason::NotCurrent)?
     }
 
-    async fn open(&self, parsed: Parsed, peer: Arc<Peer>) -> Result<Response<Body>, Miss> {
-        let Parsed { rpc, request, authorization, bytes, limit, watch: options } = parsed;
+    async fn open(
+        &self,
+        parsed: Parsed,
+        peer: Arc<Peer>,
+        tried: &mut Option<InformerHandle>,
+    ) -> Result<Response<Body>, PassReason> {
+        let Parsed { rpc, request, authorization, bytes, watch: options } = parsed;
         let credentials = Credentials::new(Some(authorization.as_bytes()), None);
         let call = Call::open(self.gateway.clone(), rpc, peer, credentials, bytes).await?;
         call.peer.is_authenticated.store(true, Ordering::Relaxed);
-        let reader = Reader::open(call.clone(), &request).await?;
+        let reader = Reader::open(call.clone(), &request, tried).await?;
         let (head, encoding, ending) =
             (reader.head.clone(), reader.format.encoding, CancellationToken::new());
         let chunks = match rpc {
             Rpc::RestGet => list::only_object(reader).await?.boxed(),
-            Rpc::RestList => list::chunks(reader, limit).await?.boxed(),
+            Rpc::RestList => list::chunks(reader).await?.boxed(),
             _ => watch::chunks(reader, options, ending.clone()).boxed(),
         };
         log(&call, &request);

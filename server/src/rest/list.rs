@@ -5,26 +5,12 @@ use futures::{Stream, stream};
 use super::{encode::Encoder, response::Chunk};
 use crate::{cache::Event, error::PassReason, model::Encoding, service::Reader};
 
-/// A limit from this up is a pager's, which will take all objects anyway. client-go and kube use it.
-const PAGE_SIZE: u64 = 500;
-
-/// The whole list, a batch at a time. One with more objects than a small `limit` is passed.
-pub(super) async fn chunks(
-    mut reader: Reader,
-    limit: u64,
-) -> Result<impl Stream<Item = Chunk>, PassReason> {
-    let (encoder, mut count, mut item_bytes) = (Encoder::of(&reader), 0, 0);
-    let (is_protobuf, is_small) =
-        (encoder.format.encoding == Encoding::Protobuf, (1..PAGE_SIZE).contains(&limit));
-    if is_protobuf || is_small {
-        let preview = reader.preview(|object| {
-            count += 1;
-            item_bytes += if is_protobuf { encoder.item_len(object) } else { 0 };
-        });
+/// The whole list, a batch at a time.
+pub(super) async fn chunks(mut reader: Reader) -> Result<impl Stream<Item = Chunk>, PassReason> {
+    let (encoder, mut item_bytes) = (Encoder::of(&reader), 0);
+    if encoder.format.encoding == Encoding::Protobuf {
+        let preview = reader.preview(|object| item_bytes += encoder.item_len(object));
         preview.await.ok_or(PassReason::NotCurrent)?;
-    }
-    if is_small && count > limit {
-        return Err(PassReason::Paging);
     }
     let start = encoder.list_start(reader.version(), item_bytes);
     let list = List { reader, encoder, start, is_empty: true, is_complete: false };

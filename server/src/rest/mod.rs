@@ -22,6 +22,7 @@ use tower::util::BoxCloneSyncService;
 pub(crate) use self::request::Parsed;
 use self::response::Body;
 use crate::{
+    error::PassReason,
     service::{Gateway, Peer},
     upstream::Forwarder,
 };
@@ -51,14 +52,18 @@ pub(crate) fn service(
 impl Front {
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let peer: Arc<Peer> = request.extensions().get().cloned().unwrap_or_default();
+        let mut informer = None;
         let cached = match request::Parsed::of(&request) {
-            Ok(parsed) => Box::pin(self.answer(parsed, peer.clone())).await,
-            Err(reason) => Err(reason.into()),
+            Ok(parsed) => Box::pin(self.answer(parsed, peer.clone(), &mut informer)).await,
+            Err(reason) => Err(reason),
         };
-        self.gateway.metrics.kube_requests(cached.as_ref().err().map(|miss| miss.reason)).inc();
+        self.gateway.metrics.kube_requests(cached.as_ref().err().copied()).inc();
+        // While a watch is passed its informer runs on, so that the client's next one can use it.
+        let informer = informer
+            .filter(|_| matches!(cached, Err(PassReason::History | PassReason::NotCurrent)));
         let (mut response, result) = match cached {
             Ok(response) => (response, "hit"),
-            Err(miss) => (self.pass(request, peer, miss).await, "pass"),
+            Err(reason) => (self.pass(request, peer, reason, informer).await, "pass"),
         };
         response.headers_mut().insert(CACHE, HeaderValue::from_static(result));
         response

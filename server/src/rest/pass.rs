@@ -19,15 +19,15 @@ use hyper_util::rt::TokioIo;
 
 use super::{
     Front,
-    request::head_bytes,
-    response::{Body, failure},
+    request::{bearer, head_bytes},
+    response::{Body, expired_watch, failure},
 };
 use crate::{
     auth::Credentials,
     cache::Batch,
-    error::Error,
-    service::{Call, Miss, Peer, REQUEST_WINDOW},
-    upstream::{Forwarder, Undelivered},
+    error::{Error, PassReason},
+    service::{Call, Peer, REQUEST_WINDOW},
+    upstream::{Forwarder, InformerHandle, Undelivered},
 };
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -44,67 +44,62 @@ const HOP_BY_HOP: [&str; 9] = [
 ];
 
 impl Front {
+    /// `informer` is kept running for as long as the response lasts.
     pub(super) async fn pass(
         &self,
         mut request: Request<Incoming>,
         peer: Arc<Peer>,
-        miss: Miss,
+        reason: PassReason,
+        informer: Option<InformerHandle>,
     ) -> Response<Body> {
-        let reason: &str = miss.reason.into();
-        tracing::debug!(method = ?request.method(), path = request.uri().path(), reason, "passed");
-        if request.method() == Method::CONNECT || !request.uri().path().starts_with('/') {
-            return failure(
-                StatusCode::BAD_REQUEST,
-                "BadRequest",
-                "the request has no path",
-                false,
-            );
+        let (method, path) = (request.method(), request.uri().path());
+        tracing::debug!(?method, path, reason = <&str>::from(reason), "passed");
+        if method == Method::CONNECT || !path.starts_with('/') {
+            return failure(StatusCode::BAD_REQUEST, "the request has no path", false);
         }
         let call = match self.admit(&request, peer) {
             Ok(call) => call,
+            // Trying again would not help it, but after a list it can watch from the cache.
+            Err(_) if reason == PassReason::History => return expired_watch(),
             Err(error) => {
                 self.gateway.metrics.refusals(error.reason).inc();
-                return failure(
-                    StatusCode::TOO_MANY_REQUESTS,
-                    "TooManyRequests",
-                    &error.message,
-                    true,
-                );
+                return failure(StatusCode::TOO_MANY_REQUESTS, &error.message, true);
             }
         };
+        let (version, has_token) = (request.version(), bearer(request.headers()).is_some());
         let client_upgrade = request.extensions_mut().remove::<OnUpgrade>();
         prepare(&mut request, &call.peer, client_upgrade.is_some());
         let pool = call.peer.upstream.get_or_init(|| self.forwarder.pool().into());
-        let mut response = match self.forwarder.send(pool, request).await {
-            Ok(response) => response,
+        let (mut response, lease) = match self.forwarder.send(pool, request).await {
+            Ok(sent) => sent,
             // Without `Retry-After`, an informer lists again. The outage may be for a restore.
             Err(Undelivered { cause, can_repeat }) => {
-                let message = format!("cannot reach the apiserver: {cause}");
-                return failure(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "ServiceUnavailable",
-                    &message,
-                    can_repeat,
-                );
+                let message = format!("cannot pass the request to the apiserver: {cause}");
+                return failure(StatusCode::SERVICE_UNAVAILABLE, &message, can_repeat);
             }
         };
-        match response.status() {
-            // As the apiserver has just closed the connection behind this one.
-            StatusCode::UNAUTHORIZED => call.peer.go_away.cancel(),
-            StatusCode::FORBIDDEN => {}
-            _ => call.peer.is_authenticated.store(true, Ordering::Relaxed),
-        }
-        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        let client_upgrade = client_upgrade.filter(|_| is_switching);
+        let client_upgrade =
+            client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
         remove_hop_by_hop(response.headers_mut(), client_upgrade.is_some());
         *response.version_mut() = Version::default();
-        if let Some(client) = client_upgrade {
-            let tunnel = splice(client, upgrade::on(&mut response), call.clone());
-            *call.peer.tunnel.lock() = Some(tunnel.boxed());
+        match (response.status(), version) {
+            // The apiserver closes the connection behind this one, so each try would cost a new one.
+            (StatusCode::UNAUTHORIZED, Version::HTTP_2) => call.peer.go_away.cancel(),
+            (StatusCode::UNAUTHORIZED, _) => {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            _ => _ = call.peer.is_authenticated.fetch_or(has_token, Ordering::Relaxed),
         }
-        let held_to_the_end = (call, miss.informer);
+        let (peer, held) = (call.peer.clone(), (call, lease, informer));
+        if let Some(client) = client_upgrade {
+            let tunnel = splice(client, upgrade::on(&mut response)).map(|()| drop(held));
+            *peer.tunnel.lock() = Some(tunnel.boxed());
+            return response.map(|_| Body::default());
+        }
         let convert = move |error| {
-            let _ = &held_to_the_end;
+            let _until_the_body_is_dropped = &held;
             io::Error::other(error)
         };
         response.map(|body| body.map_err(convert).boxed_unsync())
@@ -112,17 +107,16 @@ impl Front {
 
     /// The caller pays for all that can be buffered on the way there and back.
     fn admit(&self, request: &Request<Incoming>, peer: Arc<Peer>) -> Result<Arc<Call>, Error> {
-        let authorization = request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+        let (headers, query) = (request.headers(), request.uri().query().unwrap_or_default());
+        let credentials = Credentials::new(bearer(headers).map(HeaderValue::as_bytes), None);
         let upload = request.body().size_hint().exact().and_then(|size| size.try_into().ok());
         let upload = upload.unwrap_or(usize::MAX).min(2 * REQUEST_WINDOW as usize);
         let bytes =
             head_bytes(request) + upload + Forwarder::BYTES_PER_RESPONSE + Batch::TARGET_BYTES;
-        Call::open_to_pass(
-            self.gateway.clone(),
-            peer,
-            &Credentials::new(authorization, None),
-            bytes,
-        )
+        let is_long_running = headers.contains_key(header::UPGRADE)
+            || query.contains("watch=")
+            || query.contains("follow=");
+        Call::open_to_pass(self.gateway.clone(), peer, &credentials, bytes, is_long_running)
     }
 }
 
@@ -153,7 +147,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap, keeps_upgrade: bool) {
     }
 }
 
-async fn splice(client: OnUpgrade, server: OnUpgrade, _call: Arc<Call>) {
+async fn splice(client: OnUpgrade, server: OnUpgrade) {
     if let Ok((client, server)) = tokio::try_join!(client, server) {
         tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server))
             .await

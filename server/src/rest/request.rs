@@ -12,6 +12,8 @@ use crate::{
     service::{Format, RestRequest, Rpc, Semantics},
 };
 
+/// A limit from this up is a pager's, which takes all objects anyway. client-go and kube use it.
+const PAGE_SIZE: u64 = 500;
 const GET_PARAMETERS: [&str; 2] = ["resourceVersion", "timeout"];
 const LIST_PARAMETERS: [&str; 11] = [
     "allowWatchBookmarks",
@@ -34,8 +36,6 @@ pub(crate) struct Parsed {
     pub authorization: HeaderValue,
     /// What the request keeps of its URL and headers.
     pub bytes: usize,
-    /// Zero if there is none, or the apiserver ignores it.
-    pub limit: u64,
     pub watch: WatchOptions,
 }
 
@@ -69,9 +69,9 @@ impl Parsed {
             _ => Rpc::RestGet,
         };
         request.formats = formats(headers, rpc).ok_or(PassReason::MediaType)?;
-        let (limit, watch) = parameters.apply(rpc, &mut request)?;
+        let watch = parameters.apply(rpc, &mut request)?;
         let authorization = bearer(headers).ok_or(PassReason::Unauthenticated)?.clone();
-        Ok(Self { rpc, request, authorization, bytes: head_bytes(http), limit, watch })
+        Ok(Self { rpc, request, authorization, bytes: head_bytes(http), watch })
     }
 }
 
@@ -82,7 +82,7 @@ pub(super) fn head_bytes<B>(request: &Request<B>) -> usize {
 }
 
 /// The apiserver takes only the first header, and only one space in it.
-fn bearer(headers: &HeaderMap) -> Option<&HeaderValue> {
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&HeaderValue> {
     let value = headers.get(header::AUTHORIZATION)?;
     let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
     let is_token = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
@@ -146,12 +146,8 @@ impl Parameters {
         Some(Self(parameters))
     }
 
-    /// Fills in the request, and returns the limit and the options of a watch.
-    fn apply(
-        &self,
-        rpc: Rpc,
-        request: &mut RestRequest,
-    ) -> Result<(u64, WatchOptions), PassReason> {
+    /// Fills in the request, and returns the options of a watch.
+    fn apply(&self, rpc: Rpc, request: &mut RestRequest) -> Result<WatchOptions, PassReason> {
         request.label_selector = self.text("labelSelector").into();
         request.field_selector = self.text("fieldSelector").into();
         // Which of several names is authorized depends on how they are spelled.
@@ -179,8 +175,7 @@ impl Parameters {
         let timeout = self.timeout()?.into_iter().chain(watch.timeout).min();
         // A read needs time left for the apiserver to answer it instead.
         request.max_wait = timeout.map(|it| if rpc == Rpc::RestWatch { it } else { it / 2 });
-        let is_limited = rpc == Rpc::RestList && request.semantics != Semantics::Any;
-        Ok((if is_limited { limit } else { 0 }, watch))
+        Ok(watch)
     }
 
     fn semantics(
@@ -204,8 +199,10 @@ impl Parameters {
         }
         match (version, rpc) {
             ("", Rpc::RestGet) => Err(PassReason::ConsistentGet),
-            ("", _) => Ok(Semantics::MostRecent),
+            // The apiserver ignores a limit here.
             ("0", _) => Ok(Semantics::Any),
+            (_, Rpc::RestList) if (1..PAGE_SIZE).contains(&limit) => Err(PassReason::Paging),
+            ("", _) => Ok(Semantics::MostRecent),
             (_, Rpc::RestWatch) if !is_not_older => {
                 Ok(Semantics::After(ResourceVersion::new(version)))
             }
@@ -259,12 +256,12 @@ mod tests {
         let request = Request::get(target).header(header::AUTHORIZATION, "Bearer t");
         match Parsed::of(&request.body(String::new()).unwrap()) {
             Err(reason) => format!("{reason:?}"),
-            Ok(Parsed { rpc, request: it, limit, .. }) => {
+            Ok(Parsed { rpc, request: it, .. }) => {
                 let semantics = format!("{:?}", it.semantics)
                     .replace("ResourceVersion", "")
                     .replace(['(', ')', '"'], "");
                 format!(
-                    "{rpc:?} {}/{}/{}/{} {semantics} {limit}",
+                    "{rpc:?} {}/{}/{}/{} {semantics}",
                     it.group, it.plural, it.namespace, it.name
                 )
             }
@@ -275,12 +272,9 @@ mod tests {
     fn only_a_canonical_path_is_read() {
         assert_eq!(
             parsed("/apis/apps/v1/namespaces/n/deployments"),
-            "RestList apps/deployments/n/ MostRecent 0"
+            "RestList apps/deployments/n/ MostRecent"
         );
-        assert_eq!(
-            parsed("/api/v1/namespaces/n?resourceVersion=0"),
-            "RestGet /namespaces//n Any 0"
-        );
+        assert_eq!(parsed("/api/v1/namespaces/n?resourceVersion=0"), "RestGet /namespaces//n Any");
         for path in "/ /api/v1 /apis/apps/v1 /api/v1/pods/ /api/v1//pods //api/v1/pods /api/v1/./pods /api/v1/%70ods \
             /api/v1/namespaces/n/../pods /api/v1/namespaces/a,b/pods /api/v1/namespaces/A/pods /api/v1/pods;a \
             /api/v1/namespaces/n%2Fpods /api/v1/watch/pods /api/v1/namespaces/n/status /api/v1/nodes/a/proxy \
@@ -294,14 +288,15 @@ mod tests {
     fn parameters_mean_what_they_do_to_the_apiserver() {
         let watch_list = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan";
         for (query, expected) in [
-            ("&watch=True&resourceVersion=7&timeout=5m1s", "RestWatch /pods// After7 0"),
+            ("&watch=True&resourceVersion=7&timeout=5m1s", "RestWatch /pods// After7"),
             (
                 &format!("{watch_list}&allowWatchBookmarks=true&resourceVersion=7"),
-                "RestWatch /pods// NotOlderThan7 0",
+                "RestWatch /pods// NotOlderThan7",
             ),
-            ("watch=false&limit=5&continue=&resourceVersion=", "RestList /pods// MostRecent 5"),
-            ("limit=5&resourceVersion=0", "RestList /pods// Any 0"),
-            ("limit=5&resourceVersion=7", "Paging"),
+            ("watch=false&limit=500&continue=&resourceVersion=", "RestList /pods// MostRecent"),
+            ("limit=5&resourceVersion=0", "RestList /pods// Any"),
+            ("limit=500&resourceVersion=7", "Paging"),
+            ("limit=499", "Paging"),
             ("continue=a", "Paging"),
             ("fieldSelector=metadata.name%3Da,metadata.name==b", "Selector"),
             (watch_list, "Parameter"),

@@ -10,6 +10,7 @@ use futures::{
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -64,22 +65,31 @@ pub(super) fn cached(
     StreamBody::new(frames).boxed_unsync()
 }
 
-/// A `Status`, in JSON, which every client reads. `reason` is one of Kubernetes'.
-pub(super) fn failure(
-    code: StatusCode,
-    reason: &str,
-    message: &str,
-    should_retry: bool,
-) -> Response<Body> {
-    let mut status = encode::status(code, reason, &format!("watchgate: {message}"));
-    let mut response = Response::new(());
+/// A `Status`. Kubernetes' reason for each code used here is HTTP's, without its spaces.
+pub(super) fn failure(code: StatusCode, message: &str, should_retry: bool) -> Response<Body> {
+    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+    let mut status = encode::status(code, &reason, &format!("watchgate: {message}"));
+    if should_retry {
+        status["details"]["retryAfterSeconds"] = 1.into();
+    }
+    let mut response = in_json(&status);
     *response.status_mut() = code;
+    response.headers_mut().extend(should_retry.then(|| (header::RETRY_AFTER, 1.into())));
+    response
+}
+
+/// A watch whose only event has the client list again.
+pub(super) fn expired_watch() -> Response<Body> {
+    let status = encode::status(StatusCode::GONE, "Expired", "too old resource version");
+    in_json(&json!({ "type": "ERROR", "object": status }))
+}
+
+/// Every client reads JSON, whatever it prefers.
+fn in_json(value: &Value) -> Response<Body> {
+    let mut response =
+        Response::new(Full::from(format!("{value}\n")).map_err(io::Error::other).boxed_unsync());
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static(Encoding::Json.media_type()));
-    if should_retry {
-        status["details"]["retryAfterSeconds"] = 1.into();
-        response.headers_mut().insert(header::RETRY_AFTER, 1.into());
-    }
-    response.map(|()| Full::from(format!("{status}\n")).map_err(io::Error::other).boxed_unsync())
+    response
 }

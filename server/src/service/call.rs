@@ -129,7 +129,8 @@ impl Call {
                 (Some(caller), user.name.to_smolstr())
             }
         };
-        Self::admit(gateway, rpc, peer, caller, user, header_bytes + window)
+        let permit = gateway.quotas.of(&user).permit();
+        Self::admit(gateway, rpc, peer, caller, user, permit, header_bytes + window)
     }
 
     /// For a request that the apiserver will authenticate, and which holds so many bytes. It must not
@@ -139,12 +140,16 @@ impl Call {
         peer: Arc<Peer>,
         credentials: &Credentials,
         bytes: usize,
+        is_long_running: bool,
     ) -> Result<Arc<Self>, Error> {
         let rpc = Rpc::RestPass;
         count(&gateway, rpc, &peer)?;
         let known = gateway.authorizer(rpc).and_then(|it| it.last_known(credentials));
         let user = known.map_or_else(|| peer.host(), |user| user.name.to_smolstr());
-        Self::admit(gateway, rpc, peer, None, user, bytes)
+        // However many watches a caller has, they leave room for its writes.
+        let quota = gateway.quotas.of(&user);
+        let permit = if is_long_running { quota.permit() } else { quota.request_permit() };
+        Self::admit(gateway, rpc, peer, None, user, permit, bytes)
     }
 
     fn admit(
@@ -153,6 +158,7 @@ impl Call {
         peer: Arc<Peer>,
         caller: Option<Caller>,
         user: SmolStr,
+        mut permit: Permit,
         bytes: usize,
     ) -> Result<Arc<Self>, Error> {
         let (limits, mut open) = (&gateway.limits, gateway.calls.0.lock());
@@ -173,7 +179,6 @@ impl Call {
                 return Err(limit!(limits.connections, "connections").exhausted(subject));
             }
         }
-        let mut permit = gateway.quotas.of(&user).permit();
         // Like the limits on streams, this passes when another call ends.
         permit.grow(BYTES_PER_CALL + bytes).map_err(Error::retryable)?;
         Ok(open.insert(gateway.clone(), rpc, peer, caller, user, permit))

@@ -45,7 +45,7 @@ pub(crate) use peer::Peer;
 pub(crate) use read::{Found, get, list};
 pub(crate) use registrar::{NamedWatch, RegistrarEvent, RegistrarRequest, replace_watches};
 pub(crate) use request::{KindVersion, ReadRequest, WatchRequest};
-pub(crate) use rest::{Ended, Format, Miss, Reader, RestRequest, Semantics};
+pub(crate) use rest::{Ended, Format, Reader, RestRequest, Semantics};
 pub(crate) use status::WatcherStatus;
 use strum::VariantArray;
 pub(crate) use track::{

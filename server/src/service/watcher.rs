@@ -42,6 +42,8 @@ pub(super) struct Watcher {
     call: Arc<Call>,
     query: Query,
     wait_for_kind: bool,
+    /// See [`InformerHandle::request_check`](crate::upstream::InformerHandle::request_check).
+    pub wants_urgent_checks: bool,
     state: State,
     heartbeat: Option<Pin<Box<Sleep>>>,
     wakes: Arc<Notify>,
@@ -72,7 +74,16 @@ impl Watcher {
         let status = WatcherStatus { entry, kind: query.kind.clone(), position: None };
         let activity = call.activity.lock().watchers.insert(status);
         let state = State::Detached(client, Retry::now());
-        Self { call, query, wait_for_kind, state, heartbeat: None, wakes: Arc::default(), activity }
+        Self {
+            call,
+            query,
+            wait_for_kind,
+            wants_urgent_checks: false,
+            state,
+            heartbeat: None,
+            wakes: Arc::default(),
+            activity,
+        }
     }
 
     /// For a query that has its informer already.
@@ -134,7 +145,7 @@ impl Watcher {
                     None => continue,
                 }
             };
-            match attached.next(&self.call, &self.wakes).await {
+            match attached.next(&self.call, &self.wakes, self.wants_urgent_checks).await {
                 Ok(batch) => return Ok(self.counted(batch)),
                 Err(why) => self.detach(why)?,
             }
@@ -229,7 +240,12 @@ impl Watcher {
 
 impl Attached {
     /// The next batch that has events, or the argument for [`Watcher::detach`]. Cancel-safe.
-    async fn next(&mut self, call: &Call, wakes: &Notify) -> Result<Batch, Option<Detach>> {
+    async fn next(
+        &mut self,
+        call: &Call,
+        wakes: &Notify,
+        is_urgent: bool,
+    ) -> Result<Batch, Option<Detach>> {
         loop {
             tokio::task::consume_budget().await;
             let mut evaluated = Evaluated::default();
@@ -270,7 +286,6 @@ impl Attached {
                     self.batching.delay().await;
                 }
                 Step::Behind => {
-                    let is_urgent = call.rpc.is_rest();
                     let grace = self.attachment.informer.catch_up_grace(is_urgent);
                     let check_at = *self.check_at.get_or_insert(Instant::now() + grace);
                     if timeout_at(check_at, wakes.notified()).await.is_err() {

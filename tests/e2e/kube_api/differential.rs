@@ -1,4 +1,4 @@
-//! The same seeded requests to the apiserver and to a gateway, between writes and faults. The variable
+//! The same seeded requests to the apiserver and to a gateway, during writes and faults. The variable
 //! `SEED` picks others.
 
 use fastrand::Rng;
@@ -12,6 +12,7 @@ const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
 #[derive(Debug)]
 struct Case {
+    verb: &'static str,
     method: &'static str,
     target: String,
     accept: String,
@@ -81,11 +82,11 @@ impl World {
                 "resourceVersionMatch=Exact",
             ]),
             "watch" => pick(&[
-                "watch=true&timeoutSeconds=2",
-                "watch=1&timeoutSeconds=2&allowWatchBookmarks=true",
+                "watch=true&timeoutSeconds=3",
+                "watch=1&timeoutSeconds=3&allowWatchBookmarks=true",
             ]),
             "watch-list" => {
-                "watch=true&timeoutSeconds=2&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
+                "watch=true&timeoutSeconds=3&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
             }
             _ => "",
         };
@@ -137,15 +138,76 @@ impl World {
         let token =
             self.tokens[if rng.bool() { 0 } else { rng.usize(..self.tokens.len()) }].clone();
         let is_consistent = version.is_empty() && !verb.starts_with("watch");
-        Case { method, target: format!("{path}?{}", query.join("&")), accept, token, is_consistent }
+        Case {
+            verb,
+            method,
+            target: format!("{path}?{}", query.join("&")),
+            accept,
+            token,
+            is_consistent,
+        }
     }
 }
 
 impl Case {
-    /// Whether it was a hit, and all that must be the same.
-    async fn ask(&self, server: &Caller) -> (bool, Value) {
+    fn caller(&self, server: &Caller) -> Caller {
         let caller = self.token.as_ref().map_or(server.clone(), |token| server.with_token(token));
-        let answer = caller.with("accept", &self.accept).send(self.method, &self.target, "").await;
+        caller.with("accept", &self.accept)
+    }
+
+    async fn open(&self, servers: &[Caller; 2]) -> [Response<Body>; 2] {
+        let [direct, front] = servers.each_ref().map(|server| self.caller(server));
+        tokio::join!(
+            direct.open(self.method, &self.target, ""),
+            front.open(self.method, &self.target, "")
+        )
+        .into()
+    }
+
+    /// Returns whether it was a hit, and whether the first answers agreed. A server that is behind, or
+    /// a watch that times out early, gets more tries, but a pass does not make up for a wrong hit.
+    async fn compare(
+        &self,
+        servers: &[Caller; 2],
+        mut responses: [Response<Body>; 2],
+    ) -> (bool, bool) {
+        let (mut tries, mut was_hit) = (0, false);
+        loop {
+            let [direct, front] = responses;
+            let ((_, expected), (is_hit, actual)) =
+                tokio::join!(self.read(direct), self.read(front));
+            (tries, was_hit) = (tries + 1, was_hit || is_hit);
+            if actual == expected && is_hit == was_hit {
+                return (is_hit, tries == 1);
+            }
+            let Self { method, target, accept, .. } = self;
+            assert!(
+                !self.is_consistent && tries < 5,
+                "{method} {target} as {accept}, hit {is_hit}:\n{actual}\n{expected}"
+            );
+            responses = self.open(servers).await;
+        }
+    }
+
+    /// While objects change, a list from the cache must be the cluster's at the version that it gives.
+    async fn check_version(&self, [direct, front]: &[Caller; 2]) -> bool {
+        let answer = self.caller(front).get(&self.target).await;
+        let Some(version) =
+            answer.body["metadata"]["resourceVersion"].as_str().filter(|_| answer.is_hit())
+        else {
+            return false;
+        };
+        let (path, query) = self.target.split_once('?').unwrap();
+        let selector = query.split('&').find(|it| it.contains("Selector=")).unwrap_or_default();
+        let exact =
+            format!("{path}?resourceVersionMatch=Exact&resourceVersion={version}&{selector}");
+        assert_eq!(answer.body, self.caller(direct).get(&exact).await.body, "{}", self.target);
+        true
+    }
+
+    /// Whether it was a hit, and all that must be the same.
+    async fn read(&self, response: Response<Body>) -> (bool, Value) {
+        let answer = Answer::of(response).await;
         let headers = ["content-type", "warning", "cache-control", "retry-after"].map(|name| {
             Vec::from_iter(answer.headers.get_all(name).iter().map(|value| value.to_str().unwrap()))
         });
@@ -204,8 +266,7 @@ async fn it_answers_as_the_apiserver_does() {
     let (kind, relay, namespace) =
         tokio::join!(Kind::installed(&api), Relay::to(cluster.port), api.new_namespace());
     let gateway = Gateway::start_kube(cluster, &cluster.kubeconfig_via(&relay.https()), &[]).await;
-    let [direct, front] =
-        [cluster.port, gateway.kube_port()].map(|port| Caller::anonymous(cluster, port));
+    let servers = [cluster.port, gateway.kube_port()].map(|port| Caller::anonymous(cluster, port));
     let mut tokens = vec![Some(cluster.admin_token.clone()), Some("wrong".into()), None];
     for rule in [
         reading("configmaps"),
@@ -223,34 +284,39 @@ async fn it_answers_as_the_apiserver_does() {
     let mut world = World { collections, tokens, kind, versions: vec![version_of(&first)] };
 
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (mut rng, mut hits) = (Rng::with_seed(seed), 0);
+    let (mut rng, mut hits) = (Rng::with_seed(seed), [0; 3]);
     for round in 0..ROUNDS {
-        if round % 3 == 2 {
-            relay.disconnect();
-        }
-        for _ in 0..12 {
-            world.write(&mut rng).await;
-        }
         let cases = Vec::from_iter((0..REQUESTS_PER_ROUND).map(|_| world.case(&mut rng)));
-        let compare = async |case: &Case| {
-            let mut tries = if case.is_consistent { 1 } else { 4 };
-            loop {
-                let ((_, expected), (is_hit, actual)) =
-                    tokio::join!(case.ask(&direct), case.ask(&front));
-                tries -= 1;
-                if actual == expected || tries == 0 {
-                    assert_eq!(
-                        actual, expected,
-                        "round {round}, hit {is_hit}: {} {} as {}",
-                        case.method, case.target, case.accept
-                    );
-                    return usize::from(is_hit);
+        let of_verb = |verb| cases.iter().filter(move |case| case.verb.starts_with(verb));
+        let watches = join_all(of_verb("watch").map(|case| case.open(&servers))).await;
+        let write = async {
+            for number in 0..12 {
+                world.write(&mut rng).await;
+                if round % 3 == 1 && number == 3 {
+                    relay.disconnect();
                 }
             }
         };
-        hits += join_all(cases.iter().map(compare)).await.into_iter().sum::<usize>();
+        // The fault also cuts the requests that are being passed.
+        if round % 3 == 1 {
+            write.await;
+            let cached =
+                watches.into_iter().zip(of_verb("watch")).filter(|(it, _)| is_hit(it[1].headers()));
+            join_all(cached.map(|(responses, case)| case.compare(&servers, responses))).await;
+            continue;
+        }
+        let lists = join_all(of_verb("list").map(|case| case.check_version(&servers)));
+        hits[0] += tokio::join!(write, lists).1.into_iter().filter(|is_hit| *is_hit).count();
+
+        let watches = of_verb("watch").zip(watches).map(|(case, it)| case.compare(&servers, it));
+        let reads = of_verb("list").chain(of_verb("get"));
+        let reads = reads.map(async |case| case.compare(&servers, case.open(&servers).await).await);
+        let (watches, reads) = tokio::join!(join_all(watches), join_all(reads));
+        for (count, compared) in hits[1..].iter_mut().zip([watches, reads]) {
+            *count += compared.into_iter().filter(|it| *it == (true, true)).count();
+        }
     }
-    assert!(hits > ROUNDS as usize * REQUESTS_PER_ROUND / 8, "only {hits} hits");
+    assert!(hits.iter().all(|count| *count >= 10), "only {hits:?} hits");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use rustix::process::Signal;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::*;
 
@@ -13,12 +13,7 @@ use super::*;
 async fn a_consistent_read_is_never_stale_however_slow_the_watch() {
     let (cluster, api) = (Cluster::shared(), api());
     let proxy = Proxy::http2_to(cluster).await;
-    let kubeconfig = cluster.kubeconfig_with(
-        &format!("https://127.0.0.1:{}", proxy.port),
-        json!({ "token": "any" }),
-        "",
-    );
-    let gateway = Gateway::start_kube(cluster, &kubeconfig, &[]).await;
+    let gateway = Gateway::start_kube(cluster, &through(&proxy), &[]).await;
     let (front, path) =
         (Caller::admin(cluster, gateway.kube_port()), config_maps(&api.new_namespace().await));
     let elsewhere = config_maps(&api.new_namespace().await);
@@ -104,6 +99,7 @@ async fn a_shutdown_ends_a_watch_with_a_bookmark_past_what_did_not_match() {
         front.cached_watch(&format!("{path}?watch=1&allowWatchBookmarks=1&labelSelector=l")).await;
     let last = version_of(&api().create(&path, named("a")).await);
     assert!(front.get(&format!("{path}?resourceVersion={last}")).await.is_hit());
+    assert!(soon(events.next()).await.unwrap()["object"]["metadata"]["annotations"].is_object());
     gateway.signal(Signal::TERM);
     let bookmark = soon(events.next()).await.unwrap();
     assert_eq!(
@@ -147,6 +143,7 @@ async fn kube_s_watcher_converges_through_a_restart_a_relist_and_a_restore() {
         BTreeMap::from_iter(held) == BTreeMap::from_iter(truth)
     };
     api.create(&path, named("a")).await;
+    api.create(&path, named("kept")).await;
     eventually(converged).await;
 
     drop(gateway);
@@ -154,6 +151,14 @@ async fn kube_s_watcher_converges_through_a_restart_a_relist_and_a_restore() {
     api.create(&path, named("b")).await;
     let gateway = Gateway::start_kube(&cluster, &kubeconfig, &flags).await;
     eventually(converged).await;
+    let watches_from_cache = async || {
+        // A passed watch would last for minutes.
+        link.disconnect();
+        api.patch(&format!("{path}/kept"), json!({ "data": { "v": unique("v") } })).await;
+        eventually(converged).await;
+        gateway.metric("watchgate_streams", &["rpc=\"RestWatch\""]).await == 1.0
+    };
+    eventually(watches_from_cache).await;
 
     // A new apiserver has no history, so the gateway has to list again.
     relay.set(Flow::Refuse);
@@ -163,6 +168,7 @@ async fn kube_s_watcher_converges_through_a_restart_a_relist_and_a_restore() {
     cluster.start_apiserver().await;
     relay.set(Flow::Pass);
     eventually(converged).await;
+    eventually(watches_from_cache).await;
 
     let backup = cluster.back_up();
     for _ in 0..100 {
@@ -170,10 +176,36 @@ async fn kube_s_watcher_converges_through_a_restart_a_relist_and_a_restore() {
     }
     eventually(converged).await;
     let objects = async || gateway.metric("watchgate_informer_objects", &[]).await;
-    eventually(async || objects().await == 101.0).await;
+    eventually(async || objects().await == 102.0).await;
     link.set(Flow::Refuse);
     cluster.restore(&backup).await;
-    eventually(async || objects().await == 1.0).await;
+    eventually(async || objects().await == 2.0).await;
     link.set(Flow::Pass);
     eventually(converged).await;
+    eventually(watches_from_cache).await;
+}
+
+#[tokio::test]
+async fn a_watch_that_is_passed_for_a_slow_list_keeps_the_informer_that_loads_it() {
+    let (cluster, api) = (Cluster::shared(), api());
+    let (proxy, released) = (Proxy::http2_to(cluster).await, CancellationToken::new());
+    let held = released.clone();
+    proxy.set(move |url| match url.contains("sendInitialEvents") {
+        true => Action::ForwardAfter(held.clone()),
+        false => Action::Forward,
+    });
+    let gateway = Gateway::start_kube(cluster, &through(&proxy), &["--linger=1ms"]).await;
+    let (front, path) =
+        (Caller::admin(cluster, gateway.kube_port()), config_maps(&api.new_namespace().await));
+    let (is_hit, _events) = front.watch(&format!("{path}?watch=1&timeout=2s")).await;
+    assert_eq!((is_hit, passes(&gateway, "NOT_CURRENT").await), (false, 1.0));
+    released.cancel();
+    eventually(async || gateway.metric("watchgate_informers", &["state=\"live\""]).await == 1.0)
+        .await;
+}
+
+/// The proxy adds an administrator's token to each request.
+fn through(proxy: &Proxy) -> String {
+    let url = format!("https://127.0.0.1:{}", proxy.port);
+    Cluster::shared().kubeconfig_with(&url, json!({ "token": "any" }), "")
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn hits_and_passes_count_against_their_caller_and_no_other() {
-    let (gateway, admin, path) = start(&["--max-bytes-per-caller=1Mi"]).await;
+    let (gateway, admin, path) = start(&["--max-bytes-per-caller=2Mi"]).await;
     let (account, token) = api().new_account().await;
     api().grant(&account, "", reading("configmaps")).await;
     let greedy = admin.with_token(&token);
@@ -17,7 +17,7 @@ async fn hits_and_passes_count_against_their_caller_and_no_other() {
             if response.status() != 200 {
                 break response;
             }
-            assert!(response.headers()["watchgate-cache"] == result && open.len() < 128);
+            assert!(response.headers()["watchgate-cache"] == result && open.len() < 256);
             open.push(response);
         };
         assert_eq!(
@@ -28,6 +28,10 @@ async fn hits_and_passes_count_against_their_caller_and_no_other() {
         assert!(String::from_utf8_lossy(&message).contains("--max-bytes-per-caller"));
         assert!(admin.get(&path).await.is_hit());
         assert_eq!(admin.get("/version").await.code, 200);
+        // It can still write, and is sent to list again rather than to wait for room.
+        assert_eq!(greedy.send("DELETE", &path, "").await.code, 403);
+        let resumed = greedy.get(&format!("{path}?watch=1&resourceVersion=1")).await;
+        assert!(result == "hit" || resumed.body[0]["object"]["code"] == 410, "{resumed:?}");
         drop(open);
         eventually(async || gateway.metric("watchgate_caller_bytes", &[]).await == 0.0).await;
     }
@@ -65,4 +69,21 @@ async fn what_the_gateway_may_not_read_is_passed() {
     api.create(&path, named("a")).await;
     assert_eq!(front.get(&path).await.names(), ["a"]);
     assert_eq!(passes(&gateway, "GATEWAY_FORBIDDEN").await, 1.0);
+}
+
+#[tokio::test]
+async fn a_small_read_does_not_have_a_large_informer_checked() {
+    let (gateway, front, _) = start(&["--widen-after=0"]).await;
+    let (api, kind) = (api(), Kind::installed(&api()).await);
+    let names = futures::stream::iter(0..501).map(|number| format!("m{number}"));
+    names.for_each_concurrent(8, async |name| drop(kind.create(&name).await)).await;
+    let _loaded = front.cached_watch(&format!("{}?watch=1&labelSelector=none", kind.all())).await;
+    let small = format!("/apis/{}/v1/namespaces/{}/mice", kind.group, api.new_namespace().await);
+    let checked =
+        async || gateway.metric("watchgate_upstream_bytes_total", &["list_metadata"]).await;
+    for _ in 0..5 {
+        assert!(front.get(&small).await.names().is_empty());
+    }
+    assert!(checked().await < 5e3);
+    assert!(front.get(&kind.all()).await.is_hit());
 }

@@ -52,13 +52,7 @@ impl Caller {
     }
 
     async fn send(&self, method: &str, target: &str, body: &str) -> Answer {
-        let (head, body) = self.open(method, target, body).await.into_parts();
-        let body = soon(body.collect_bytes()).await.unwrap();
-        Answer {
-            code: head.status.as_u16(),
-            body: decode::body(&head.headers, &body),
-            headers: head.headers,
-        }
+        Answer::of(self.open(method, target, body).await).await
     }
 
     async fn get(&self, target: &str) -> Answer {
@@ -91,6 +85,12 @@ struct Answer {
 }
 
 impl Answer {
+    async fn of(response: Response<Body>) -> Self {
+        let (head, body) = response.into_parts();
+        let body = decode::body(&head.headers, &soon(body.collect_bytes()).await.unwrap());
+        Self { code: head.status.as_u16(), headers: head.headers, body }
+    }
+
     fn is_hit(&self) -> bool {
         is_hit(&self.headers)
     }

@@ -8,11 +8,7 @@ use std::time::Duration;
 
 pub(crate) use reader::{Ended, Reader};
 
-use crate::{
-    error::{Error, PassReason},
-    model::{Content, Encoding, ResourceVersion},
-    upstream::InformerHandle,
-};
+use crate::model::{Content, Encoding, ResourceVersion};
 
 /// What the path and the parameters ask for. A text that was not given is empty.
 #[derive(Debug, Default, PartialEq)]
@@ -46,23 +42,4 @@ pub(crate) enum Semantics {
 pub(crate) struct Format {
     pub encoding: Encoding,
     pub content: Content,
-}
-
-/// Why the cache does not answer.
-pub(crate) struct Miss {
-    pub reason: PassReason,
-    /// Keep it for as long as the request lasts. Its history then reaches the client's next watch.
-    pub informer: Option<InformerHandle>,
-}
-
-impl From<PassReason> for Miss {
-    fn from(reason: PassReason) -> Self {
-        Self { reason, informer: None }
-    }
-}
-
-impl From<Error> for Miss {
-    fn from(error: Error) -> Self {
-        PassReason::from(error).into()
-    }
 }

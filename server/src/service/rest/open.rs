@@ -4,22 +4,38 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{Format, Miss, Reader, RestRequest, Semantics};
+use super::{Format, Reader, RestRequest, Semantics};
 use crate::{
     cache::{Batch, Condition, Event, SnapshotReason, Start},
     error::{Error, PassReason, Reason, Violations},
     model::{Content, Encoding, Resource},
     query::{Query, RawQuery},
-    service::{Call, Rpc, attachment::Resolver, read::CATCH_UP_TIMEOUT, watcher::Watcher},
+    service::{
+        Call, Rpc,
+        attachment::{Attachment, Resolver},
+        read::CATCH_UP_TIMEOUT,
+        watcher::Watcher,
+    },
     upstream::InformerHandle,
 };
 
 /// Each probe takes the place of a list or more, so they may come often.
 const PROBE_INTERVAL: Duration = Duration::from_millis(5);
+/// A watch from a version waits only this long for a first list, which is most likely too new for it.
+const RESUME_WAIT: Duration = Duration::from_secs(1);
+/// Too short for a check to be requested.
+const SMALL_READ_WAIT: Duration = Duration::from_millis(100);
+/// A check of so many objects is a single request.
+const CHEAP_CHECK: usize = 500;
 
 impl Reader {
-    /// Returns once the first objects are at hand, so that nothing has been sent if it fails.
-    pub async fn open(call: Arc<Call>, request: &RestRequest) -> Result<Self, Miss> {
+    /// Returns once the first objects are at hand, so that nothing has been sent if it fails. It
+    /// leaves the informer that it tried in `tried`, even if it is cancelled.
+    pub async fn open(
+        call: Arc<Call>,
+        request: &RestRequest,
+        tried: &mut Option<InformerHandle>,
+    ) -> Result<Self, PassReason> {
         let resource = resource(&call, request).await?;
         let is_served = |format: &&Format| {
             resource.is_built_in()
@@ -30,32 +46,38 @@ impl Reader {
         let query = query(&call, request, &resource, format)?;
         let resolved = Resolver::new(&call).resolve(&query).await?;
         if resolved.resource != resource {
-            return Err(PassReason::Kind.into());
+            return Err(PassReason::Kind);
         }
         if resolved.selection.encoding != format.encoding {
-            return Err(PassReason::Selector.into());
+            return Err(PassReason::Selector);
         }
         let attachment = resolved.attach(&call)?;
-        let informer = attachment.informer.clone();
-        let start = start(&call, &informer, &request.semantics).await?;
+        let informer = &*tried.insert(attachment.informer.clone());
+        let start = start(&call, informer, &request.semantics).await?;
+        let is_small_part = is_small_part(&attachment);
         let mut watcher = Box::new(Watcher::attached(call.clone(), query, attachment, start));
-        let first = match (first_batch(&mut watcher, &informer).await, &request.semantics) {
-            (Ok(_), Semantics::After(version)) if informer.cache().lock().is_undone(version) => {
-                None
+        watcher.wants_urgent_checks = !is_small_part;
+        let first = first_batch(&mut watcher, informer);
+        let first = match &request.semantics {
+            Semantics::After(_) if !informer.cache().lock().is_loaded() => {
+                timeout(RESUME_WAIT, first).await.map_err(|_| PassReason::History)?
             }
-            (Ok(first), _) => Some(first),
-            (Err(reason), _) => {
-                let informer = (reason == PassReason::History).then_some(informer);
-                return Err(Miss { reason, informer });
+            // The apiserver answers it for less than a check costs. A watch is worth one.
+            _ if is_small_part && call.rpc != Rpc::RestWatch => {
+                timeout(SMALL_READ_WAIT, first).await.map_err(|_| PassReason::NotCurrent)?
             }
+            _ => first.await,
         };
+        let first = Some(first?).filter(|_| {
+            !matches!(&request.semantics, Semantics::After(it) if informer.cache().lock().is_undone(it))
+        });
         let has_other_encoding = |event: &Event| {
             event.object().is_some_and(|object| object.body().encoding() != format.encoding)
         };
         if first.iter().flat_map(|batch| &batch.events).any(has_other_encoding) {
-            return Err(PassReason::MediaType.into());
+            return Err(PassReason::MediaType);
         }
-        let head = call.gateway.list_heads.of(&informer).await.ok_or(PassReason::NotCurrent)?;
+        let head = call.gateway.list_heads.of(informer).await.ok_or(PassReason::NotCurrent)?;
         Ok(Self::new(watcher, first, resource, format, head))
     }
 }
@@ -132,6 +154,12 @@ async fn start(
             Start::AtLeast(current.ok_or(PassReason::NotCurrent)?)
         }
     })
+}
+
+/// Whether its namespace and name cover under a tenth of a large informer.
+fn is_small_part(Attachment { informer, selection, .. }: &Attachment) -> bool {
+    let store = informer.cache().lock().store().clone();
+    store.len() > CHEAP_CHECK && store.candidates(selection, None).nth(store.len() / 10).is_none()
 }
 
 /// Fails unless it is of this informer, and that is live.

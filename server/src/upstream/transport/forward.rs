@@ -3,7 +3,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{Request, Response, Uri, header, uri::PathAndQuery};
 use http_body::Body;
 use http_body_util::{BodyExt, Either, Full};
@@ -14,7 +13,7 @@ use tower::BoxError;
 
 use super::{
     dialer::{Dialer, Protocols},
-    pool::{Pool, Settings, is_closing},
+    pool::{Lease, Pool, Settings, is_closing},
 };
 use crate::{error::root_cause, kubeconfig::uses_tls};
 
@@ -81,7 +80,7 @@ impl Forwarder {
         &self,
         pool: &Pool,
         request: Request<Incoming>,
-    ) -> Result<Response<impl Body<Data = Bytes, Error = hyper::Error> + use<>>, Undelivered> {
+    ) -> Result<(Response<Incoming>, Lease), Undelivered> {
         let (mut head, body) = request.into_parts();
         let sent = async {
             let target = head.uri.path_and_query().map_or("/", PathAndQuery::as_str);
@@ -97,16 +96,10 @@ impl Forwarder {
                 false => pool.send(head, body).await,
             }
         };
-        let (response, lease) = sent.await.map_err(|error| Undelivered {
+        sent.await.map_err(|error| Undelivered {
             cause: root_cause(&*error),
             can_repeat: error.downcast_ref().is_some_and(is_closing),
-        })?;
-        Ok(response.map(|body| {
-            body.map_frame(move |frame| {
-                let _held_to_the_end = &lease;
-                frame
-            })
-        }))
+        })
     }
 }
 

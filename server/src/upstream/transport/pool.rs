@@ -69,16 +69,18 @@ enum Connection {
     Http1 {
         sender: tokio::sync::Mutex<http1::SendRequest<Body>>,
         released_at: Mutex<Instant>,
+        _descriptor: OwnedSemaphorePermit,
     },
     Http2 {
         sender: http2::SendRequest<Body>,
         /// A task polls it. It is shared because only it knows the server's limit of streams.
         driver: Arc<Mutex<http2::Connection<Stream, Body, TokioExecutor>>>,
+        _descriptor: OwnedSemaphorePermit,
     },
 }
 
 /// One request's use of a connection. Keep it until the response's body has ended.
-pub(super) struct Lease(Arc<Connection>);
+pub(crate) struct Lease(Arc<Connection>);
 
 impl Pool {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
@@ -150,12 +152,19 @@ impl Pool {
 }
 
 impl Connection {
-    async fn open(settings: &Settings, descriptor: OwnedSemaphorePermit) -> Result<Self, BoxError> {
+    async fn open(
+        settings: &Settings,
+        _descriptor: OwnedSemaphorePermit,
+    ) -> Result<Self, BoxError> {
         let stream = settings.dialer.dial().await?;
         if !stream.connected().is_negotiated_h2() {
             let (sender, driver) = http1::handshake(stream).await?;
-            tokio::spawn(driver.with_upgrades().map(|_| drop(descriptor)));
-            return Ok(Self::Http1 { sender: sender.into(), released_at: Instant::now().into() });
+            tokio::spawn(driver.with_upgrades());
+            return Ok(Self::Http1 {
+                sender: sender.into(),
+                released_at: Instant::now().into(),
+                _descriptor,
+            });
         }
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -170,9 +179,8 @@ impl Connection {
             .await?;
         let driver = Arc::new(Mutex::new(driver));
         let polled = driver.clone();
-        let driving = poll_fn(move |context| polled.lock().poll_unpin(context));
-        tokio::spawn(driving.map(|_| drop(descriptor)));
-        let connection = Self::Http2 { sender, driver };
+        tokio::spawn(poll_fn(move |context| polled.lock().poll_unpin(context)));
+        let connection = Self::Http2 { sender, driver, _descriptor };
         // The limit comes with the server's first frame, and hyper has no way to await that.
         while connection.max_streams() == 0 && connection.is_usable(0) {
             sleep(Duration::from_millis(1)).await;
