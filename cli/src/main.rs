@@ -24,7 +24,7 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
-/// A gRPC watch gateway for Kubernetes.
+/// A watch gateway for Kubernetes.
 #[derive(Parser)]
 #[command(
     name = "watchgate",

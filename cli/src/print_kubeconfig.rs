@@ -26,10 +26,15 @@ pub struct PrintKubeconfig {
     #[arg(short, long, value_name = "ADDRESS", value_parser = server)]
     server: String,
     /// The CA of the gateway's certificate, which is copied in [default: the client's system CAs]
-    #[arg(long, visible_alias = "ca", value_name = "PATH")]
+    #[arg(
+        long,
+        visible_alias = "ca",
+        env = "WATCHGATE_CERTIFICATE_AUTHORITY",
+        value_name = "PATH"
+    )]
     certificate_authority: Option<PathBuf>,
     /// The name to expect in the gateway's certificate [default: the server's host]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "WATCHGATE_TLS_SERVER_NAME", value_name = "NAME")]
     tls_server_name: Option<String>,
     /// Have the client read its token from this file
     #[arg(long, value_name = "PATH", conflicts_with = "service_account")]
@@ -47,6 +52,11 @@ pub struct PrintKubeconfig {
 impl PrintKubeconfig {
     pub fn run(self) -> Result<()> {
         let token_file = self.token_file.clone().or(self.service_account.then(|| POD_TOKEN.into()));
+        if token_file.is_some()
+            && (self.cluster.kubeconfig.is_some() || self.cluster.given_context().is_some())
+        {
+            output::warn("--kubeconfig and --context are not used, as there is no user to copy");
+        }
         let (user, own_namespace) = match token_file {
             Some(path) => {
                 (AuthInfo { token_file: Some(absolute(&path)?), ..AuthInfo::default() }, None)
@@ -84,7 +94,9 @@ fn server(text: &str) -> Result<String, &'static str> {
     let is_server = |it: Uri| {
         let host = it.host().unwrap_or_default();
         let rest = it.port_u16().map_or(String::new(), |port| format!(":{port}"));
-        !host.is_empty() && url == format!("https://{host}{rest}")
+        // Without a port it is 443, which only a URL implies.
+        let is_whole = !host.is_empty() && (it.port().is_some() || address == url);
+        is_whole && url == format!("https://{host}{rest}")
     };
     url.parse().is_ok_and(is_server).then_some(url).ok_or("expected HOST:PORT or https://HOST:PORT")
 }
@@ -99,6 +111,9 @@ fn bearer(mut user: AuthInfo) -> Result<AuthInfo> {
         "the kubeconfig's user has no token, and a gateway cannot pass on a client certificate or a \
          password; give --token-file or --service-account"
     );
+    if user.client_certificate.is_some() || user.client_certificate_data.is_some() {
+        output::warn("the client certificate is left out, so the token alone says who calls");
+    }
     (
         user.client_certificate,
         user.client_certificate_data,

@@ -5,12 +5,12 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version, header,
 };
 use http_body::Body as _;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::{
     body::Incoming,
     upgrade::{self, OnUpgrade},
@@ -19,7 +19,7 @@ use hyper_util::rt::TokioIo;
 
 use super::{
     Front,
-    request::{bearer, head_bytes},
+    request::{bearer, head_bytes, is_watch},
     response::{Body, expired_watch, failure},
 };
 use crate::{
@@ -57,7 +57,8 @@ impl Front {
         if method == Method::CONNECT || !path.starts_with('/') {
             return failure(StatusCode::BAD_REQUEST, "the request has no path", false);
         }
-        let call = match self.admit(&request, peer) {
+        let is_watch = is_watch(&request);
+        let call = match self.admit(&request, peer, is_watch) {
             Ok(call) => call,
             // Trying again would not help it, but after a list it can watch from the cache.
             Err(_) if reason == PassReason::History => return expired_watch(),
@@ -92,30 +93,43 @@ impl Front {
             }
             _ => _ = call.peer.is_authenticated.fetch_or(has_token, Ordering::Relaxed),
         }
-        let (peer, held) = (call.peer.clone(), (call, lease, informer));
+        let held = (call.clone(), lease, informer);
         if let Some(client) = client_upgrade {
             let tunnel = splice(client, upgrade::on(&mut response)).map(|()| drop(held));
-            *peer.tunnel.lock() = Some(tunnel.boxed());
+            *call.peer.tunnel.lock() = Some(tunnel.boxed());
             return response.map(|_| Body::default());
         }
         let convert = move |error| {
             let _until_the_body_is_dropped = &held;
             io::Error::other(error)
         };
-        response.map(|body| body.map_err(convert).boxed_unsync())
+        let response = response.map(|body| body.map_err(convert).boxed_unsync());
+        if !is_watch || response.status() != StatusCode::OK {
+            return response;
+        }
+        // Clients expect a watch to end at any time, and drop an event that is not whole.
+        let (max_age, draining) = (self.max_stream_age, self.draining.child_token());
+        let interruption = async move { call.interruption(max_age, &draining).await };
+        response.map(|body| {
+            StreamBody::new(BodyStream::new(body).take_until(interruption)).boxed_unsync()
+        })
     }
 
     /// The caller pays for all that can be buffered on the way there and back.
-    fn admit(&self, request: &Request<Incoming>, peer: Arc<Peer>) -> Result<Arc<Call>, Error> {
+    fn admit(
+        &self,
+        request: &Request<Incoming>,
+        peer: Arc<Peer>,
+        is_watch: bool,
+    ) -> Result<Arc<Call>, Error> {
         let (headers, query) = (request.headers(), request.uri().query().unwrap_or_default());
         let credentials = Credentials::new(bearer(headers).map(HeaderValue::as_bytes), None);
         let upload = request.body().size_hint().exact().and_then(|size| size.try_into().ok());
         let upload = upload.unwrap_or(usize::MAX).min(2 * REQUEST_WINDOW as usize);
         let bytes =
             head_bytes(request) + upload + Forwarder::BYTES_PER_RESPONSE + Batch::TARGET_BYTES;
-        let is_long_running = headers.contains_key(header::UPGRADE)
-            || query.contains("watch=")
-            || query.contains("follow=");
+        let is_long_running =
+            headers.contains_key(header::UPGRADE) || is_watch || query.contains("follow=");
         Call::open_to_pass(self.gateway.clone(), peer, &credentials, bytes, is_long_running)
     }
 }

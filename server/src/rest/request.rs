@@ -81,6 +81,15 @@ pub(super) fn head_bytes<B>(request: &Request<B>) -> usize {
         + headers.sum::<usize>()
 }
 
+/// For a request that is passed, however it is spelled.
+pub(super) fn is_watch<B>(request: &Request<B>) -> bool {
+    let mut parameters =
+        form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let watch = parameters.find(|(name, _)| name == "watch");
+    request.method() == Method::GET
+        && watch.is_some_and(|(_, it)| it != "0" && !it.eq_ignore_ascii_case("false"))
+}
+
 /// The apiserver takes only the first header, and only one space in it.
 pub(super) fn bearer(headers: &HeaderMap) -> Option<&HeaderValue> {
     let value = headers.get(header::AUTHORIZATION)?;

@@ -346,7 +346,7 @@ async fn a_list_of_many_batches_is_whole_in_each_format() {
 }
 
 #[tokio::test]
-async fn a_custom_kind_keeps_its_list_kind_and_its_warning() {
+async fn a_custom_kind_keeps_its_list_kind_and_its_warning_and_can_go() {
     let (_gateway, front, _) = start(&[]).await;
     let kind = Kind::new(&api());
     let mut version = Kind::version("v1", json!({}));
@@ -368,4 +368,18 @@ async fn a_custom_kind_keeps_its_list_kind_and_its_warning() {
     assert_eq!(soon(events.next()).await, None);
     eventually(async || front.get(&format!("{}?resourceVersion=0", kind.all())).await.code == 404)
         .await;
+}
+
+#[tokio::test]
+async fn a_kind_that_comes_back_with_another_scope_is_cached_again() {
+    let mut kind = Kind::new(&api());
+    kind.namespaced = false;
+    kind.install().await;
+    let (gateway, front, _) = start(&[]).await;
+    eventually(async || gateway.admin("/readyz").await.0 == 200).await;
+    kind.uninstall().await;
+    kind.namespaced = true;
+    kind.install().await;
+    let path = format!("/apis/{}/v1/namespaces/default/mice", kind.group);
+    eventually(async || front.get(&path).await.is_hit()).await;
 }

@@ -93,14 +93,16 @@ async fn a_watch_from_before_the_history_is_passed_and_the_next_is_not() {
 }
 
 #[tokio::test]
-async fn a_shutdown_ends_a_watch_with_a_bookmark_past_what_did_not_match() {
+async fn a_shutdown_ends_all_watches_and_a_cached_one_with_a_bookmark_past_what_did_not_match() {
     let (gateway, front, path) = start(&[]).await;
     let mut events =
         front.cached_watch(&format!("{path}?watch=1&allowWatchBookmarks=1&labelSelector=l")).await;
     let last = version_of(&api().create(&path, named("a")).await);
     assert!(front.get(&format!("{path}?resourceVersion={last}")).await.is_hit());
     assert!(soon(events.next()).await.unwrap()["object"]["metadata"]["annotations"].is_object());
+    let (is_hit, mut passed) = front.watch(&format!("{path}?watch=yes&labelSelector=l")).await;
     gateway.signal(Signal::TERM);
+    assert_eq!((is_hit, soon(passed.next()).await), (false, None));
     let bookmark = soon(events.next()).await.unwrap();
     assert_eq!(
         (&bookmark["type"], &bookmark["object"]["kind"]),

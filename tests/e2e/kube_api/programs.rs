@@ -156,6 +156,7 @@ async fn a_kubeconfig_is_printed_only_if_it_can_work() {
     for (flags, cause) in [
         ("-s localhost:1".into(), "has no token"),
         ("-s http://localhost:1".into(), "expected HOST:PORT"),
+        ("-s localhost".into(), "expected HOST:PORT"),
         ("-s :1".into(), "expected HOST:PORT"),
         ("-s localhost:99999".into(), "expected HOST:PORT"),
         (format!("-s localhost:1 --service-account --ca {own}"), "holds no certificate"),

@@ -16,7 +16,7 @@ use crate::{
         read::CATCH_UP_TIMEOUT,
         watcher::Watcher,
     },
-    upstream::InformerHandle,
+    upstream::{DiscoveryResult, InformerHandle},
 };
 
 /// Each probe takes the place of a list or more, so they may come often.
@@ -85,17 +85,22 @@ impl Reader {
 async fn resource(call: &Call, request: &RestRequest) -> Result<Arc<Resource>, PassReason> {
     let RestRequest { group, version, plural, namespace, .. } = request;
     let discovery = &call.gateway.discovery;
-    let served = match discovery.latest().at(group, version, plural) {
-        None => discovery.fresh().await.at(group, version, plural),
-        known => known,
+    let find = |discovered: DiscoveryResult| {
+        let served = discovered.at(group, version, plural).ok_or(PassReason::Kind)?;
+        match (served.resource.namespaced, namespace.is_empty()) {
+            // An aggregated server has its own rules for versions, selectors and who sees what.
+            _ if !served.watchable || served.aggregated => Ok(None),
+            (false, false) => Err(PassReason::Path),
+            (true, true) if call.rpc == Rpc::RestGet => Err(PassReason::Path),
+            _ => Ok(Some(served.resource)),
+        }
     };
-    // An aggregated server has its own rules for versions, selectors and who sees what.
-    let served = served.filter(|it| it.watchable && !it.aggregated).ok_or(PassReason::Kind)?;
-    match (served.resource.namespaced, namespace.is_empty()) {
-        (false, false) => Err(PassReason::Path),
-        (true, true) if call.rpc == Rpc::RestGet => Err(PassReason::Path),
-        _ => Ok(served.resource),
-    }
+    // A CRD may be new, or have come back with another scope.
+    let found = match find(discovery.latest()) {
+        Err(_) => find(discovery.fresh().await),
+        found => found,
+    };
+    found?.ok_or(PassReason::Kind)
 }
 
 fn query(
