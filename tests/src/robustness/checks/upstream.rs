@@ -138,9 +138,11 @@ fn honours_retry_after(log: &UpstreamLog) -> Verdict {
             let (refused, retry) = (&run[..senders], run[senders]);
             let is_early = refused.iter().all(|refused| {
                 let was_told = log.is_undisturbed(&(refused.at..refused.at));
-                // A watch cache that is starting refuses a watch-list, but pages are served.
+                // A watch cache that is starting refuses a watch-list, but pages are served. Those
+                // of metadata are in another group, so the watch after them comes next here.
+                let is_watch_list = |it: &RecordedRequest| it.is_watch() && it.is_list();
                 let is_fallback =
-                    refused.cache_is_starting && refused.is_list() && !retry.is_watch();
+                    refused.cache_is_starting && is_watch_list(refused) && !is_watch_list(retry);
                 was_told
                     && !is_fallback
                     && refused.retry_after.is_some_and(|wait| retry.at < refused.at + wait)

@@ -130,6 +130,7 @@ fn gentle_rejects_too_many_requests_and_early_ones() {
     let cold =
         |script| changed(upstream(script), |h| h.upstream[0].requests[0].cache_is_starting = true);
     assert_eq!(violations(&cold("watch-list@0:429 list@0.1")), []);
+    assert_eq!(violations(&cold("watch-list@0:429 watch@0.1")), []);
     assert_breaks("Gentle", cold("watch-list@0:429 watch-list@0.1"), "before its Retry-After");
     assert_breaks("Gentle", upstream("check@0:429 check@0.1"), "before its Retry-After");
     let two_informers =
