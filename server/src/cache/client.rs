@@ -79,7 +79,7 @@ impl ClientState {
 
     pub(super) fn synced(&mut self, batch: &mut Batch) {
         batch.push(Event::Synced(self.cursor.checkpoint.version.clone()));
-        self.stage = Stage::Synced;
+        (self.stage, self.held) = (Stage::Synced, None);
     }
 }
 

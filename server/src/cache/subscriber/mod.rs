@@ -338,6 +338,7 @@ impl Subscriber {
                         break;
                     }
                     batch.fan_out = batch.fan_out.max(entry.fan_out);
+                    self.client.held = None;
                 }
             }
             count += 1;

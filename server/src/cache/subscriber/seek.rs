@@ -41,7 +41,6 @@ impl Subscriber {
 
     fn started(&mut self, cache: &mut Cache) {
         cache.slots.stop_seeking(self.slot);
-        self.client.held = None;
         self.client.stage = self.client.stage.max(Stage::Started);
     }
 

@@ -229,3 +229,24 @@ fn a_version_follows_kubernetes_rules() {
     assert_eq!(covered.read(), "~n/a@7 ~n/a@8 Detach(Expired)");
     assert_eq!(future.read(), "~n/a@8 Detach(Expired)");
 }
+
+#[test]
+fn what_a_client_holds_counts_until_it_has_been_sent_a_change() {
+    let kept = object("n/a", 1, "");
+    for (changes_read, expected) in [(0, "kept:1 "), (1, "+n/a@1 ")] {
+        let cache = loaded(ROOMY, std::slice::from_ref(&kept), 5);
+        let quota = Quota::new(Limit { max: 1 << 20, unit: "bytes", field: "" });
+        let held = Held::new(vec![kept.fingerprint()], quota.permit()).map(Into::into);
+        let state = ClientState { held, ..ClientState::resuming(&cursor_of(&cache).encode()) };
+        cache.lock().apply(object("n/b", 6, ""));
+        let mut client = Client::of(0, &cache, selecting(""), state);
+        while client.subscriber.client.stage == Stage::Waiting {
+            client.step();
+        }
+        (0..changes_read).for_each(|_| drop(client.step()));
+        // Its replay has begun, and now loses the history.
+        (7..9).for_each(|at| cache.lock().apply(object("n/b", at, "")));
+        cache.lock().reclaim(usize::MAX);
+        assert_eq!(client.read(), format!("snapshot:FellBehind {expected}+n/b@8 synced@8"));
+    }
+}
