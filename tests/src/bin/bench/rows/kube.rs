@@ -16,7 +16,9 @@ use crate::{
     testbed::Testbed,
 };
 
-pub async fn informers(testbed: &Testbed, table: &mut Table) -> Result<()> {
+pub async fn informers(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
+    // A process keeps what it grew by.
+    testbed.restart_apiserver().await;
     let objects = (CLIENTS * testbed.pods) as f64;
     table.beside_apiserver(format!(
         "`--kube-listen`: {CLIENTS} informers start on {} Pods",

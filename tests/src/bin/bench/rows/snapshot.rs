@@ -19,10 +19,12 @@ pub const CLIENTS: usize = 20;
 
 pub async fn run(testbed: &mut Testbed, table: &mut Table) -> Result<()> {
     table.beside_apiserver(format!("{CLIENTS} clients × {} Pods at once", grouped(testbed.pods)));
-    storm(testbed, table, false).await?;
-    // A process keeps what it grew by.
-    testbed.restart_apiserver().await;
-    storm(testbed, table, true).await
+    for is_watch_list in [false, true] {
+        // A process keeps what it grew by.
+        testbed.restart_apiserver().await;
+        storm(testbed, table, is_watch_list).await?;
+    }
+    Ok(())
 }
 
 /// The apiserver sends watch-lists, or else lists.
