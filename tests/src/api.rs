@@ -28,7 +28,11 @@ impl Api {
     }
 
     async fn succeed(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
-        let (code, answer) = self.request(method, path, body).await;
+        let (mut code, mut answer) = self.request(method, path, body).await;
+        // A request can meet the old handler of a CRD that has just changed, which does not act on it.
+        if code == 503 && answer["message"] == "apiserver is shutting down" {
+            (code, answer) = self.request(method, path, body).await;
+        }
         assert!((200..300).contains(&code), "{method} {path}: {code} {answer}");
         answer
     }
