@@ -155,14 +155,16 @@ impl Dependency {
                 self.cache.lock().snapshots.close(self.slot);
             }
             &mut State::Following { lists } => {
-                if lists != cache.lists && update.condition.as_ref().is_some_and(Condition::is_live)
-                {
+                // A relist is reported by a live condition, so while stale it has to wait.
+                let is_live = update.condition.as_ref().is_some_and(Condition::is_live);
+                let reported = if is_live { cache.lists } else { lists };
+                if lists != reported {
                     // Namespaces that are left out are named again after this.
                     if update.condition.replace(Condition::Relisted) != Some(Condition::Loaded) {
                         cache.slots.slot(self.slot).wake();
                     }
                 }
-                self.state = follow(cache, self.slot, unread, merge, &mut update);
+                self.state = follow(cache, self.slot, unread, merge, reported, &mut update);
             }
         }
         Ok(update)
@@ -175,6 +177,7 @@ fn follow(
     slot: SlotId,
     unread: Range<Seq>,
     merge: bool,
+    lists: u32,
     update: &mut Update,
 ) -> State {
     let selection = cache.slots.slot(slot).selection.clone();
@@ -182,7 +185,7 @@ fn follow(
         unread.start.max(unread.end.saturating_sub(MAX_UNMERGED)).max(cache.history.start());
     let end = unread.end.clamp(first, first + views_per_poll(&selection));
     let entries = cache.history.read(first..end).unwrap_or_default();
-    let (mut state, mut remains) = (State::Following { lists: cache.lists }, None);
+    let (mut state, mut remains) = (State::Following { lists }, None);
     if end < unread.end {
         cache.slots.slot(slot).unread.start = end;
         cache.slots.slot(slot).wake();

@@ -82,3 +82,15 @@ fn a_change_during_the_verification_of_a_read_still_fires() {
     assert_eq!(String::from_iter((0..10).map(|_| poll(&mut dependency, false))), "~n/999@2");
     assert_eq!(cache.lock().summary().pinned_bytes, 0);
 }
+
+#[test]
+fn a_relist_is_reported_even_if_the_cache_is_stale_when_it_is_first_seen() {
+    let cache = loaded(ROOMY, &[], 1);
+    let mut dependency = caught_up(&cache, "");
+    let mut condition = || dependency.poll(false, &mut None).unwrap().condition.unwrap();
+    relist(&cache, &[], 2);
+    cache.lock().report(outage());
+    assert!(matches!(condition(), Condition::Stale(_)));
+    cache.lock().recover();
+    assert_eq!([condition(), condition()], [Condition::Relisted, Condition::Loaded]);
+}
