@@ -38,5 +38,5 @@ pub(crate) use history::{Change, Entry, Record, Seq};
 pub(crate) use merge::Merge;
 pub(crate) use slots::{CallerId, Owner, SlotId, Wake};
 pub(crate) use state::{Cache, Check, Listed, SharedCache, StopReason, Summary};
-pub(crate) use store::Store;
+pub(crate) use store::{OBJECTS_PER_SCAN, Store};
 pub(crate) use subscriber::Subscriber;

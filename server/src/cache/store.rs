@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Bounds the work of one scan, so that a subscriber that matches little still yields.
-pub(super) const OBJECTS_PER_SCAN: usize = 1024;
+pub(crate) const OBJECTS_PER_SCAN: usize = 1024;
 
 /// How far a scan came.
 pub(super) enum Scanned {

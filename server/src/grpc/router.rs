@@ -1,10 +1,7 @@
 //! What every call goes through: limits, authentication and routing, and whatever ends a stream
 //! from outside, such as a shutdown.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
@@ -52,9 +49,6 @@ pub(super) struct Router {
 impl Router {
     pub async fn handle(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
         let peer: Arc<Peer> = request.extensions().get().cloned().unwrap_or_default();
-        if peer.is_over_limit {
-            peer.go_away.cancel();
-        }
         let is_health_check = request.uri().path().starts_with("/grpc.health.v1.Health/");
         let rpc = rpc(request.uri().path());
         let span = if is_health_check { Span::none() } else { set_up_span(rpc, request.headers()) };
@@ -111,7 +105,6 @@ impl Router {
                 return Status::from(error).into_http();
             }
         };
-        call.peer.is_authenticated.store(true, Ordering::Relaxed);
         Span::current().record("user", call.user.as_str());
 
         // A token of its own, so that polling it does not contend with other streams.

@@ -119,6 +119,9 @@ where
         mut request: Request<Incoming>,
         peer: &Arc<Peer>,
     ) -> Oneshot<S, Request<Incoming>> {
+        if peer.is_over_limit {
+            peer.go_away.cancel();
+        }
         request.extensions_mut().insert(peer.clone());
         self.service.clone().oneshot(request)
     }

@@ -106,7 +106,7 @@ impl Quota {
 
     /// Charges a message until it is written. This cannot fail, as a message's size is known only
     /// once it is made: wait for [`Quota::room_for_response`] before making one.
-    pub fn response_permit(self: &Arc<Self>, bytes: usize) -> Permit {
+    fn response_permit(self: &Arc<Self>, bytes: usize) -> Permit {
         let mut permit = Permit { quota: self.clone(), purpose: Purpose::Response, bytes: 0 };
         permit.add(bytes);
         permit

@@ -1,9 +1,6 @@
 //! Answers a request from the cache, if that can be done.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use http::{HeaderValue, Response, header};
@@ -51,7 +48,6 @@ impl Front {
         let Parsed { rpc, request, authorization, bytes, watch: options } = parsed;
         let credentials = Credentials::new(Some(authorization.as_bytes()), None);
         let call = Call::open(self.gateway.clone(), rpc, peer, credentials, bytes).await?;
-        call.peer.is_authenticated.store(true, Ordering::Relaxed);
         let reader = Reader::open(call.clone(), &request, tried).await?;
         let (head, encoding, ending) =
             (reader.head.clone(), reader.format.encoding, CancellationToken::new());

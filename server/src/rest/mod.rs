@@ -33,7 +33,7 @@ struct Front {
     gateway: Arc<Gateway>,
     forwarder: Forwarder,
     max_stream_age: Option<Duration>,
-    /// Watches from the cache end once this is cancelled.
+    /// Watches end once this is cancelled.
     draining: CancellationToken,
 }
 

@@ -130,7 +130,9 @@ impl Call {
             }
         };
         let permit = gateway.quotas.of(&user).permit();
-        Self::admit(gateway, rpc, peer, caller, user, permit, header_bytes + window)
+        let call = Self::admit(gateway, rpc, peer, caller, user, permit, header_bytes + window)?;
+        call.peer.is_authenticated.store(true, Ordering::Relaxed);
+        Ok(call)
     }
 
     /// For a request that the apiserver will authenticate, and which holds so many bytes. It must not
@@ -287,7 +289,6 @@ impl Drop for Call {
 fn count(Gateway { metrics, limits, .. }: &Gateway, rpc: Rpc, peer: &Peer) -> Result<(), Error> {
     metrics.calls(rpc.as_str()).inc();
     if peer.is_over_limit {
-        peer.go_away.cancel();
         return Err(limit!(limits.connections, "connections").exhausted("this connection"));
     }
     Ok(())

@@ -1,25 +1,19 @@
 //! Checks a cache against a list of metadata, beside the running watch. There are two reasons to.
 //!
-//! - The watches have a gap; see [`Continuity`]. A mismatch then makes the informer list again.
+//! - The watches have a gap; see [`super::continuity`]. A mismatch then makes the informer list again.
 //! - A caller waits for a version. The watch of a kind without changes never advances, so only a
 //!   check can show that the cache is that new. A mismatch then only leaves the caller waiting.
 
 use std::{convert::Infallible, time::Duration};
 
 use futures::future::OptionFuture;
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, sleep_until},
 };
 
 use super::{
-    api::Failure,
-    backoff::Backoff,
-    continuity::{Continuity, Gap},
-    informer::Informer,
-    list::Lister,
-    scope::Scope,
+    api::Failure, backoff::Backoff, continuity::Gap, informer::Informer, list::Lister, scope::Scope,
 };
 use crate::{
     cache::{Comparison, Verdict},
@@ -80,7 +74,6 @@ impl Schedule {
 pub(super) struct Checker<'a> {
     pub lister: &'a Lister,
     pub informer: &'a Informer,
-    pub continuity: &'a Mutex<Continuity>,
     pub continuity_changed: &'a Notify,
 }
 
@@ -121,7 +114,7 @@ impl Checker<'_> {
     async fn wait_until_due(&self, schedule: &Schedule) -> bool {
         sleep_until(schedule.not_before).await;
         loop {
-            let due = self.continuity.lock().gap().map(|gap| schedule.due(gap));
+            let due = self.informer.continuity.lock().gap().map(|gap| schedule.due(gap));
             if due.is_some_and(|due| due <= Instant::now()) {
                 return true;
             }
@@ -135,7 +128,7 @@ impl Checker<'_> {
 
     async fn check(&self, is_for_gap: bool, silence: &mut Duration) -> Result<(), Failure> {
         let Informer { cache, scope, .. } = self.informer;
-        let honours_versions = self.continuity.lock().honours_versions();
+        let honours_versions = self.informer.continuity.lock().honours_versions();
         let (started, check) = (Instant::now(), cache.lock().begin_check());
         if !is_for_gap {
             match self.lister.probe(scope).await {
@@ -155,7 +148,7 @@ impl Checker<'_> {
         let version = self.lister.list_for_check(scope, !honours_versions, add).await?;
         let timeout = if is_for_gap && honours_versions { LAG_TIMEOUT } else { SHORT_LAG_TIMEOUT };
         self.wait_for_agreement(comparison, &version, timeout, silence).await?;
-        let mut continuity = self.continuity.lock();
+        let mut continuity = self.informer.continuity.lock();
         continuity.checked(started);
         let mut cache = cache.lock();
         cache.confirm(&check, version);
@@ -183,7 +176,7 @@ impl Checker<'_> {
             }
             if reached.replace(position.clone()).is_some_and(|before| before < position) {
                 *silence = Duration::ZERO;
-            } else if self.continuity.lock().is_open() {
+            } else if self.informer.continuity.lock().is_open() {
                 *silence += LAG_POLL;
             } else if listed_at.elapsed() > SHORT_LAG_TIMEOUT {
                 self.report_unless_watching(&Failure::Timeout);
@@ -195,7 +188,7 @@ impl Checker<'_> {
     /// Only checks can tell whether the cache is live while a watch has no headers, or after a gap
     /// in the watches of a server that ignores versions.
     fn report_unless_watching(&self, failure: &Failure) {
-        let continuity = self.continuity.lock();
+        let continuity = self.informer.continuity.lock();
         if !continuity.is_trusted() || (!continuity.is_open() && continuity.gap().is_some()) {
             self.informer.cache.lock().report(failure.clone().into());
         }

@@ -4,7 +4,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::{
     sync::Notify,
@@ -15,7 +14,7 @@ use super::{
     api::Failure,
     budget::Share,
     check::{Checker, Schedule},
-    continuity::{BRIEF_GAP, Continuity, HARMLESS_GAP},
+    continuity::{BRIEF_GAP, HARMLESS_GAP},
     events::WatchEvent,
     informer::Informer,
     list::Visit,
@@ -51,7 +50,6 @@ pub(super) struct Reflector<'a> {
     informer: &'a Informer,
     share: Share,
     relists: Counter,
-    continuity: &'a Mutex<Continuity>,
     continuity_changed: Notify,
 }
 
@@ -63,7 +61,6 @@ impl<'a> Reflector<'a> {
             informer,
             share: upstream.budget.share(),
             relists: upstream.metrics.relists(&resource.to_string()),
-            continuity: &informer.continuity,
             continuity_changed: Notify::new(),
         }
     }
@@ -113,7 +110,7 @@ impl<'a> Reflector<'a> {
         }
         tracing::info!(objects = staged.len(), %version, "listed");
         retries.listed();
-        self.continuity.lock().listed(listed_at);
+        self.informer.continuity.lock().listed(listed_at);
         self.relists.inc_by(is_relist.into());
         let cache = cache.clone();
         // Comparing and freeing a large store takes long, and `known` keeps the old one alive until
@@ -143,7 +140,8 @@ impl<'a> Reflector<'a> {
                 return Err(State::Failed(failure, Next::List(method)));
             }
         }
-        let can_stream = method == Method::WatchList && self.continuity.lock().honours_versions();
+        let can_stream =
+            method == Method::WatchList && self.informer.continuity.lock().honours_versions();
         if can_stream && let Some(mut watch) = watcher.watch_list(scope, scope.content) {
             match lister.stream(scope, &mut watch, &mut visit).await {
                 Ok(Some(version)) => return Ok((version, watch)),
@@ -187,15 +185,14 @@ impl<'a> Reflector<'a> {
     }
 
     async fn watch(&self, first: Watch, retries: &mut Retries, schedule: &mut Schedule) -> State {
-        let Self { upstream, informer, continuity, continuity_changed, .. } = self;
-        let checker =
-            Checker { lister: &upstream.lister, informer, continuity, continuity_changed };
+        let Self { upstream, informer, continuity_changed, .. } = self;
+        let checker = Checker { lister: &upstream.lister, informer, continuity_changed };
         let Err(failure) = tokio::select! {
             ended = self.follow(first, retries) => ended,
             ended = checker.run(schedule) => ended,
             ended = self.keep_within_budget() => ended,
         };
-        let mut continuity = continuity.lock();
+        let mut continuity = informer.continuity.lock();
         continuity.interrupted();
         let was_too_early = failure.code() == Some(410) && continuity.retry_exactly();
         let failure = if was_too_early { Failure::EndedEarly } else { failure };
@@ -211,9 +208,9 @@ impl<'a> Reflector<'a> {
             retries.watched(opened_at.elapsed(), ended.is_ok() && watch.reached_timeout());
             ended?;
             match watch.reached_timeout() {
-                true => self.continuity.lock().reached_timeout(Instant::now()),
+                true => self.informer.continuity.lock().reached_timeout(Instant::now()),
                 false if opened_at.elapsed() < MIN_WATCH => return Err(Failure::EndedEarly),
-                false => self.continuity.lock().interrupted(),
+                false => self.informer.continuity.lock().interrupted(),
             }
             watch = self.resume();
         }
@@ -221,7 +218,7 @@ impl<'a> Reflector<'a> {
 
     fn resume(&self) -> Watch {
         let position = self.informer.cache.lock().position();
-        let after = self.continuity.lock().resume_from(&position);
+        let after = self.informer.continuity.lock().resume_from(&position);
         let scope = &self.informer.scope;
         self.upstream.watcher.resume(scope, scope.content, &after)
     }
@@ -232,13 +229,13 @@ impl<'a> Reflector<'a> {
         let opened_at = loop {
             match timeout(wait, watch.opened()).await {
                 Ok(opened) => break opened?,
-                Err(_) => self.continuity.lock().still_opening(Instant::now()),
+                Err(_) => self.informer.continuity.lock().still_opening(Instant::now()),
             }
             self.continuity_changed.notify_one();
             wait = OPENING_CHECK_INTERVAL;
         };
         *self.informer.answered_at.lock() = Some(opened_at);
-        self.continuity.lock().opened(opened_at);
+        self.informer.continuity.lock().opened(opened_at);
         self.continuity_changed.notify_one();
         Ok(opened_at)
     }
@@ -248,7 +245,7 @@ impl<'a> Reflector<'a> {
         if let Ok(ended) = timeout(FIRST_EVENT_WAIT, self.apply_events(watch)).await {
             return ended;
         }
-        if self.continuity.lock().is_trusted() {
+        if self.informer.continuity.lock().is_trusted() {
             self.informer.cache.lock().recover();
         }
         self.apply_events(watch).await
@@ -264,7 +261,8 @@ impl<'a> Reflector<'a> {
     }
 
     fn apply(&self, event: WatchEvent) {
-        let (mut continuity, mut cache) = (self.continuity.lock(), self.informer.cache.lock());
+        let (mut continuity, mut cache) =
+            (self.informer.continuity.lock(), self.informer.cache.lock());
         let is_new = continuity.observe(&event, cache.store());
         if !continuity.is_trusted() {
             self.continuity_changed.notify_one();

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use super::Format;
 use crate::{
-    cache::{Batch, Event, Start},
+    cache::{Batch, Event, OBJECTS_PER_SCAN, Start},
     error::{Error, Reason},
     model::{Object, Resource, ResourceVersion},
     service::watcher::Watcher,
     upstream::ListHead,
 };
-
-/// So that counting a large snapshot holds up no other stream.
-const OBJECTS_PER_TURN: usize = 1024;
 
 pub(crate) struct Reader {
     pub resource: Arc<Resource>,
@@ -68,7 +65,7 @@ impl Reader {
             if selection.may_match(object) {
                 visit(object);
             }
-            if count % OBJECTS_PER_TURN == 0 {
+            if count % OBJECTS_PER_SCAN == 0 {
                 tokio::task::yield_now().await;
             }
         }
