@@ -155,7 +155,8 @@ async fn references_reach_other_namespaces_the_cluster_and_any_legal_name() {
     ] {
         kind.create(&key).await;
     }
-    track.expect(&["o added there", "o added anywhere", "o added here"]).await;
+    // Up to three informers serve these, and nothing orders one's triggers with another's.
+    track.expect_in_any_order(&["o added there", "o added anywhere", "o added here"]).await;
     api()
         .create(
             "/apis/rbac.authorization.k8s.io/v1/clusterroles",
