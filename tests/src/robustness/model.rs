@@ -71,8 +71,12 @@ impl Timeline {
         Self { spec: spec.clone(), events, states, listed: spec.select_all(&model.last) }
     }
 
+    pub fn position_at(&self, version: u64) -> usize {
+        self.events.partition_point(|event| event.version <= version)
+    }
+
     pub fn state_at(&self, version: u64) -> &Objects {
-        &self.states[self.events.partition_point(|event| event.version <= version)]
+        &self.states[self.position_at(version)]
     }
 
     /// Every position at which a client would hold these. There are several when an object came and

@@ -129,10 +129,10 @@ pub fn triggered(history: &History) -> Verdict {
 }
 
 pub(super) fn last_change_fired(history: &History, trace: &Trace) -> Verdict {
-    each_part(trace, |part| ends_with_a_trigger(history, part))
+    each_part(trace, |part| ends_with_a_trigger(history, part, has_exact_versions(history, trace)))
 }
 
-fn ends_with_a_trigger(history: &History, trace: &Trace) -> Verdict {
+fn ends_with_a_trigger(history: &History, trace: &Trace, has_exact_versions: bool) -> Verdict {
     let timeline = history.timeline(trace);
     let steps = trace.steps.iter().enumerate();
     let mut triggers = steps.filter_map(|(n, (at, step))| Some((n, *at, step.trigger_version()?)));
@@ -146,8 +146,11 @@ fn ends_with_a_trigger(history: &History, trace: &Trace) -> Verdict {
     let Some(last) = timeline.events.last().filter(|last| last.version > version) else {
         return Ok(());
     };
+    // The version of several namespaces is that of the newest, so this one may have been behind it.
+    let newest = timeline.position_at(version);
+    let held = &timeline.states[if has_exact_versions { newest } else { 0 }..=newest];
     let cancelled_out = trace.steps[n..].iter().any(|(_, step)| step.ends_diff())
-        && trace.spec.all_same(timeline.state_at(version), &timeline.listed);
+        && held.iter().any(|state| trace.spec.all_same(state, &timeline.listed));
     require(cancelled_out, &format!("no trigger followed {:?}", last.step))
 }
 

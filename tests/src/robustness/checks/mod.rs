@@ -112,7 +112,7 @@ fn failure(trace: &Trace) -> Option<(Duration, &str)> {
     })
 }
 
-/// Whether the version of a `synced` names one state of the trace's objects.
+/// Whether the version of a `synced` or a trigger names one state of the trace's objects.
 fn has_exact_versions(history: &History, trace: &Trace) -> bool {
     !history.model.restored && !trace.spec.is_merged()
 }

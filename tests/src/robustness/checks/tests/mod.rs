@@ -180,6 +180,22 @@ fn triggered_rejects_a_last_change_without_a_trigger() {
 }
 
 #[test]
+fn only_a_trigger_of_several_namespaces_may_have_a_version_that_one_has_not_reached() {
+    let track = |namespace, name, script| {
+        let (namespace, name) = (Some(namespace), Some(name));
+        history_of(Rpc::Track, QuerySpec { namespace, name, ..QuerySpec::default() }, script)
+    };
+    assert_eq!(violations(&track("one,two", "c", "^4 RELISTED")), []);
+    for history in [
+        track("one", "c", "^4 RELISTED"),
+        track("one,two", "c", "^4"),
+        track("one,two", "a", "^4 RELISTED"),
+    ] {
+        assert_breaks("Gapless for Track", history, "no trigger followed");
+    }
+}
+
+#[test]
 fn resumable_rejects_an_error_or_a_wrong_replay() {
     assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! EXPIRED"), "refused");
     assert_breaks("Resumable", watch("[ +a1 +b2 ]2 ! ]3"), r#"lacks ["one/a@3"]"#);
