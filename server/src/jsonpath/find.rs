@@ -54,18 +54,36 @@ impl<'v> Search<'v> {
     }
 
     pub fn find(&mut self, path: &Path, root: &'v Value) -> Result<Vec<&'v Value>, Error> {
-        path.0.iter().try_fold(vec![root], |values, step| {
-            // kubectl lists all results of a union's first selector, then those of its second.
-            let selectors = match step {
-                Step::Union(selectors) => selectors,
-                _ => std::slice::from_ref(step),
-            };
-            let mut found = Vec::new();
-            for selector in selectors {
-                values.iter().try_for_each(|value| self.select(selector, value, &mut found))?;
+        path.0.iter().try_fold(vec![root], |values, step| self.take(step, &values))
+    }
+
+    /// Like [`find`](Self::find), but a name after a list is that member of each of its items.
+    pub fn find_through_lists(
+        &mut self,
+        path: &Path,
+        root: &'v Value,
+    ) -> Result<Vec<&'v Value>, Error> {
+        let (mut values, mut has_items) = (vec![root], false);
+        for step in &path.0 {
+            let names =
+                selectors(step).iter().filter(|it| matches!(it, Step::Member(_) | Step::Dotted(_)));
+            let mut found = self.take(step, &values)?;
+            for name in names.filter(|_| !has_items) {
+                let mut items = values.iter().filter_map(|value| value.as_array()).flatten();
+                items.try_for_each(|item| self.select(name, item, &mut found))?;
             }
-            Ok(found)
-        })
+            (values, has_items) = (found, *step == Step::Descendants);
+        }
+        Ok(values)
+    }
+
+    fn take(&mut self, step: &Step, values: &[&'v Value]) -> Result<Vec<&'v Value>, Error> {
+        let mut found = Vec::new();
+        // kubectl lists all results of a union's first selector, then those of its second.
+        for selector in selectors(step) {
+            values.iter().try_for_each(|value| self.select(selector, value, &mut found))?;
+        }
+        Ok(found)
     }
 
     pub(super) fn spend(&mut self, values: usize, bytes: usize) -> Result<(), Error> {
@@ -252,6 +270,13 @@ impl<'v> Search<'v> {
             Operator::Less => order.is_lt(),
             Operator::Greater => order.is_gt(),
         }))
+    }
+}
+
+fn selectors(step: &Step) -> &[Step] {
+    match step {
+        Step::Union(selectors) => selectors,
+        _ => std::slice::from_ref(step),
     }
 }
 

@@ -100,7 +100,7 @@ impl FieldMask {
     }
 
     pub(super) fn apply(&self, json: &str) -> String {
-        cut(json, &[self]).unwrap_or_else(|| "{}".into())
+        cut(json, &[self], &[]).unwrap_or_else(|| "{}".into())
     }
 
     /// `None` if it selects everything.
@@ -110,25 +110,31 @@ impl FieldMask {
 }
 
 /// The part of `json` that any of the masks selects. `None` if that is nothing.
-fn cut(json: &str, masks: &[&FieldMask]) -> Option<String> {
+///
+/// If `json` is an item, `of_list` has its list's masks. The members that those name count for each
+/// item, so that `containers.name` means what it does in `kubectl explain`.
+fn cut(json: &str, masks: &[&FieldMask], of_list: &[&FieldMask]) -> Option<String> {
     if masks.iter().any(|mask| mask.whole) {
         return Some(json.into());
     }
     let every = masks.iter().filter_map(|mask| mask.every.as_deref());
-    let within =
-        |json, masks: Vec<&FieldMask>| if masks.is_empty() { None } else { cut(json, &masks) };
+    let within = |json, masks: Vec<&FieldMask>, of_list: &[&FieldMask]| {
+        if masks.is_empty() && of_list.is_empty() { None } else { cut(json, &masks, of_list) }
+    };
     if json.starts_with('{') {
         let for_member = |name: &str| {
-            masks.iter().filter_map(|mask| mask.members.get(name)).chain(every.clone()).collect()
+            let named = masks.iter().chain(of_list).filter_map(|mask| mask.members.get(name));
+            named.chain(every.clone()).collect()
         };
-        return retain_members(json, |name, value| within(value, for_member(name)));
+        return retain_members(json, |name, value| within(value, for_member(name), &[]));
     }
     let for_item = |index| {
         masks.iter().filter_map(|mask| mask.items.get(&index)).chain(every.clone()).collect()
     };
     let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-    let kept: Vec<_> =
-        items.iter().enumerate().map(|(index, item)| within(item.get(), for_item(index))).collect();
+    let naming = Vec::from_iter(masks.iter().copied().filter(|mask| !mask.members.is_empty()));
+    let kept = items.iter().enumerate().map(|(at, item)| within(item.get(), for_item(at), &naming));
+    let kept = Vec::from_iter(kept);
     // An item of which nothing is kept leaves a placeholder, so that later ones keep their index.
     let placeholder = |item: &RawValue| if item.get().starts_with('{') { "{}" } else { "null" };
     let last = kept.iter().rposition(Option::is_some)?;
@@ -172,11 +178,12 @@ mod tests {
             kept.into_iter().for_each(|kept| to.get_or_insert(json!({}))[name] = kept);
         }
         let items = from.as_array().map_or(&[][..], Vec::as_slice);
-        for (index, child) in items
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| [Step::Every, Step::Item(*index)].contains(step))
-        {
+        for (index, child) in items.iter().enumerate() {
+            let rest = match step {
+                Step::Member(_) if child.is_object() => steps,
+                _ if [Step::Every, Step::Item(index)].contains(step) => rest,
+                _ => continue,
+            };
             let mut kept =
                 to.as_ref().and_then(|to| to.get(index)).filter(|kept| !kept.is_null()).cloned();
             copy(child, rest, &mut kept);

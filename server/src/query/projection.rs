@@ -116,8 +116,10 @@ impl SearchedPaths {
         let (mut search, mut found) = (Search::lenient(SEARCH_BUDGET), Vec::new());
         for (path, within_list) in &self.paths {
             let values = match within_list {
-                Some(path) if object.get("items").is_none() => search.find(path, &list),
-                _ => search.find(path, object),
+                Some(path) if object.get("items").is_none() => {
+                    search.find_through_lists(path, &list)
+                }
+                _ => search.find_through_lists(path, object),
             };
             found.extend(values.ok()?);
         }
@@ -191,6 +193,9 @@ mod tests {
             ("l[?(@.k=='y')].v", json!({ "l": [{}, { "k": "y", "v": 2 }] })),
             ("l[-1].v", json!({ "l": [{}, { "v": 2 }] })),
             ("l[0:9]['v','z']", json!({ "l": [{ "v": 1 }, { "v": 2 }] })),
+            ("l.v", json!({ "l": [{ "v": 1 }, { "v": 2 }] })),
+            ("l['v','z']", json!({ "l": [{ "v": 1 }, { "v": 2 }] })),
+            (".items[*].l.v", json!({ "l": [{ "v": 1 }, { "v": 2 }] })),
             ("..c", json!({ "a": { "c": 3 } })),
             ("['a.b']", json!({ "a.b": 1 })),
             ("['a.c']", json!({ "a": { "c": 3 } })),
