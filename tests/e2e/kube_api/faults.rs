@@ -112,6 +112,54 @@ async fn a_shutdown_ends_all_watches_and_a_cached_one_with_a_bookmark_past_what_
     assert_eq!(soon(events.next()).await, None);
 }
 
+#[tokio::test]
+async fn an_idle_watch_gets_a_bookmark_if_it_allows_them_and_goes_on() {
+    let (_gateway, front, path) = start(&[]).await;
+    let target = format!("{path}?watch=1&labelSelector=l");
+    let mut plain = front.cached_watch(&target).await;
+    let mut allowing = front.cached_watch(&format!("{target}&allowWatchBookmarks=1")).await;
+    assert!(soon(allowing.next()).await.unwrap()["object"]["metadata"]["annotations"].is_object());
+    let unmatched = version_of(&api().create(&path, named("a")).await);
+    let bookmark = soon(allowing.next()).await.unwrap();
+    assert_eq!(bookmark["type"], "BOOKMARK");
+    assert!(version_of(&bookmark["object"]).parse::<u64>().unwrap() >= unmatched.parse().unwrap());
+    api().patch(&format!("{path}/a"), json!({ "metadata": { "labels": { "l": "" } } })).await;
+    for events in [&mut plain, &mut allowing] {
+        assert_eq!(soon(events.next()).await.unwrap()["type"], "ADDED");
+    }
+}
+
+#[tokio::test]
+async fn a_passed_request_that_meets_a_goaway_is_sent_again() {
+    let cluster = Cluster::start_with_flags(&["--goaway-chance=0.02"]).await;
+    let relay = Relay::to(cluster.port).await;
+    let gateway = Gateway::start_kube(&cluster, &cluster.kubeconfig_via(&relay.https()), &[]).await;
+    // Only the requests of one HTTP/2 connection share a connection to the apiserver.
+    let front = http2_to(&cluster, gateway.kube_port()).await;
+    let create = async |_| {
+        let request = Request::post(format!("https://localhost{}", config_maps("default")))
+            .header("authorization", format!("Bearer {}", cluster.admin_token))
+            .header("content-type", "application/json")
+            .body(Full::from(named(&unique("m")).to_string()));
+        soon(front.clone().send_request(request.unwrap())).await.unwrap()
+    };
+    let (mut created, mut refused) = (0, 0);
+    eventually(async || {
+        for response in futures::future::join_all((0..30).map(create)).await {
+            match (response.status().as_u16(), response.headers().contains_key("retry-after")) {
+                (201, _) => created += 1,
+                (503, true) => refused += 1,
+                other => panic!("{other:?}"),
+            }
+        }
+        relay.accepted() > 10
+    })
+    .await;
+    // The request that opens a connection is not repeated, or it might be for ever.
+    assert!(refused < relay.accepted(), "{refused} were refused");
+    assert_eq!(truth(&cluster.api(), &config_maps("default")).await.len(), created);
+}
+
 /// kube's `watcher` resumes from its version after any failure but a 410, so it relies on those.
 #[tokio::test]
 async fn kube_s_watcher_converges_through_a_restart_a_relist_and_a_restore() {

@@ -138,6 +138,31 @@ async fn a_lost_right_or_account_ends_a_watch() {
 }
 
 #[tokio::test]
+async fn a_reader_that_has_stopped_is_cut_off_when_it_loses_its_right() {
+    let (gateway, admin, path) = start(&["--auth-recheck=1s"]).await;
+    let (account, token) = api().new_account().await;
+    let binding = api().grant(&account, "", reading("configmaps")).await;
+    // In JSON, far more than the sockets between can hold.
+    for number in 0..40 {
+        let mut object = named(&format!("m{number}"));
+        object["data"] = json!({ "text": "<".repeat(80_000) });
+        api().create(&path, object).await;
+    }
+    let caller = admin.with_token(&token);
+    eventually(async || caller.get(&format!("{path}?labelSelector=none")).await.is_hit()).await;
+    let mut stopped = Vec::new();
+    for parameter in ["watch=1", "resourceVersion=0"] {
+        stopped.push(caller.open("GET", &format!("{path}?{parameter}"), "").await);
+    }
+    api().delete(&binding).await;
+    eventually(async || gateway.metric("watchgate_streams", &[]).await == 0.0).await;
+    for response in stopped {
+        assert!(is_hit(response.headers()));
+        assert!(soon(response.into_body().collect_bytes()).await.is_err());
+    }
+}
+
+#[tokio::test]
 async fn it_does_not_start_where_it_could_not_tell_callers_apart() {
     let cluster = Cluster::shared();
     let [certificate, key] = ["tls.crt", "tls.key"].map(|name| cluster.scratch.path(name));

@@ -87,3 +87,27 @@ async fn a_small_read_does_not_have_a_large_informer_checked() {
     assert!(checked().await < 5e3);
     assert!(front.get(&kind.all()).await.is_hit());
 }
+
+#[tokio::test]
+async fn one_user_s_watches_cannot_occupy_every_connection() {
+    let (_gateway, admin, path) = start(&["--max-connections=8"]).await;
+    let (account, token) = api().new_account().await;
+    api().grant(&account, "", reading("configmaps")).await;
+    // Over HTTP/1.1, each watch takes a connection.
+    let (greedy, target, mut open) = (admin.with_token(&token), format!("{path}?watch=1"), vec![]);
+    for _ in 0..7 {
+        open.push(greedy.cached_watch(&target).await);
+    }
+    let refusal = greedy.get(&target).await;
+    assert_eq!(refusal.code, 429);
+    assert!(refusal.body["message"].as_str().unwrap().contains("--max-connections"), "{refusal:?}");
+    eventually(async || admin.get(&path).await.is_hit()).await;
+}
+
+#[tokio::test]
+async fn hits_and_passes_end_at_their_maximum_age() {
+    let (_gateway, front, path) = start(&["--max-stream-age=2s"]).await;
+    let mut cached = front.cached_watch(&format!("{path}?watch=1")).await;
+    let (is_hit, mut passed) = front.watch(&format!("{path}?watch=yes")).await;
+    assert_eq!((is_hit, soon(cached.next()).await, soon(passed.next()).await), (false, None, None));
+}

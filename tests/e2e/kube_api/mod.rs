@@ -8,10 +8,21 @@ mod limits;
 mod passing;
 mod programs;
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream::BoxStream};
 use http::{HeaderMap, Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use kube::client::Body;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, TlsStream};
 
 use crate::support::*;
 
@@ -103,6 +114,26 @@ impl Answer {
 
 fn is_hit(headers: &HeaderMap) -> bool {
     headers.get("watchgate-cache").is_some_and(|result| result == "hit")
+}
+
+#[allow(deprecated, reason = "the builder picks the only provider that is linked")]
+async fn tls_to(cluster: &Cluster, port: u16, protocol: &str) -> TlsStream<TcpStream> {
+    let authority = CertificateDer::from_pem_slice(cluster.authority.certificate().as_bytes());
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.unwrap()).unwrap();
+    let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    config.alpn_protocols = vec![protocol.into()];
+    let stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    let connector = TlsConnector::from(Arc::new(config));
+    connector.connect("localhost".try_into().unwrap(), stream).await.unwrap().into()
+}
+
+/// A [`Caller`] speaks only HTTP/1.1.
+async fn http2_to(cluster: &Cluster, port: u16) -> http2::SendRequest<Full<Bytes>> {
+    let stream = TokioIo::new(tls_to(cluster, port, "h2").await);
+    let (requests, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    requests
 }
 
 /// A gateway on the shared cluster, its administrator, and the path of a new namespace's ConfigMaps.

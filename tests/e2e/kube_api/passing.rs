@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::{
@@ -12,10 +12,10 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::mpsc,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::{TlsAcceptor, TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, Gateway, Identity, soon};
+use super::{Cluster, Gateway, Identity, soon, tls_to};
 
 struct Wire<T = TlsStream<TcpStream>>(BufReader<T>);
 
@@ -89,22 +89,8 @@ impl Scripted {
 
     /// Returns the client's end, what the upstream got, and the upstream's end.
     async fn pass(&mut self, request: &str) -> (Wire, Vec<String>, Wire) {
-        let mut roots = RootCertStore::empty();
-        roots
-            .add(
-                CertificateDer::from_pem_slice(
-                    Cluster::shared().authority.certificate().as_bytes(),
-                )
-                .unwrap(),
-            )
-            .unwrap();
-        let tls = TlsConnector::from(Arc::new(
-            ClientConfig::builder().with_root_certificates(roots).with_no_client_auth(),
-        ));
-        let stream = TcpStream::connect(("127.0.0.1", self.gateway.kube_port())).await.unwrap();
-        let mut client = Wire(BufReader::new(
-            tls.connect("localhost".try_into().unwrap(), stream).await.unwrap().into(),
-        ));
+        let stream = tls_to(Cluster::shared(), self.gateway.kube_port(), "http/1.1").await;
+        let mut client = Wire(BufReader::new(stream));
         client.send(request).await;
         let (head, upstream) = soon(self.passed.recv()).await.unwrap();
         (client, head, upstream)

@@ -237,3 +237,25 @@ impl Drop for Lease {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::{super::dialer::Protocols, *};
+
+    #[tokio::test]
+    async fn pools_share_one_limit_on_connections() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let dialer = Dialer::new(&kube::Config::new(url.parse().unwrap()), Protocols::Both);
+        let descriptors = Semaphore::new(1).into();
+        let settings =
+            Arc::new(Settings { dialer: dialer.unwrap(), stream_window: 1, descriptors });
+        let [first, second] = [settings.clone(), settings].map(Pool::new);
+        let lease = first.lease().await.unwrap();
+        assert!(second.lease().await.is_err_and(|error| error.contains("limit on open files")));
+        drop((lease, first));
+        assert!(second.lease().await.is_ok());
+    }
+}
