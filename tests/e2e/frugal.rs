@@ -247,7 +247,7 @@ async fn a_cursor_moves_between_a_narrow_replica_and_a_wide_one_with_a_replay() 
     let _bodies = wide.synced(kind.wire()).await;
     let metadata = pb::Query { view: pb::View::Metadata.into(), ..within("default", &kind) };
     for query in [metadata, named("a", &within("default", &kind)), within("default", &kind)] {
-        let (mut cursor, mut texts) = (narrow.synced(query.clone()).await.cursor, Vec::new());
+        let mut cursor = narrow.synced(query.clone()).await.cursor;
         for gateway in [&wide, &narrow, &wide] {
             kind.edit(&format!("{other}/a")).await;
             kind.label("a", json!({ "round": unique("r") })).await;
@@ -257,11 +257,12 @@ async fn a_cursor_moves_between_a_narrow_replica_and_a_wide_one_with_a_replay() 
             assert_eq!(events, [""; 0], "{query:?}");
             cursor = watch.cursor;
         }
-        for gateway in [&wide, &narrow] {
+        let first_object = async |gateway: &Gateway| {
             let mut watch = gateway.watch(query.clone()).await;
-            texts.push((watch.next().await, watch.next().await).1);
-        }
-        assert_eq!(texts[0], texts[1]);
+            (watch.next().await, watch.next().await).1
+        };
+        // One of them may lack the last write yet.
+        eventually(async || first_object(&wide).await == first_object(&narrow).await).await;
     }
 }
 
