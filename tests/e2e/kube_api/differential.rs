@@ -3,12 +3,29 @@
 
 use fastrand::Rng;
 use futures::future::join_all;
+use rustix::process::Signal;
 
 use super::*;
 
-const ROUNDS: u64 = 6;
+const ROUNDS: [Option<Fault>; 6] = [
+    None,
+    Some(Fault::Disconnect),
+    Some(Fault::PausedLink),
+    Some(Fault::PausedGateway),
+    Some(Fault::Outage),
+    None,
+];
 const REQUESTS_PER_ROUND: usize = 80;
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+
+/// Each lasts for half of a round's writes.
+#[derive(Clone, Copy)]
+enum Fault {
+    Disconnect,
+    Outage,
+    PausedLink,
+    PausedGateway,
+}
 
 #[derive(Debug)]
 struct Case {
@@ -285,21 +302,29 @@ async fn it_answers_as_the_apiserver_does() {
 
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut rng, mut hits) = (Rng::with_seed(seed), [0; 3]);
-    for round in 0..ROUNDS {
+    for fault in ROUNDS {
         let cases = Vec::from_iter((0..REQUESTS_PER_ROUND).map(|_| world.case(&mut rng)));
         let of_verb = |verb| cases.iter().filter(move |case| case.verb.starts_with(verb));
         let watches = join_all(of_verb("watch").map(|case| case.open(&servers))).await;
         let write = async {
             for number in 0..12 {
                 world.write(&mut rng).await;
-                if round % 3 == 1 && number == 3 {
-                    relay.disconnect();
+                match (fault, number) {
+                    (Some(Fault::Disconnect), 3) => relay.disconnect(),
+                    (Some(Fault::Outage), 3) => relay.set(Flow::Refuse),
+                    (Some(Fault::PausedLink), 3) => relay.set(Flow::Pause),
+                    (Some(Fault::PausedGateway), 3) => gateway.signal(Signal::STOP),
+                    (Some(Fault::PausedGateway), 9) => gateway.signal(Signal::CONT),
+                    (_, 9) => relay.set(Flow::Pass),
+                    _ => {}
                 }
             }
         };
-        // The fault also cuts the requests that are being passed.
-        if round % 3 == 1 {
+        // These also cut the requests that are being passed.
+        if let Some(Fault::Disconnect | Fault::Outage) = fault {
             write.await;
+            let stale = async || gateway.metric("watchgate_informers", &["stale"]).await;
+            eventually(async || stale().await == 0.0).await;
             let cached =
                 watches.into_iter().zip(of_verb("watch")).filter(|(it, _)| is_hit(it[1].headers()));
             join_all(cached.map(|(responses, case)| case.compare(&servers, responses))).await;
