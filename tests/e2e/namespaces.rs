@@ -184,6 +184,41 @@ async fn a_replica_whose_namespaces_lag_neither_answers_nor_resumes_from_the_pas
 }
 
 #[tokio::test]
+async fn a_namespace_that_returns_on_a_lagging_informer_does_not_go_back_in_time() {
+    let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(1).await);
+    let flags = ["--linger=0s", "--watch-timeout=1s"];
+    let gateway = Gateway::start_with(&proxy.kubeconfig, &flags).await;
+    tenants.select(0, true).await;
+    let mut watch = gateway.synced(tenants.selected()).await;
+    let _wide = gateway.synced(tenants.kind.wire()).await;
+    let gate = tokio_util::sync::CancellationToken::new();
+    let (held, watches) = (gate.clone(), || proxy.requests("v1/mice?watch").len());
+    proxy.set(move |uri| match uri.contains("v1/mice?watch") {
+        true => Action::ForwardAfter(held.clone()),
+        false => Action::Forward,
+    });
+    let before = watches();
+    eventually(async || watches() > before).await;
+
+    let newest = version_of(&tenants.kind.edit(&format!("{}/a", tenants.names[0])).await);
+    watch.until("modified a").await;
+    tenants.select(0, false).await;
+    watch.until("unselected a").await;
+    eventually(async || informers(&gateway, "mice").await.len() == 2).await;
+    let checks = || proxy.requests("v1/mice?limit").len();
+    let before = checks();
+    tenants.select(0, true).await;
+    loop {
+        tokio::select! {
+            event = watch.next() => if let Case::Added(object) = event {
+                break assert_eq!(object.resource_version, newest);
+            },
+            () = eventually(async || checks() > before), if !gate.is_cancelled() => gate.cancel(),
+        }
+    }
+}
+
+#[tokio::test]
 async fn many_selectors_share_their_probes_and_a_get_pulls_one_body() {
     let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(2).await);
     let gateway = Gateway::start_with(&proxy.kubeconfig, &["--widen-after=1"]).await;

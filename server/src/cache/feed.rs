@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Detach, Entry, Owner, Record, SharedCache, SlotId, Store};
+use super::{Cache, Detach, Entry, Owner, Record, SharedCache, SlotId, Store};
 use crate::{error::Error, model::ResourceVersion, query::Selection};
 
 pub(crate) struct Feed {
@@ -10,6 +10,8 @@ pub(crate) struct Feed {
     slot: SlotId,
     /// While it waits for a check: the first that will do, and the version that it insists on.
     awaited: Option<(u64, Option<ResourceVersion>)>,
+    /// While it may be behind: the version that would show that it is not, or else the first check.
+    floor: Option<(ResourceVersion, u64)>,
 }
 
 /// A loaded source's state, and what led there since the last poll.
@@ -19,6 +21,8 @@ pub(crate) struct News {
     pub store: Store,
     pub position: ResourceVersion,
     pub complete_to: ResourceVersion,
+    /// See [`Feed::catch_up_to`].
+    pub is_behind: bool,
 }
 
 pub(crate) enum CheckProgress {
@@ -34,7 +38,7 @@ impl Feed {
         let slot = locked.add_slot(selection, owner);
         locked.slots.slot(slot).is_subscriber = true;
         drop(locked);
-        Self { cache, slot, awaited: None }
+        Self { cache, slot, awaited: None, floor: None }
     }
 
     /// `None` until the source is loaded. The error says why it is pending or stale.
@@ -48,6 +52,11 @@ impl Feed {
             (false, true) => cache.slots.slot(self.slot).wake(),
             _ => cache.check_joinable()?,
         }
+        let is_reached = |(floor, first): &mut (ResourceVersion, u64)| {
+            cache.last_check_passed >= *first || cache.complete_to() >= Some(floor)
+        };
+        self.floor.take_if(is_reached);
+        self.update_seeking(&mut cache);
         let entries = if unread.is_empty() { Some(Vec::new()) } else { cache.history.read(unread) };
         let is_watched = |entry: &Arc<Entry>| matches!(entry.record, Record::Watched(_));
         let news = cache.complete_to().cloned().map(|complete_to| News {
@@ -55,15 +64,21 @@ impl Feed {
             store: cache.store.clone(),
             position: cache.position(),
             complete_to,
+            is_behind: self.floor.is_some(),
         });
         Ok((news, cache.error.clone()))
+    }
+
+    /// Its news is behind until the source has this version, or passes a check that begins after now.
+    pub fn catch_up_to(&mut self, version: ResourceVersion) {
+        self.floor = Some((version, self.cache.lock().checks_begun + 1));
     }
 
     /// Waits for a check that begins after now, like a subscriber that is ahead of the source.
     pub fn await_check(&mut self, at_least: Option<ResourceVersion>) {
         let mut cache = self.cache.lock();
-        cache.slots.start_seeking(self.slot, at_least.clone());
         self.awaited = Some((cache.checks_begun + 1, at_least));
+        self.update_seeking(&mut cache);
     }
 
     pub fn check_progress(&mut self) -> CheckProgress {
@@ -72,12 +87,21 @@ impl Feed {
         let is_in_future = at_least.as_ref().is_some_and(|it| cache.is_in_future(it, *first));
         match &cache.last_probe {
             _ if cache.last_check_passed >= *first => {
-                cache.slots.stop_seeking(self.slot);
                 self.awaited = None;
+                self.update_seeking(&mut cache);
                 CheckProgress::Passed
             }
             Some((_, current)) if is_in_future => CheckProgress::InFuture(current.clone()),
             _ => CheckProgress::Waiting,
+        }
+    }
+
+    fn update_seeking(&self, cache: &mut Cache) {
+        match (&self.floor, &self.awaited) {
+            // It insists on no version, as a restore may have undone its floor.
+            (Some(_), _) => cache.slots.start_seeking(self.slot, None),
+            (None, Some((_, at_least))) => cache.slots.start_seeking(self.slot, at_least.clone()),
+            (None, None) => cache.slots.stop_seeking(self.slot),
         }
     }
 }

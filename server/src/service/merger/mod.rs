@@ -194,12 +194,8 @@ impl Merger {
         let can_leave_out = self.sources.namespaces.is_some();
         match informer {
             Ok(informer) => {
-                let id = informer.id();
-                if !self.sources.by_id.contains_key(&id) {
-                    self.sources
-                        .by_id
-                        .insert(id, self.sources.open(informer, self.scope.selection()));
-                }
+                let (id, is_loaded) = (informer.id(), self.informer.cache().lock().is_loaded());
+                self.sources.add(informer, self.scope.selection(), is_loaded);
                 if let Some(member) = self.members.by_name.get_mut(name) {
                     member.state = State::Attached(member.state.grant().cloned(), id);
                 }
@@ -248,6 +244,8 @@ impl Merger {
                 Err(other) => return Err(other),
             }
         }
+        let reached = all.values().map(|news| &news.complete_to).chain(&self.sources.newest);
+        self.sources.newest = reached.max_by_key(|version| version.sort_key()).cloned();
         for (id, error) in refused {
             let Some(source) = self.sources.by_id.remove(&id) else { continue };
             let users = self.members.by_name.iter().filter(|it| it.1.state.source() == Some(id));
@@ -308,7 +306,9 @@ impl Merger {
         for (name, member) in &mut self.members.by_name {
             match (&member.state, member.state.grant_status()) {
                 (State::Following(..), GrantStatus::Allowed) => continue,
-                (State::Attached(grant, id), GrantStatus::Allowed) if news.contains_key(id) => {
+                (State::Attached(grant, id), GrantStatus::Allowed)
+                    if news.get(id).is_some_and(|news| !news.is_behind) =>
+                {
                     match std::mem::replace(&mut member.is_merged, true) {
                         true => merge.relist(&held, &news[id].store, &selection(name)),
                         false => merge.add(&news[id].store, &selection(name)),

@@ -32,6 +32,9 @@ impl Source {
             }
             _ => StopReason::Aborted,
         })?;
+        if news.as_ref().is_some_and(|news| news.is_behind) {
+            self.informer.request_check(false);
+        }
         self.complete_to = news.as_ref().map(|news| news.complete_to.clone());
         Ok(news)
     }
@@ -48,18 +51,37 @@ pub(super) struct Sources {
     pub namespaces: Option<Source>,
     /// Woken by any of them.
     pub wakes: Arc<Notify>,
+    /// The newest version that any has reached, those that have gone included.
+    pub newest: Option<ResourceVersion>,
     caller: CallerId,
 }
 
 impl Sources {
     pub fn new(caller: CallerId) -> Self {
-        Self { by_id: HashMap::new(), namespaces: None, wakes: Arc::default(), caller }
+        Self {
+            by_id: HashMap::new(),
+            namespaces: None,
+            wakes: Arc::default(),
+            newest: None,
+            caller,
+        }
     }
 
     pub fn open(&self, informer: InformerHandle, selection: Selection) -> Source {
         let owner = Owner { caller: self.caller, waker: self.wakes.clone(), token: 0 };
         let feed = Feed::new(informer.cache().clone(), Arc::new(selection), owner);
         Source { informer, feed, error: None, complete_to: None }
+    }
+
+    /// Makes an informer a source, unless it is one. With `catches_up`, its news is behind until it is
+    /// as new as any source has been. A namespace that has had another would otherwise go back in time.
+    pub fn add(&mut self, informer: InformerHandle, selection: Selection, catches_up: bool) {
+        let id = informer.id();
+        let mut source = self.by_id.remove(&id).unwrap_or_else(|| self.open(informer, selection));
+        if let Some(newest) = self.newest.clone().filter(|_| catches_up) {
+            source.feed.catch_up_to(newest);
+        }
+        self.by_id.insert(id, source);
     }
 
     /// The version that all of the kind's sources have reached.
