@@ -1,5 +1,12 @@
 //! Queries for several namespaces: by a list, and by a selector.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+use tokio_util::sync::CancellationToken;
+
 use crate::{
     authorization::{AUTH, rule},
     frugal::*,
@@ -48,6 +55,16 @@ impl Tenants {
     async fn grant(&self, account: &str, index: usize) -> String {
         let rule = rule(&self.kind.group, "mice", &["list", "watch"]);
         api().grant(account, &self.names[index], rule).await
+    }
+}
+
+/// Skips conditions.
+async fn next_object(watch: &mut RawWatch) -> Case {
+    loop {
+        match watch.next().await {
+            Case::Condition(_) => {}
+            other => return other,
+        }
     }
 }
 
@@ -183,39 +200,78 @@ async fn a_replica_whose_namespaces_lag_neither_answers_nor_resumes_from_the_pas
     );
 }
 
-#[tokio::test]
-async fn a_namespace_that_returns_on_a_lagging_informer_does_not_go_back_in_time() {
-    let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(1).await);
-    let flags = ["--linger=0s", "--watch-timeout=1s"];
-    let gateway = Gateway::start_with(&proxy.kubeconfig, &flags).await;
-    tenants.select(0, true).await;
-    let mut watch = gateway.synced(tenants.selected()).await;
-    let _wide = gateway.synced(tenants.kind.wire()).await;
-    let gate = tokio_util::sync::CancellationToken::new();
-    let (held, watches) = (gate.clone(), || proxy.requests("v1/mice?watch").len());
+/// Makes the informers for all namespaces lag, until the token is cancelled.
+async fn hold_wide_watches(proxy: &Proxy, refuses_narrow: Arc<AtomicBool>) -> CancellationToken {
+    let (gate, watches) = (CancellationToken::new(), || proxy.requests("v1/mice?watch").len());
+    let held = gate.clone();
     proxy.set(move |uri| match uri.contains("v1/mice?watch") {
         true => Action::ForwardAfter(held.clone()),
-        false => Action::Forward,
+        _ if uri.contains("mice?watch") && refuses_narrow.load(SeqCst) => Action::Fail(403),
+        _ => Action::Forward,
     });
     let before = watches();
     eventually(async || watches() > before).await;
+    gate
+}
+
+#[tokio::test]
+async fn a_namespace_that_returns_on_a_lagging_informer_waits_for_it_and_delays_no_other() {
+    let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(2).await);
+    let flags = ["--linger=0s", "--watch-timeout=1s"];
+    let gateway = Gateway::start_with(&proxy.kubeconfig, &flags).await;
+    tokio::join!(tenants.select(0, true), tenants.select(1, true));
+    let mut watch = gateway.synced(tenants.selected()).await;
+    let _wide = gateway.synced(tenants.kind.wire()).await;
+    let gate = hold_wide_watches(&proxy, Arc::default()).await;
 
     let newest = version_of(&tenants.kind.edit(&format!("{}/a", tenants.names[0])).await);
     watch.until("modified a").await;
     tenants.select(0, false).await;
     watch.until("unselected a").await;
-    eventually(async || informers(&gateway, "mice").await.len() == 2).await;
-    let checks = || proxy.requests("v1/mice?limit").len();
-    let before = checks();
+    eventually(async || informers(&gateway, "mice").await.len() == 3).await;
+    let probes = || proxy.requests("watchgate-probe").len();
+    let before = probes();
     tenants.select(0, true).await;
-    loop {
-        tokio::select! {
-            event = watch.next() => if let Case::Added(object) = event {
-                break assert_eq!(object.resource_version, newest);
-            },
-            () = eventually(async || checks() > before), if !gate.is_cancelled() => gate.cancel(),
-        }
+    let mut events = Vec::new();
+    for _ in 0..30 {
+        tenants.kind.edit(&format!("{}/b", tenants.names[1])).await;
+        events.push(next_object(&mut watch).await);
     }
+    assert!(probes() - before < 25, "{} probes for 30 writes", probes() - before);
+
+    gate.cancel();
+    events.push(next_object(&mut watch).await);
+    events.retain(|event| !matches!(event, Case::Modified(object) if object.name == "b"));
+    let [Case::Added(object)] = &events[..] else { panic!("{events:?}") };
+    assert_eq!(object.resource_version, newest);
+}
+
+#[tokio::test]
+async fn a_namespace_whose_informer_is_refused_does_not_go_back_in_time_on_another() {
+    let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(2).await);
+    let flags = ["--linger=0s", "--watch-timeout=1s"];
+    let gateway = Gateway::start_with(&proxy.kubeconfig, &flags).await;
+    let metadata = |query| pb::Query { view: pb::View::Metadata.into(), ..query };
+    let narrow = gateway.synced(tenants.listed(1)).await;
+    tenants.select(0, true).await;
+    let mut watch = gateway.synced(metadata(tenants.selected())).await;
+    let _wide = gateway.synced(metadata(tenants.kind.wire())).await;
+    tenants.select(1, true).await;
+    watch.until("added b").await;
+    drop(narrow);
+    let refuses_narrow = Arc::<AtomicBool>::default();
+    let gate = hold_wide_watches(&proxy, refuses_narrow.clone()).await;
+
+    let a = format!("{}/a", tenants.names[0]);
+    tenants.kind.edit(&a).await;
+    watch.until("modified a").await;
+    refuses_narrow.store(true, SeqCst);
+    eventually(async || informers(&gateway, "mice").await.iter().all(|it| !it.contains("full")))
+        .await;
+    gate.cancel();
+    let newest = version_of(&tenants.kind.edit(&a).await);
+    let Case::Modified(object) = next_object(&mut watch).await else { panic!("not modified") };
+    assert_eq!(object.resource_version, newest);
 }
 
 #[tokio::test]

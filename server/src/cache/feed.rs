@@ -10,8 +10,21 @@ pub(crate) struct Feed {
     slot: SlotId,
     /// While it waits for a check: the first that will do, and the version that it insists on.
     awaited: Option<(u64, Option<ResourceVersion>)>,
-    /// While it may be behind: the version that would show that it is not, or else the first check.
-    floor: Option<(ResourceVersion, u64)>,
+    /// Set while it is behind.
+    floor: Option<Floor>,
+}
+
+/// What a source has to reach to have caught up.
+struct Floor {
+    version: ResourceVersion,
+    /// Passing this check or a later one will do too, as a restore may have undone the version.
+    first_check: u64,
+}
+
+impl Floor {
+    fn is_reached(&self, cache: &Cache) -> bool {
+        cache.last_check_passed >= self.first_check || cache.complete_to() >= Some(&self.version)
+    }
 }
 
 /// A loaded source's state, and what led there since the last poll.
@@ -21,8 +34,6 @@ pub(crate) struct News {
     pub store: Store,
     pub position: ResourceVersion,
     pub complete_to: ResourceVersion,
-    /// See [`Feed::catch_up_to`].
-    pub is_behind: bool,
 }
 
 pub(crate) enum CheckProgress {
@@ -52,11 +63,10 @@ impl Feed {
             (false, true) => cache.slots.slot(self.slot).wake(),
             _ => cache.check_joinable()?,
         }
-        let is_reached = |(floor, first): &mut (ResourceVersion, u64)| {
-            cache.last_check_passed >= *first || cache.complete_to() >= Some(floor)
-        };
-        self.floor.take_if(is_reached);
-        self.update_seeking(&mut cache);
+        // This poll has used up the wake that would have led to `update_floor`.
+        if self.floor.as_ref().is_some_and(|floor| floor.is_reached(&cache)) {
+            cache.slots.slot(self.slot).wake();
+        }
         let entries = if unread.is_empty() { Some(Vec::new()) } else { cache.history.read(unread) };
         let is_watched = |entry: &Arc<Entry>| matches!(entry.record, Record::Watched(_));
         let news = cache.complete_to().cloned().map(|complete_to| News {
@@ -64,14 +74,28 @@ impl Feed {
             store: cache.store.clone(),
             position: cache.position(),
             complete_to,
-            is_behind: self.floor.is_some(),
         });
         Ok((news, cache.error.clone()))
     }
 
-    /// Its news is behind until the source has this version, or passes a check that begins after now.
+    /// It is behind until the source has this version, or passes a check that begins after now.
     pub fn catch_up_to(&mut self, version: ResourceVersion) {
-        self.floor = Some((version, self.cache.lock().checks_begun + 1));
+        let mut cache = self.cache.lock();
+        self.floor = Some(Floor { version, first_check: cache.checks_begun + 1 });
+        self.update_seeking(&mut cache);
+    }
+
+    /// The only way for it to stop being behind, so that one round of a merger sees one answer.
+    pub fn update_floor(&mut self) {
+        if self.is_behind() {
+            let mut cache = self.cache.lock();
+            self.floor.take_if(|floor| floor.is_reached(&cache));
+            self.update_seeking(&mut cache);
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.floor.is_some()
     }
 
     /// Waits for a check that begins after now, like a subscriber that is ahead of the source.

@@ -72,6 +72,7 @@ impl<'v> Search<'v> {
                 let mut items = values.iter().filter_map(|value| value.as_array()).flatten();
                 items.try_for_each(|item| self.select(name, item, &mut found))?;
             }
+            // What `..` finds has the items of each list already.
             (values, has_items) = (found, *step == Step::Descendants);
         }
         Ok(values)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 
 use super::ROOMY;
@@ -62,4 +63,33 @@ fn a_read_waits_for_the_slowest_source() {
     assert_eq!((read.read(), cache.lock().sought()), ("Behind".into(), Some(Some(version(7)))));
     cache.lock().merged_to(&version(7), version(7));
     assert_eq!(read.read(), "snapshot:Initial +early/a@7 synced@7");
+}
+
+#[test]
+fn a_feed_catches_up_by_its_version_or_by_a_later_check() {
+    let cache = merged_at(5);
+    let wakes = Arc::new(tokio::sync::Notify::new());
+    let owner = Owner { caller: 0, waker: wakes.clone(), token: 0 };
+    let mut feed = Feed::new(cache.clone(), Arc::default(), owner);
+    let is_behind = |feed: &mut Feed| {
+        feed.update_floor();
+        feed.is_behind()
+    };
+
+    feed.catch_up_to(version(6));
+    assert!(is_behind(&mut feed));
+    cache.lock().merged_to(&version(6), version(6));
+    wakes.notified().now_or_never();
+    feed.poll().unwrap();
+    assert!(wakes.notified().now_or_never().is_some(), "a poll in between lost the wake");
+    assert!(!is_behind(&mut feed));
+
+    // A restore has undone this version.
+    let earlier = cache.lock().begin_check();
+    feed.catch_up_to(version(900));
+    cache.lock().confirm(&earlier, version(6));
+    assert!(is_behind(&mut feed));
+    let later = cache.lock().begin_check();
+    cache.lock().confirm(&later, version(6));
+    assert!(!is_behind(&mut feed));
 }

@@ -18,7 +18,7 @@ use std::{
 use futures::{FutureExt, future::OptionFuture};
 use members::{Member, Members, State, is_refusal};
 use smol_str::SmolStr;
-use sources::{Source, Sources};
+use sources::Sources;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -143,6 +143,9 @@ impl Merger {
         self.select()?;
         if !self.is_settled {
             self.attach()?;
+        }
+        self.sources.catch_up();
+        if !self.is_settled {
             self.probed = self.probe_for_reselection().await.or(self.probed.take());
         }
         let news = self.poll()?;
@@ -212,9 +215,7 @@ impl Merger {
     /// before and after apart, so that a watch from before gets the change.
     async fn probe_for_reselection(&mut self) -> Option<ResourceVersion> {
         let changes = |member: &Member| match member.state.source() {
-            Some(id) => {
-                !member.is_merged && self.sources.by_id.get(&id).is_some_and(Source::is_loaded)
-            }
+            Some(id) => !member.is_merged && self.sources.is_ready(id),
             None => member.is_merged && member.state.refusal().is_some(),
         };
         let is_due = match self.informer.cache().lock().is_loaded() {
@@ -244,8 +245,8 @@ impl Merger {
                 Err(other) => return Err(other),
             }
         }
-        let reached = all.values().map(|news| &news.complete_to).chain(&self.sources.newest);
-        self.sources.newest = reached.max_by_key(|version| version.sort_key()).cloned();
+        let reached = all.values().map(|news| &news.complete_to).chain(&self.sources.furthest);
+        self.sources.furthest = reached.max_by_key(|version| version.sort_key()).cloned();
         for (id, error) in refused {
             let Some(source) = self.sources.by_id.remove(&id) else { continue };
             let users = self.members.by_name.iter().filter(|it| it.1.state.source() == Some(id));
@@ -307,7 +308,7 @@ impl Merger {
             match (&member.state, member.state.grant_status()) {
                 (State::Following(..), GrantStatus::Allowed) => continue,
                 (State::Attached(grant, id), GrantStatus::Allowed)
-                    if news.get(id).is_some_and(|news| !news.is_behind) =>
+                    if news.contains_key(id) && self.sources.is_ready(*id) =>
                 {
                     match std::mem::replace(&mut member.is_merged, true) {
                         true => merge.relist(&held, &news[id].store, &selection(name)),

@@ -32,15 +32,17 @@ impl Source {
             }
             _ => StopReason::Aborted,
         })?;
-        if news.as_ref().is_some_and(|news| news.is_behind) {
-            self.informer.request_check(false);
-        }
         self.complete_to = news.as_ref().map(|news| news.complete_to.clone());
         Ok(news)
     }
 
     pub fn is_loaded(&self) -> bool {
         self.informer.cache().lock().is_loaded()
+    }
+
+    /// Whether a namespace may be taken from it.
+    pub fn is_ready(&self) -> bool {
+        !self.feed.is_behind() && self.is_loaded()
     }
 }
 
@@ -52,7 +54,7 @@ pub(super) struct Sources {
     /// Woken by any of them.
     pub wakes: Arc<Notify>,
     /// The newest version that any has reached, those that have gone included.
-    pub newest: Option<ResourceVersion>,
+    pub furthest: Option<ResourceVersion>,
     caller: CallerId,
 }
 
@@ -62,7 +64,7 @@ impl Sources {
             by_id: HashMap::new(),
             namespaces: None,
             wakes: Arc::default(),
-            newest: None,
+            furthest: None,
             caller,
         }
     }
@@ -73,15 +75,30 @@ impl Sources {
         Source { informer, feed, error: None, complete_to: None }
     }
 
-    /// Makes an informer a source, unless it is one. With `catches_up`, its news is behind until it is
-    /// as new as any source has been. A namespace that has had another would otherwise go back in time.
+    /// Makes an informer a source, unless it is one. With `catches_up`, it is not ready until it has
+    /// come as far as any source. A client may have seen the namespace there, or on another replica,
+    /// and would otherwise see it go back in time.
     pub fn add(&mut self, informer: InformerHandle, selection: Selection, catches_up: bool) {
         let id = informer.id();
         let mut source = self.by_id.remove(&id).unwrap_or_else(|| self.open(informer, selection));
-        if let Some(newest) = self.newest.clone().filter(|_| catches_up) {
-            source.feed.catch_up_to(newest);
+        if let Some(furthest) = self.furthest.clone().filter(|_| catches_up) {
+            source.feed.catch_up_to(furthest);
         }
         self.by_id.insert(id, source);
+    }
+
+    /// Notes which have caught up, and asks for a check of the others, as a quiet one never moves.
+    pub fn catch_up(&mut self) {
+        for source in self.by_id.values_mut() {
+            source.feed.update_floor();
+            if source.feed.is_behind() && source.is_loaded() {
+                source.informer.request_check(false);
+            }
+        }
+    }
+
+    pub fn is_ready(&self, id: u64) -> bool {
+        self.by_id.get(&id).is_some_and(Source::is_ready)
     }
 
     /// The version that all of the kind's sources have reached.
