@@ -275,6 +275,18 @@ async fn a_namespace_whose_informer_is_refused_does_not_go_back_in_time_on_anoth
 }
 
 #[tokio::test]
+async fn a_list_widens_only_if_its_new_informers_do_not_fit() {
+    let tenants = Tenants::new(4).await;
+    for (listed, expected) in [(3, 0), (4, 1)] {
+        let gateway = Gateway::start(&["--widen-after=3"]).await;
+        let _running = gateway.synced(within(&tenants.names[1..3].join(","), &tenants.kind)).await;
+        let _watch = gateway.synced(tenants.listed(listed)).await;
+        let all = informers(&gateway, "mice").await;
+        assert_eq!(all.iter().filter(|it| it.starts_with("/ ")).count(), expected, "{all:?}");
+    }
+}
+
+#[tokio::test]
 async fn many_selectors_share_their_probes_and_a_get_pulls_one_body() {
     let (proxy, tenants) = (Proxy::to(Cluster::shared()).await, Tenants::new(2).await);
     let gateway = Gateway::start_with(&proxy.kubeconfig, &["--widen-after=1"]).await;

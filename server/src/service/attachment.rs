@@ -207,7 +207,7 @@ impl ResolvedQuery {
     }
 }
 
-fn demand(call: &Call, resource: &Arc<Resource>, selection: &Selection) -> Demand {
+fn demand(call: &Call, resource: &Arc<Resource>, selection: &Selection) -> Demand<'static> {
     let (content, encoding) = match call.rpc {
         Rpc::Track => (selection.content_for_triggers(), Encoding::Json),
         // It would cost a body in each namespace, to return one.
@@ -215,7 +215,7 @@ fn demand(call: &Call, resource: &Arc<Resource>, selection: &Selection) -> Deman
         _ => (selection.content(), selection.encoding),
     };
     let scope = Scope { encoding, ..Scope::of(resource, selection, content) };
-    Demand { scope, can_fetch: call.rpc == Rpc::Get, siblings: 0 }
+    Demand { scope, can_fetch: call.rpc == Rpc::Get, siblings: &[] }
 }
 
 impl Attachment {

@@ -380,7 +380,7 @@ mod tests {
             stop,
         );
         let scope = crate::upstream::Scope::whole(testing::config_maps().into(), Content::Full);
-        let demand = crate::upstream::Demand { scope, can_fetch: false, siblings: 0 };
+        let demand = crate::upstream::Demand { scope, can_fetch: false, siblings: &[] };
         let acquire = || informers.acquire(&demand).unwrap();
 
         let (informer, bug) = (acquire(), Arc::new(Bug::default()));

@@ -143,9 +143,15 @@ impl Informers {
 
     fn widened(&self, running: &Running, demand: &Demand, mut narrowest: Scope) -> Option<Scope> {
         let is_rival = |scope: &&Scope| scope.is_narrow() && scope.resource == narrowest.resource;
-        let rivals = running.keys().filter(is_rival).count() + demand.siblings;
+        let room =
+            self.settings.widen_after.saturating_sub(running.keys().filter(is_rival).count());
+        let is_uncovered = |namespace: &&SmolStr| {
+            let scope = Scope { namespace: (*namespace).clone(), ..narrowest.clone() };
+            best_covering(running, &scope).is_none()
+        };
+        let to_come = demand.siblings.iter().filter(is_uncovered).take(room).count();
         // Narrow informers must leave room under the limit for other kinds.
-        if rivals < self.settings.widen_after && running.len() < self.limit.max / 2 {
+        if to_come < room && running.len() < self.limit.max / 2 {
             return None;
         }
         if self.settings.widen_after == 0 {
@@ -202,7 +208,7 @@ impl Informers {
             Some(_) => {
                 let namespace = metadata.namespace().into();
                 let scope = Scope { namespace, merged: None, ..informer.scope().clone() };
-                self.acquire(&Demand { scope, can_fetch: false, siblings: 0 })?
+                self.acquire(&Demand { scope, can_fetch: false, siblings: &[] })?
             }
         };
         let this = self.clone();

@@ -36,13 +36,13 @@ pub(crate) struct Merged {
 
 /// What a query needs of an informer.
 #[derive(Clone)]
-pub(crate) struct Demand {
+pub(crate) struct Demand<'a> {
     /// The narrowest that will do.
     pub scope: Scope,
     /// Metadata will do as well, because the one body that it needs can be fetched.
     pub can_fetch: bool,
-    /// How many more informers like this one the same query is about to ask for.
-    pub siblings: usize,
+    /// The other namespaces for which the same query is about to ask.
+    pub siblings: &'a [SmolStr],
 }
 
 impl Scope {

@@ -113,7 +113,7 @@ impl Merger {
             Namespaces::Listed(names) => drop(self.members.set(names.clone())),
             Namespaces::Selected(_) => {
                 let scope = Scope::whole(Resource::namespaces().into(), Content::Metadata);
-                let informer = self.informers.acquire(&demand(scope, 0)).map_err(failed)?;
+                let informer = self.informers.acquire(&demand(scope, &[])).map_err(failed)?;
                 self.sources.namespaces = Some(self.sources.open(informer, Selection::default()));
             }
         }
@@ -178,9 +178,9 @@ impl Merger {
         let allowed =
             self.members.by_name.iter().filter(|it| matches!(it.1.state, State::Allowed(_)));
         let allowed = Vec::from_iter(allowed.map(|(name, _)| name.clone()));
-        for (siblings, name) in (0..allowed.len()).rev().zip(allowed) {
-            let informer = self.informers.acquire(&demand(self.scope_of(&name), siblings));
-            self.set_source(&name, informer)?;
+        for (at, name) in allowed.iter().enumerate() {
+            let informer = self.informers.acquire(&demand(self.scope_of(name), &allowed[at + 1..]));
+            self.set_source(name, informer)?;
         }
         let needed: HashSet<_> =
             self.members.by_name.values().filter_map(|member| member.state.source()).collect();
@@ -252,7 +252,7 @@ impl Merger {
             let users = self.members.by_name.iter().filter(|it| it.1.state.source() == Some(id));
             for name in Vec::from_iter(users.map(|(name, _)| name.clone())) {
                 let (failed, demand) = ((&source.informer, error.clone()), self.scope_of(&name));
-                let informer = self.informers.acquire_instead(failed, &self::demand(demand, 0));
+                let informer = self.informers.acquire_instead(failed, &self::demand(demand, &[]));
                 self.set_source(&name, informer)?;
             }
             self.is_settled = false;
@@ -419,7 +419,7 @@ impl Merger {
     }
 }
 
-fn demand(scope: Scope, siblings: usize) -> Demand {
+fn demand(scope: Scope, siblings: &[SmolStr]) -> Demand<'_> {
     Demand { scope, can_fetch: false, siblings }
 }
 
