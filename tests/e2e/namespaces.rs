@@ -277,12 +277,13 @@ async fn a_namespace_whose_informer_is_refused_does_not_go_back_in_time_on_anoth
 #[tokio::test]
 async fn a_list_widens_only_if_its_new_informers_do_not_fit() {
     let tenants = Tenants::new(4).await;
-    for (listed, expected) in [(3, 0), (4, 1)] {
+    for (listed, is_wide) in [(3, false), (4, true)] {
         let gateway = Gateway::start(&["--widen-after=3"]).await;
         let _running = gateway.synced(within(&tenants.names[1..3].join(","), &tenants.kind)).await;
         let _watch = gateway.synced(tenants.listed(listed)).await;
         let all = informers(&gateway, "mice").await;
-        assert_eq!(all.iter().filter(|it| it.starts_with("/ ")).count(), expected, "{all:?}");
+        let runs = |namespace: &str| all.iter().any(|it| it.starts_with(&format!("{namespace}/ ")));
+        assert_eq!((runs(""), runs(&tenants.names[0])), (is_wide, !is_wide), "{all:?}");
     }
 }
 

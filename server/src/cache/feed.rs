@@ -10,21 +10,15 @@ pub(crate) struct Feed {
     slot: SlotId,
     /// While it waits for a check: the first that will do, and the version that it insists on.
     awaited: Option<(u64, Option<ResourceVersion>)>,
-    /// Set while it is behind.
-    floor: Option<Floor>,
+    /// Someone waits for it to reach a floor.
+    is_behind: bool,
 }
 
 /// What a source has to reach to have caught up.
-struct Floor {
+pub(crate) struct Floor {
     version: ResourceVersion,
     /// Passing this check or a later one will do too, as a restore may have undone the version.
     first_check: u64,
-}
-
-impl Floor {
-    fn is_reached(&self, cache: &Cache) -> bool {
-        cache.last_check_passed >= self.first_check || cache.complete_to() >= Some(&self.version)
-    }
 }
 
 /// A loaded source's state, and what led there since the last poll.
@@ -49,7 +43,7 @@ impl Feed {
         let slot = locked.add_slot(selection, owner);
         locked.slots.slot(slot).is_subscriber = true;
         drop(locked);
-        Self { cache, slot, awaited: None, floor: None }
+        Self { cache, slot, awaited: None, is_behind: false }
     }
 
     /// `None` until the source is loaded. The error says why it is pending or stale.
@@ -63,10 +57,6 @@ impl Feed {
             (false, true) => cache.slots.slot(self.slot).wake(),
             _ => cache.check_joinable()?,
         }
-        // This poll has used up the wake that would have led to `update_floor`.
-        if self.floor.as_ref().is_some_and(|floor| floor.is_reached(&cache)) {
-            cache.slots.slot(self.slot).wake();
-        }
         let entries = if unread.is_empty() { Some(Vec::new()) } else { cache.history.read(unread) };
         let is_watched = |entry: &Arc<Entry>| matches!(entry.record, Record::Watched(_));
         let news = cache.complete_to().cloned().map(|complete_to| News {
@@ -78,24 +68,28 @@ impl Feed {
         Ok((news, cache.error.clone()))
     }
 
-    /// It is behind until the source has this version, or passes a check that begins after now.
-    pub fn catch_up_to(&mut self, version: ResourceVersion) {
+    /// `None` if the source has this version already.
+    pub fn floor(&self, version: &ResourceVersion) -> Option<Floor> {
+        let cache = self.cache.lock();
+        let first_check = cache.checks_begun + 1;
+        (cache.complete_to() < Some(version))
+            .then(|| Floor { version: version.clone(), first_check })
+    }
+
+    /// If it has not, any progress wakes its owner, until [`Feed::stop_catching_up`].
+    pub fn has_reached(&mut self, floor: &Floor) -> bool {
         let mut cache = self.cache.lock();
-        self.floor = Some(Floor { version, first_check: cache.checks_begun + 1 });
+        let has_reached = cache.last_check_passed >= floor.first_check
+            || cache.complete_to() >= Some(&floor.version);
+        self.is_behind |= !has_reached;
         self.update_seeking(&mut cache);
+        has_reached
     }
 
-    /// The only way for it to stop being behind, so that one round of a merger sees one answer.
-    pub fn update_floor(&mut self) {
-        if self.is_behind() {
-            let mut cache = self.cache.lock();
-            self.floor.take_if(|floor| floor.is_reached(&cache));
-            self.update_seeking(&mut cache);
+    pub fn stop_catching_up(&mut self) {
+        if std::mem::take(&mut self.is_behind) {
+            self.update_seeking(&mut self.cache.lock());
         }
-    }
-
-    pub fn is_behind(&self) -> bool {
-        self.floor.is_some()
     }
 
     /// Waits for a check that begins after now, like a subscriber that is ahead of the source.
@@ -121,11 +115,11 @@ impl Feed {
     }
 
     fn update_seeking(&self, cache: &mut Cache) {
-        match (&self.floor, &self.awaited) {
-            // It insists on no version, as a restore may have undone its floor.
-            (Some(_), _) => cache.slots.start_seeking(self.slot, None),
-            (None, Some((_, at_least))) => cache.slots.start_seeking(self.slot, at_least.clone()),
-            (None, None) => cache.slots.stop_seeking(self.slot),
+        match (self.is_behind, &self.awaited) {
+            // It insists on no version, as a restore may have undone a floor.
+            (true, _) => cache.slots.start_seeking(self.slot, None),
+            (false, Some((_, at_least))) => cache.slots.start_seeking(self.slot, at_least.clone()),
+            (false, None) => cache.slots.stop_seeking(self.slot),
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) use cursor::{Checkpoint, Cursor, QueryHash};
 pub(crate) use dependency::{Dependency, Signal, Update};
 pub(crate) use dispatcher::Dispatcher;
 pub(crate) use event::{Batch, Condition, DeletionCause, Event, LastCondition, SnapshotReason};
-pub(crate) use feed::{CheckProgress, Feed, News};
+pub(crate) use feed::{CheckProgress, Feed, Floor, News};
 pub(crate) use held::Held;
 pub(crate) use history::{Change, Entry, Record, Seq};
 pub(crate) use merge::Merge;

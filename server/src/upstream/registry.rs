@@ -145,13 +145,16 @@ impl Informers {
         let is_rival = |scope: &&Scope| scope.is_narrow() && scope.resource == narrowest.resource;
         let room =
             self.settings.widen_after.saturating_sub(running.keys().filter(is_rival).count());
-        let is_uncovered = |namespace: &&SmolStr| {
+        let needs_one = |namespace: &&SmolStr| {
             let scope = Scope { namespace: (*namespace).clone(), ..narrowest.clone() };
-            best_covering(running, &scope).is_none()
+            !running.contains_key(&scope) && best_covering(running, &scope).is_none()
         };
-        let to_come = demand.siblings.iter().filter(is_uncovered).take(room).count();
+        let fits = || {
+            demand.siblings.len() < room
+                || demand.siblings.iter().filter(needs_one).take(room).count() < room
+        };
         // Narrow informers must leave room under the limit for other kinds.
-        if to_come < room && running.len() < self.limit.max / 2 {
+        if running.len() < self.limit.max / 2 && fits() {
             return None;
         }
         if self.settings.widen_after == 0 {

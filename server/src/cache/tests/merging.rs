@@ -66,30 +66,27 @@ fn a_read_waits_for_the_slowest_source() {
 }
 
 #[test]
-fn a_feed_catches_up_by_its_version_or_by_a_later_check() {
+fn a_feed_reaches_each_floor_by_its_version_or_by_a_later_check() {
     let cache = merged_at(5);
     let wakes = Arc::new(tokio::sync::Notify::new());
     let owner = Owner { caller: 0, waker: wakes.clone(), token: 0 };
     let mut feed = Feed::new(cache.clone(), Arc::default(), owner);
-    let is_behind = |feed: &mut Feed| {
-        feed.update_floor();
-        feed.is_behind()
-    };
+    assert!(feed.floor(&version(5)).is_none());
 
-    feed.catch_up_to(version(6));
-    assert!(is_behind(&mut feed));
-    cache.lock().merged_to(&version(6), version(6));
-    wakes.notified().now_or_never();
-    feed.poll().unwrap();
-    assert!(wakes.notified().now_or_never().is_some(), "a poll in between lost the wake");
-    assert!(!is_behind(&mut feed));
-
-    // A restore has undone this version.
+    // A restore has undone the second version.
     let earlier = cache.lock().begin_check();
-    feed.catch_up_to(version(900));
+    let [near, undone] = [6, 900].map(|at| feed.floor(&version(at)).unwrap());
+    feed.poll().unwrap();
+    wakes.notified().now_or_never();
+    assert!(!feed.has_reached(&near));
+    cache.lock().merged_to(&version(6), version(6));
+    assert!(wakes.notified().now_or_never().is_some());
     cache.lock().confirm(&earlier, version(6));
-    assert!(is_behind(&mut feed));
+    assert!(feed.has_reached(&near) && !feed.has_reached(&undone));
+
     let later = cache.lock().begin_check();
     cache.lock().confirm(&later, version(6));
-    assert!(!is_behind(&mut feed));
+    assert!(feed.has_reached(&undone));
+    feed.stop_catching_up();
+    assert!(cache.lock().sought().is_none());
 }

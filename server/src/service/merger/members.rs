@@ -11,6 +11,7 @@ use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
 use crate::{
     auth::{self, Grant, GrantStatus, Subject},
+    cache::Floor,
     error::{Error, Reason},
     upstream::Scope,
 };
@@ -24,6 +25,9 @@ pub(super) struct Member {
     pub state: State,
     /// Whether the merged cache holds its objects, however old they are.
     pub is_merged: bool,
+    /// While it is attached: what its source must reach before its objects are taken. A client may have
+    /// seen them on another source or replica, and would otherwise see them go back in time.
+    pub floor: Option<Floor>,
     retry: Duration,
 }
 
@@ -127,7 +131,7 @@ impl Members {
                     Some(_) => State::Waiting(self.reviews.start(name, Duration::ZERO), None),
                     None => State::Allowed(None),
                 };
-                Member { state, is_merged: false, retry: auth::RETRY }
+                Member { state, is_merged: false, floor: None, retry: auth::RETRY }
             });
         }
         gone

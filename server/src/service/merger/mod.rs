@@ -18,7 +18,7 @@ use std::{
 use futures::{FutureExt, future::OptionFuture};
 use members::{Member, Members, State, is_refusal};
 use smol_str::SmolStr;
-use sources::Sources;
+use sources::{Source, Sources};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -143,14 +143,15 @@ impl Merger {
         self.select()?;
         if !self.is_settled {
             self.attach()?;
-        }
-        self.sources.catch_up();
-        if !self.is_settled {
             self.probed = self.probe_for_reselection().await.or(self.probed.take());
         }
         let news = self.poll()?;
         self.merge_watched(&news);
-        let error = if self.is_settled { None } else { self.merge_namespaces(&news).await };
+        let mut error = None;
+        if !self.is_settled {
+            error = self.merge_namespaces(&news).await;
+            self.sources.catch_up(self.members.by_name.values_mut());
+        }
         self.publish(&news, error, checked);
         self.charge()
     }
@@ -198,9 +199,10 @@ impl Merger {
         match informer {
             Ok(informer) => {
                 let (id, is_loaded) = (informer.id(), self.informer.cache().lock().is_loaded());
-                self.sources.add(informer, self.scope.selection(), is_loaded);
+                let floor = self.sources.add(informer, self.scope.selection());
                 if let Some(member) = self.members.by_name.get_mut(name) {
                     member.state = State::Attached(member.state.grant().cloned(), id);
+                    member.floor = floor.filter(|_| is_loaded);
                 }
             }
             Err(error) if error.retry_after.is_some() || (can_leave_out && is_refusal(&error)) => {
@@ -215,7 +217,10 @@ impl Merger {
     /// before and after apart, so that a watch from before gets the change.
     async fn probe_for_reselection(&mut self) -> Option<ResourceVersion> {
         let changes = |member: &Member| match member.state.source() {
-            Some(id) => !member.is_merged && self.sources.is_ready(id),
+            Some(id) if !member.is_merged && member.floor.is_none() => {
+                self.sources.by_id.get(&id).is_some_and(Source::is_loaded)
+            }
+            Some(_) => false,
             None => member.is_merged && member.state.refusal().is_some(),
         };
         let is_due = match self.informer.cache().lock().is_loaded() {
@@ -308,7 +313,7 @@ impl Merger {
             match (&member.state, member.state.grant_status()) {
                 (State::Following(..), GrantStatus::Allowed) => continue,
                 (State::Attached(grant, id), GrantStatus::Allowed)
-                    if news.contains_key(id) && self.sources.is_ready(*id) =>
+                    if news.contains_key(id) && member.floor.is_none() =>
                 {
                     match std::mem::replace(&mut member.is_merged, true) {
                         true => merge.relist(&held, &news[id].store, &selection(name)),

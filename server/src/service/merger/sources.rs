@@ -1,11 +1,15 @@
 //! The informers that a merged informer reads.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use tokio::sync::Notify;
 
+use super::members::Member;
 use crate::{
-    cache::{CallerId, CheckProgress, Detach, Feed, News, Owner, StopReason},
+    cache::{CallerId, CheckProgress, Detach, Feed, Floor, News, Owner, StopReason},
     error::{Error, Reason},
     model::ResourceVersion,
     query::Selection,
@@ -39,11 +43,6 @@ impl Source {
     pub fn is_loaded(&self) -> bool {
         self.informer.cache().lock().is_loaded()
     }
-
-    /// Whether a namespace may be taken from it.
-    pub fn is_ready(&self) -> bool {
-        !self.feed.is_behind() && self.is_loaded()
-    }
 }
 
 pub(super) struct Sources {
@@ -75,30 +74,35 @@ impl Sources {
         Source { informer, feed, error: None, complete_to: None }
     }
 
-    /// Makes an informer a source, unless it is one. With `catches_up`, it is not ready until it has
-    /// come as far as any source. A client may have seen the namespace there, or on another replica,
-    /// and would otherwise see it go back in time.
-    pub fn add(&mut self, informer: InformerHandle, selection: Selection, catches_up: bool) {
+    /// Makes an informer a source, unless it is one. Returns a floor if another has come further.
+    pub fn add(&mut self, informer: InformerHandle, selection: Selection) -> Option<Floor> {
         let id = informer.id();
-        let mut source = self.by_id.remove(&id).unwrap_or_else(|| self.open(informer, selection));
-        if let Some(furthest) = self.furthest.clone().filter(|_| catches_up) {
-            source.feed.catch_up_to(furthest);
-        }
+        let source = self.by_id.remove(&id).unwrap_or_else(|| self.open(informer, selection));
+        let floor = self.furthest.as_ref().and_then(|version| source.feed.floor(version));
         self.by_id.insert(id, source);
+        floor
     }
 
-    /// Notes which have caught up, and asks for a check of the others, as a quiet one never moves.
-    pub fn catch_up(&mut self) {
-        for source in self.by_id.values_mut() {
-            source.feed.update_floor();
-            if source.feed.is_behind() && source.is_loaded() {
+    /// Clears the floors that are reached, and has the other sources checked, as a quiet one never
+    /// moves. Call it after a poll, which uses up their wakes.
+    pub fn catch_up<'a>(&mut self, members: impl Iterator<Item = &'a mut Member>) {
+        let mut behind = HashSet::new();
+        for Member { state, floor, .. } in members {
+            let Some((id, unreached)) = state.source().zip(floor.as_ref()) else { continue };
+            if self.by_id.get_mut(&id).is_some_and(|it| it.feed.has_reached(unreached)) {
+                *floor = None;
+                self.wakes.notify_one();
+            } else {
+                behind.insert(id);
+            }
+        }
+        for (id, source) in &mut self.by_id {
+            if !behind.contains(id) {
+                source.feed.stop_catching_up();
+            } else if source.is_loaded() {
                 source.informer.request_check(false);
             }
         }
-    }
-
-    pub fn is_ready(&self, id: u64) -> bool {
-        self.by_id.get(&id).is_some_and(Source::is_ready)
     }
 
     /// The version that all of the kind's sources have reached.
