@@ -54,7 +54,7 @@ baseline: etcd ## Record HEAD as the release that later commits must not break
 
 soak: etcd ## Check the promises under random faults for SOAK_FOR, with an optional SEED
 	cargo build --locked --workspace --release --bin watchgate --bin soak
-	$(TARGET)/release/soak --duration $(SOAK_FOR) $(if $(SEED),--seed $(SEED))
+	MALLOC_MMAP_THRESHOLD_=131072 $(TARGET)/release/soak --duration $(SOAK_FOR) $(if $(SEED),--seed $(SEED))
 
 bench: programs ## Measure the gateway beside the apiserver: all rows, or those in ROWS
 	$(MAKE) -C sdk/go bench-program

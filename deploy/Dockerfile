@@ -13,6 +13,8 @@ RUN cp --parents --dereference --target-directory=/image \
 FROM scratch
 COPY --from=build /image /
 ENV PATH=/usr/local/bin
+# Unless this is set, glibc raises it after a large request, and then keeps freed buffers.
+ENV MALLOC_MMAP_THRESHOLD_=131072
 USER 65532:65532
 EXPOSE 7443 9090
 ENTRYPOINT ["watchgate"]
