@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
 
 use super::ROOMY;
@@ -68,7 +67,7 @@ fn a_read_waits_for_the_slowest_source() {
 #[test]
 fn a_feed_reaches_each_floor_by_its_version_or_by_a_later_check() {
     let cache = merged_at(5);
-    let wakes = Arc::new(tokio::sync::Notify::new());
+    let wakes = Arc::new(Wakes::default());
     let owner = Owner { caller: 0, waker: wakes.clone(), token: 0 };
     let mut feed = Feed::new(cache.clone(), Arc::default(), owner);
     assert!(feed.floor(&version(5)).is_none());
@@ -77,10 +76,10 @@ fn a_feed_reaches_each_floor_by_its_version_or_by_a_later_check() {
     let earlier = cache.lock().begin_check();
     let [near, undone] = [6, 900].map(|at| feed.floor(&version(at)).unwrap());
     feed.poll().unwrap();
-    wakes.notified().now_or_never();
+    wakes.0.lock().clear();
     assert!(!feed.has_reached(&near));
     cache.lock().merged_to(&version(6), version(6));
-    assert!(wakes.notified().now_or_never().is_some());
+    assert_eq!(*wakes.0.lock(), [0]);
     cache.lock().confirm(&earlier, version(6));
     assert!(feed.has_reached(&near) && !feed.has_reached(&undone));
 
